@@ -1,0 +1,174 @@
+"""Normalisations. Variances come from centred values, which a large mean cannot spoil."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnx_light import Array, DType, Node, kernel
+
+from ._support import (
+    along,
+    axes_of,
+    axis_of,
+    check_broadcast,
+    check_rank,
+    check_shape,
+    mean,
+    numpy_dtype,
+    one_of,
+    positive,
+    total,
+    widen,
+    widened,
+)
+
+
+def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
+    """The centred values, the mean and the variance."""
+    centre = mean(x, axes)
+    centred = x - centre
+    return centred, centre, mean(centred * centred, axes)
+
+
+def _stashed(x: Array, stash_type: int) -> Array:
+    """Never less precise than float32 or than the input, whatever the node asks for."""
+    return widen(x).astype(np.float64) if stash_type == DType.DOUBLE else widen(x)
+
+
+def _per_channel(values: Array, name: str, x: Array) -> Array:
+    check_shape(values, name, x.shape[1:2])
+    return along(widen(values), 1, x.ndim)
+
+
+@kernel("LayerNormalization")
+def layer_normalization(
+    x: Array,
+    scale: Array,
+    bias: Array | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> tuple[Array, Array, Array]:
+    check_broadcast(scale, "Scale", x.shape)
+    check_broadcast(bias, "B", x.shape)
+    y, centre, variance = _moments(_stashed(x, stash_type), tuple(range(axis_of(axis, x.ndim), x.ndim)))
+    inverse = 1 / np.sqrt(variance + epsilon)
+    y *= inverse
+    y *= widen(scale)
+    if bias is not None:
+        y += widen(bias)
+    stash = numpy_dtype(stash_type)
+    return y.astype(x.dtype, copy=False), centre.astype(stash), inverse.astype(stash)
+
+
+@kernel("RMSNormalization")
+def rms_normalization(
+    x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Array:
+    check_broadcast(scale, "scale", x.shape)
+    wide = _stashed(x, stash_type)
+    power = mean(wide * wide, tuple(range(axis_of(axis, x.ndim), x.ndim)))
+    return (wide / np.sqrt(power + epsilon) * widen(scale)).astype(scale.dtype, copy=False)
+
+
+@kernel("BatchNormalization", since=7)
+def batch_normalization(
+    x: Array,
+    scale: Array,
+    bias: Array,
+    known_mean: Array,
+    known_variance: Array,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+    node: Node,
+) -> tuple[Array, ...]:
+    check_rank(x, "X", 1, or_more=True)
+    # Without `spatial` (opsets 7 and 8) every position is a channel of its own.
+    channels = math.prod(x.shape[1:2] if spatial else x.shape[1:])
+    wide = widen(x).reshape(len(x), channels, math.prod(x.shape[2:]) if spatial else 1)
+    given = {"scale": scale, "B": bias, "mean": known_mean, "var": known_variance}
+    gain, shift, centre, variance = (_per_channel(v.ravel(), name, wide) for name, v in given.items())
+    statistics = []
+    # Before opset 14, asking for the statistics is what selects training.
+    if training_mode or (node.opset < 14 and any(output is not None for output in node.outputs[1:])):
+        _, batch_mean, batch_variance = _moments(wide, (0, 2))
+        statistics = [
+            centre * momentum + batch_mean * (1 - momentum),
+            variance * momentum + batch_variance * (1 - momentum),
+            *((batch_mean, batch_variance) if node.opset < 14 else ()),
+        ]
+        centre, variance = batch_mean, batch_variance
+    y = (wide - centre) * (gain / np.sqrt(variance + epsilon)) + shift
+    return (
+        y.reshape(x.shape).astype(x.dtype, copy=False),
+        *(value.reshape(known_mean.shape).astype(known_mean.dtype) for value in statistics),
+    )
+
+
+@kernel("InstanceNormalization")
+@widened
+def instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Array:
+    check_rank(x, "the input", 2, or_more=True)
+    centred, _, variance = _moments(x, tuple(range(2, x.ndim)))
+    return centred * (_per_channel(scale, "scale", x) / np.sqrt(variance + epsilon)) + _per_channel(
+        bias, "B", x
+    )
+
+
+@kernel("GroupNormalization")
+@widened
+def group_normalization(
+    x: Array,
+    scale: Array,
+    bias: Array,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    node: Node,
+) -> Array:
+    check_rank(x, "X", 2, or_more=True)
+    size, rest = divmod(x.shape[1], positive(num_groups, "num_groups"))
+    if rest:
+        raise ValueError(f"{x.shape[1]} channels do not divide into {num_groups} groups")
+    if node.opset < 21 and scale.shape == (num_groups,):  # later opsets have a value for each channel
+        scale, bias = scale.repeat(size), bias.repeat(size)
+    groups = _stashed(x, stash_type).reshape(len(x), num_groups, size * math.prod(x.shape[2:]))
+    centred, _, variance = _moments(groups, (2,))
+    y = (centred / np.sqrt(variance + epsilon)).reshape(x.shape)
+    return y * _per_channel(scale, "scale", x) + _per_channel(bias, "bias", x)
+
+
+@kernel("MeanVarianceNormalization")
+@widened
+def mean_variance_normalization(x: Array, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Array:
+    centred, _, variance = _moments(x, axes_of(axes or range(x.ndim), x.ndim))
+    return centred / (np.sqrt(variance) + epsilon)
+
+
+@kernel("LpNormalization")
+@widened
+def lp_normalization(x: Array, *, axis: int = -1, p: int = 2) -> Array:
+    norm = total(np.abs(x, dtype=np.float64) ** one_of(p, (1, 2), "p"), axis_of(axis, x.ndim)) ** (1 / p)
+    return np.where(norm == 0, 0, x / norm)
+
+
+@kernel("LRN")
+@widened
+def lrn(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Array:
+    check_rank(x, "X", 2, or_more=True)
+    below, above = (positive(size, "size") - 1) // 2, size // 2
+    squares = x * x
+    sums = squares.copy()
+    for shift in range(1, min(above + 1, x.shape[1])):
+        sums[:, :-shift] += squares[:, shift:]
+        if shift <= below:
+            sums[:, shift:] += squares[:, :-shift]
+    return x / (bias + alpha / size * sums) ** beta

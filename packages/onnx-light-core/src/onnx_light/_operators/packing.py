@@ -1,0 +1,79 @@
+"""Small codes packed into bytes or words, least significant first."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnx_light import Array, DType, kernel
+
+from ._support import axis_of, check_range, numpy_dtype, one_of, scalar
+
+
+def _layout(bits: int | None, radix: int | None, group_size: int | None) -> tuple[int, Array, int]:
+    """The radix, the worth of each code in a group, and the bits that a group takes."""
+    if bits is not None and radix is None and group_size is None:
+        radix, group_size = 2 ** one_of(bits, range(1, 9), "bits"), 1
+    elif bits is not None or radix is None or group_size is None:
+        raise ValueError("expected either bits, or radix and group_size")
+    if not (2 <= radix <= 256 and 1 <= group_size < 63 and radix**group_size < 2**63):
+        raise ValueError(
+            f"radix must lie in [2, 256] and radix ** group_size in int64, got {radix} ** {group_size}"
+        )
+    return radix, radix ** np.arange(group_size, dtype=np.int64), (radix**group_size - 1).bit_length()
+
+
+def _runs(x: Array, length: int) -> Array:
+    """The last axis cut into runs of `length`, the last of them filled with zeros."""
+    x = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % length)])
+    return x.reshape(*x.shape[:-1], x.shape[-1] // length, length)
+
+
+def _joined(x: Array) -> Array:
+    return x.reshape(*x.shape[:-2], x.shape[-2] * x.shape[-1])
+
+
+def _to_bits(x: Array, width: int) -> Array:
+    octets = np.ascontiguousarray(x, x.dtype.newbyteorder("<"))[..., None].view(np.uint8)
+    return _joined(np.unpackbits(octets, -1, width, "little"))
+
+
+def _from_bits(bits: Array, width: int) -> Array:
+    octets = np.packbits(_runs(bits, width), -1, "little")
+    return octets @ 256 ** np.arange(octets.shape[-1], dtype=np.int64)
+
+
+@kernel("Pack")
+def pack(
+    x: Array,
+    *,
+    axis: int = -1,
+    bits: int | None = None,
+    group_size: int | None = None,
+    output_type: int = 2,
+    radix: int | None = None,
+) -> Array:
+    radix, worth, width = _layout(bits, radix, group_size)
+    word = numpy_dtype(one_of(output_type, (DType.UINT8, DType.UINT32), "output_type"))
+    check_range(x, "codes", 0, radix - 1)
+    groups = _runs(np.moveaxis(x, axis_of(axis, x.ndim), -1), len(worth)) @ worth
+    return np.moveaxis(_from_bits(_to_bits(groups, width), 8 * word.itemsize).astype(word), -1, axis)
+
+
+@kernel("Unpack")
+def unpack(
+    x: Array,
+    count: Array,
+    *,
+    axis: int = -1,
+    bits: int | None = None,
+    group_size: int | None = None,
+    radix: int | None = None,
+) -> Array:
+    radix, worth, width = _layout(bits, radix, group_size)
+    x, length = np.moveaxis(x, axis_of(axis, x.ndim), -1), scalar(count, "count")
+    used = -(-length // len(worth)) * width
+    if length < 0 or x.shape[-1] != -(-used // (8 * x.itemsize)):
+        raise ValueError(f"{x.shape[-1]} words of {x.dtype} do not hold exactly {length} codes")
+    groups = _from_bits(_to_bits(x, 8 * x.itemsize)[..., :used], width)
+    check_range(groups, "packed groups", 0, radix ** len(worth) - 1)
+    return np.moveaxis(_joined(groups[..., None] // worth % radix)[..., :length].astype(np.uint8), -1, axis)

@@ -1,0 +1,158 @@
+"""Pooling. A box reduces one axis at a time, and its cost does not depend on how much of it is padding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from onnx_light import Array, Node, kernel
+
+from ._support import (
+    along,
+    blocks,
+    check_range,
+    check_rank,
+    check_shape,
+    checked_shape,
+    ints,
+    lowest,
+    mean,
+    positive,
+    total,
+    widen,
+    widened,
+)
+from ._window import Slide, per_axis, slide
+
+
+def _slide(x: Array, window: dict[str, Any]) -> list[Slide]:
+    check_rank(x, "X", 3, or_more=True)
+    axes = slide(x.shape[2:], **window)
+    checked_shape((*x.shape[:2], *(max(axis.windows, axis.pixels) for axis in axes)), 8)
+    return axes
+
+
+def _inside(axis: Slide, low: int, high: int) -> tuple[Array, Array]:
+    """For each window, the first pixel it reads in [low, high) and how many it reads there."""
+    start = np.arange(axis.windows) * axis.stride - axis.before
+    first = np.maximum(0, -((start - low) // axis.dilation))
+    stop = np.minimum(axis.kernel, (high - 1 - start) // axis.dilation + 1)
+    return start + first * axis.dilation, np.maximum(stop - first, 0)
+
+
+def _reduce_axis(
+    x: Array, dim: int, axis: Slide, fill: float, reduce: Callable[[Array, int], Array]
+) -> Array:
+    """Gather each window's pixels, first to last and then `fill`, along a new axis `dim` and reduce that."""
+    first, count = _inside(axis, 0, axis.pixels)
+    tap = np.arange(count.max(initial=1))[:, None]
+    if count.min(initial=len(tap)) < len(tap):
+        x = np.concatenate([x, np.full((*x.shape[:dim], 1, *x.shape[dim + 1 :]), fill, x.dtype)], dim)
+    per_window = len(tap) * math.prod(x.shape[:dim] + x.shape[dim + 1 :])
+    parts = [
+        reduce(x.take(np.where(tap < count[part], first[part] + tap * axis.dilation, axis.pixels), dim), dim)
+        for part in blocks(axis.windows, per_window) or [slice(0)]
+    ]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, dim)
+
+
+def _window_sums(x: Array, axes: list[Slide]) -> Array:
+    for dim, axis in enumerate(axes, 2):
+        x = _reduce_axis(x, dim, axis, 0, lambda taps, dim: total(taps, dim, keepdims=False))
+    return x
+
+
+def _max_with_indices(x: Array, axes: list[Slide], column_major: bool) -> tuple[Array, Array]:
+    if not x.size:
+        shape = (*x.shape[:2], *(axis.windows for axis in axes))
+        return np.full(shape, lowest(x.dtype), x.dtype), np.full(shape, -1, np.int64)
+    order = (0, 1, *range(x.ndim - 1, 1, -1)) if column_major else tuple(range(x.ndim))
+    indices = np.arange(x.size, dtype=np.int64).reshape(x.transpose(order).shape).transpose(order)
+    # Last axis first, so that a tie goes to the first pixel in row-major order.
+    for dim, axis in reversed(list(enumerate(axes, 2))):
+        first, count = (along(part, dim, x.ndim) for part in _inside(axis, 0, axis.pixels))
+        best = _reduce_axis(x, dim, axis, lowest(x.dtype), np.argmax)
+        pixel = np.where(count > 0, first + best * axis.dilation, 0)
+        x = np.where(count > 0, np.take_along_axis(x, pixel, dim), lowest(x.dtype))
+        indices = np.where(count > 0, np.take_along_axis(indices, pixel, dim), -1)
+    return x, indices
+
+
+@kernel("MaxPool")
+def max_pool(x: Array, *, storage_order: int = 0, node: Node, **window: Any) -> tuple[Array, ...]:
+    axes, y = _slide(x, window), widen(x)
+    if len(node.outputs) > 1:
+        y, indices = _max_with_indices(y, axes, bool(storage_order))
+        return y.astype(x.dtype, copy=False), indices
+    for dim, axis in enumerate(axes, 2):
+        y = _reduce_axis(y, dim, axis, lowest(y.dtype), np.max)
+    return (y.astype(x.dtype, copy=False),)
+
+
+@kernel("AveragePool")
+@widened
+def average_pool(x: Array, *, count_include_pad: int = 0, **window: Any) -> Array:
+    axes = _slide(x, window)
+    divisor = np.ones((), x.dtype)
+    for dim, axis in enumerate(axes, 2):
+        # What ceil_mode adds beyond the padding never counts.
+        low, high = (-axis.before, axis.pixels + axis.after) if count_include_pad else (0, axis.pixels)
+        divisor = divisor * along(_inside(axis, low, high)[1].astype(x.dtype), dim, x.ndim)
+    return _window_sums(x, axes) / divisor
+
+
+@kernel("LpPool", since=2)
+@widened
+def lp_pool(x: Array, *, p: int = 2, **window: Any) -> Array:
+    return _window_sums(np.abs(x, dtype=np.float64) ** positive(p, "p"), _slide(x, window)) ** (1 / p)
+
+
+def _image_axes(x: Array) -> tuple[int, ...]:
+    check_rank(x, "X", 2, or_more=True)
+    return tuple(range(2, x.ndim))
+
+
+@kernel("GlobalAveragePool")
+@widened
+def global_average_pool(x: Array) -> Array:
+    return mean(x, _image_axes(x))
+
+
+@kernel("GlobalMaxPool")
+@widened
+def global_max_pool(x: Array) -> Array:
+    return x.max(_image_axes(x), keepdims=True, initial=-np.inf)
+
+
+@kernel("GlobalLpPool", since=2)
+@widened
+def global_lp_pool(x: Array, *, p: int = 2) -> Array:
+    return total(np.abs(x, dtype=np.float64) ** positive(p, "p"), _image_axes(x)) ** (1 / p)
+
+
+@kernel("MaxUnpool")
+def max_unpool(
+    x: Array,
+    indices: Array,
+    output_shape: Array | None = None,
+    *,
+    kernel_shape: list[int],
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Array:
+    check_rank(x, "X", len(kernel_shape) + 2)
+    check_shape(indices, "I", x.shape)
+    rank = x.ndim - 2
+    kernel_shape = per_axis(kernel_shape, "kernel_shape", rank, 1)
+    strides, pads = per_axis(strides, "strides", rank, 1), per_axis(pads, "pads", 2 * rank, 0)
+    image = [
+        (x.shape[i + 2] - 1) * strides[i] + kernel_shape[i] - pads[i] - pads[i + rank] for i in range(rank)
+    ]
+    shape = (*x.shape[:2], *image) if output_shape is None else ints(output_shape)
+    y = np.zeros(checked_shape(shape, x.itemsize), x.dtype)
+    check_range(indices, "I", 0, y.size - 1)
+    y.ravel()[indices] = x
+    return y

@@ -1,0 +1,169 @@
+"""Linear quantization, and the products of quantized tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from onnx_light import Array, Node, kernel
+
+from ._support import Dtype, along, axis_of, check_shape, is_float, numpy_dtype, positive, scalar, widen
+from .casting import bit_width, convert
+from .convolution import conv
+from .linear_algebra import matmul
+
+
+def _spread(values: Array, name: str, x: Array, axis: int, block_size: int = 0) -> Array:
+    """Scales or zero points for a tensor, an axis or blocks along it, shaped to broadcast against `x`."""
+    if values.size == 1 and (values.ndim <= 1 or not block_size):
+        return values.reshape(())
+    axis = axis_of(axis, x.ndim)
+    if not block_size:
+        check_shape(values, name, x.shape[axis : axis + 1])
+        return along(values, axis, x.ndim)
+    count = -(-x.shape[axis] // positive(block_size, "block_size"))
+    check_shape(values, name, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+    return values.take(np.arange(x.shape[axis]) // block_size, axis)
+
+
+def _round_and_saturate(x: Array, zero: Array | int, to: Dtype) -> Array:
+    """Ties go to even before the zero point is added. NaN becomes the lowest value."""
+    bits = bit_width(to)
+    low = 0 if to.name.startswith("u") else -(2 ** (bits - 1))
+    y = np.rint(x.astype(np.float64) if bits > 16 else widen(x)) + zero
+    return convert(np.minimum(np.fmax(y, low), low + 2**bits - 1), to)
+
+
+@kernel("QuantizeLinear")
+def quantize_linear(
+    x: Array,
+    scale: Array,
+    zero_point: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+    node: Node,
+) -> Array:
+    to = numpy_dtype(output_dtype or 2) if zero_point is None else zero_point.dtype
+    if output_dtype and numpy_dtype(output_dtype) != to:
+        raise ValueError(f"output_dtype is {numpy_dtype(output_dtype)}, but the zero point is {to}")
+    exact = numpy_dtype(precision) if precision else scale.dtype
+    if exact.itemsize == 1 or not is_float(exact):
+        exact = np.dtype(np.float32 if is_float(exact) else np.float64)
+    quotient = widen(convert(x, exact) / _spread(convert(scale, exact), "y_scale", x, axis, block_size))
+    zero = np.zeros((), np.float32) if zero_point is None else zero_point.astype(np.float32)
+    zero = _spread(zero, "y_zero_point", x, axis, block_size)
+    if is_float(to):
+        return convert(
+            quotient if zero_point is None else quotient + zero, to, bool(saturate), opset=node.opset
+        )
+    return _round_and_saturate(quotient, zero, to)
+
+
+@kernel("DequantizeLinear")
+def dequantize_linear(
+    x: Array,
+    scale: Array,
+    zero_point: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Array:
+    y = x.astype(np.float32)
+    if zero_point is not None:
+        zero = _spread(zero_point, "x_zero_point", x, axis, block_size)
+        if x.itemsize < 4:
+            y -= zero.astype(np.float32)
+        else:
+            y = (x.astype(np.int64) - zero).astype(np.float32)
+    y *= _spread(widen(scale), "x_scale", x, axis, block_size)
+    return y.astype(numpy_dtype(output_dtype) if output_dtype else scale.dtype, copy=False)
+
+
+@kernel("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
+    low, high = x.min(initial=0), x.max(initial=0)
+    # All zeros would give a scale of 0, which nothing can be divided by.
+    scale = np.asarray((high - low) / 255 if high != low else 1, np.float32)
+    zero = _round_and_saturate(-low / scale, 0, np.dtype(np.uint8))
+    return _round_and_saturate(x / scale, zero, zero.dtype), scale, zero
+
+
+def _centred(x: Array, zero: Array | None) -> Array:
+    """In float64 the sums of 8-bit products are exact, and BLAS computes them."""
+    return x.astype(np.float64) if zero is None else x.astype(np.float64) - zero.astype(np.float64)
+
+
+def _per_row(values: Array | None) -> Any:
+    if values is None or values.ndim != 1:
+        return values
+    return values.reshape(()) if values.size == 1 else values[:, None]
+
+
+def _to_int32(x: Array) -> Array:
+    return np.asarray(x).astype(np.int64).astype(np.int32)
+
+
+def _requantize(sums: Array, multiplier: Array, zero: Array) -> Array:
+    y = sums.astype(np.float32) * multiplier
+    if is_float(zero.dtype):
+        return convert(y + widen(zero), zero.dtype)
+    return _round_and_saturate(y, zero, zero.dtype)
+
+
+@kernel("MatMulInteger")
+def matmul_integer(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
+    return _to_int32(matmul(_centred(a, _per_row(a_zero)), _centred(b, b_zero)))
+
+
+@kernel("QLinearMatMul")
+def qlinear_matmul(
+    a: Array,
+    a_scale: Array,
+    a_zero: Array,
+    b: Array,
+    b_scale: Array,
+    b_zero: Array,
+    y_scale: Array,
+    y_zero: Array,
+) -> Array:
+    sums = matmul(_centred(a, _per_row(a_zero)), _centred(b, b_zero))
+    b_scale = b_scale.reshape(()) if b_scale.size == 1 else b_scale
+    multiplier = widen(_per_row(a_scale)) * widen(b_scale) / widen(_per_row(y_scale))
+    return _requantize(sums, multiplier, _per_row(y_zero))
+
+
+@kernel("ConvInteger")
+def conv_integer(
+    x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None, **window: Any
+) -> Array:
+    x_zero = None if x_zero is None else np.array(scalar(x_zero, "x_zero_point"))
+    w_zero = None if w_zero is None else _spread(w_zero, "w_zero_point", w, 0)
+    return _to_int32(conv(_centred(x, x_zero), _centred(w, w_zero), **window))
+
+
+@kernel("QLinearConv")
+def qlinear_conv(
+    x: Array,
+    x_scale: Array,
+    x_zero: Array,
+    w: Array,
+    w_scale: Array,
+    w_zero: Array,
+    y_scale: Array,
+    y_zero: Array,
+    bias: Array | None = None,
+    **window: Any,
+) -> Array:
+    sums = conv_integer(x, w, x_zero, w_zero, **window)
+    if bias is not None:
+        sums += _spread(bias, "B", sums, 1)
+    multiplier = (
+        scalar(x_scale, "x_scale") * _spread(w_scale, "w_scale", sums, 1) / scalar(y_scale, "y_scale")
+    )
+    return _requantize(sums, multiplier, _spread(y_zero, "y_zero_point", sums, 1))

@@ -1,0 +1,191 @@
+"""RNN, GRU and LSTM: one loop over time, with the input's products computed ahead of it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnx_light import Array, kernel
+
+from . import activations as act
+from ._support import check_range, check_rank, check_shape, one_of, widen
+
+Activation = Callable[[Array], Array]
+# (direction, the input's share of the gates, R transposed, R's bias, states, activations) to new states.
+Cell = Callable[[int, Array, Array, Array, list[Array], list[Activation]], list[Array]]
+
+# Each function, with the parameters that it takes from activation_alpha and activation_beta.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
+    "affine": (lambda x, alpha=1.0, beta=0.0: alpha * x + beta, ("alpha", "beta")),
+    "elu": (act.elu, ("alpha",)),
+    "hardsigmoid": (act.hard_sigmoid, ("alpha", "beta")),
+    "leakyrelu": (act.leaky_relu, ("alpha",)),
+    "relu": (act.relu, ()),
+    "scaledtanh": (lambda x, alpha=1.0, beta=1.0: alpha * np.tanh(beta * x), ("alpha", "beta")),
+    "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), ()),
+    "softplus": (act.softplus, ()),
+    "softsign": (act.softsign, ()),
+    "tanh": (np.tanh, ()),
+    "thresholdedrelu": (act.thresholded_relu, ("alpha",)),
+}
+
+
+def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
+    left = {"alpha": list(alphas), "beta": list(betas)}
+    functions: list[Activation] = []
+    for name in names:
+        function, parameters = _ACTIVATIONS[one_of(name.lower(), _ACTIVATIONS, "an activation")]
+        functions.append(functools.partial(function, **{p: left[p].pop(0) for p in parameters if left[p]}))
+    return functions
+
+
+def _clipped(x: Array, clip: float | None) -> Array:
+    return x if clip is None else np.clip(x, -clip, clip)
+
+
+def _run(
+    cell: Cell,
+    gates: int,
+    defaults: list[str],
+    inputs: tuple[Array, Array, Array, Array | None, Array | None],
+    initial: list[Array | None],
+    *,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = (),
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    layout: int = 0,
+) -> tuple[Array, ...]:
+    x, w, r, bias, lengths = inputs
+    check_rank(x, "X", 3)
+    check_rank(r, "R", 3)
+    x, dtype = widen(x.swapaxes(0, 1) if layout else x), x.dtype
+    (time, batch, width), hidden = x.shape, r.shape[2] if hidden_size is None else hidden_size
+    sides = 1 + (one_of(direction, ("forward", "reverse", "bidirectional"), "direction") == "bidirectional")
+    check_shape(w, "W", (sides, gates * hidden, width))
+    check_shape(r, "R", (sides, gates * hidden, hidden))
+    check_shape(bias, "B", (sides, 2 * gates * hidden))
+    check_shape(lengths, "sequence_lens", (batch,))
+    lengths = np.full(batch, time) if lengths is None else lengths
+    check_range(lengths, "sequence_lens", 0, time)
+    bias = np.zeros((sides, 2 * gates * hidden), x.dtype) if bias is None else widen(bias)
+    functions = _activations(activations or defaults * sides, activation_alpha, activation_beta)
+    if len(functions) < sides * len(defaults):
+        raise ValueError(f"expected {sides * len(defaults)} activations, got {list(activations)}")
+
+    carried = np.zeros((len(initial), sides, batch, hidden), x.dtype)
+    for i, given in enumerate(initial):
+        check_shape(given, "an initial state", (batch, sides, hidden) if layout else (sides, batch, hidden))
+        if given is not None:
+            carried[i] = given.swapaxes(0, 1) if layout else given
+    y = np.zeros((time, sides, batch, hidden), x.dtype)
+    shortest, longest = lengths.min(initial=time), lengths.max(initial=0)
+    for side in range(sides):
+        input_bias, recurrent_bias = np.split(bias[side], 2)
+        shares = x.reshape(time * batch, width) @ widen(w[side]).T + input_bias
+        shares = shares.reshape(time, batch, gates * hidden)
+        recurrent, own = widen(r[side]).T, functions[side * len(defaults) :]
+        states = list(carried[:, side])
+        for t in range(longest)[:: -1 if side or direction == "reverse" else 1]:
+            new = cell(side, shares[t], recurrent, recurrent_bias, states, own)
+            if t < shortest:
+                y[t, side], states = new[0], new
+            else:
+                live = (t < lengths)[:, None]
+                y[t, side] = np.where(live, new[0], 0)
+                states = [np.where(live, now, before) for now, before in zip(new, states, strict=True)]
+        carried[:, side] = states
+    carried[:, :, lengths == 0] = 0  # an empty sequence has no last output
+    if layout:
+        y, carried = y.transpose(2, 0, 1, 3), carried.swapaxes(1, 2)
+    return y.astype(dtype, copy=False), *(state.astype(dtype) for state in carried)
+
+
+@kernel("RNN", since=7)
+def rnn(
+    x: Array,
+    w: Array,
+    r: Array,
+    bias: Array | None = None,
+    lengths: Array | None = None,
+    initial_h: Array | None = None,
+    *,
+    clip: float | None = None,
+    **layer: Any,
+) -> tuple[Array, ...]:
+    def cell(
+        _: int, share: Array, r: Array, b: Array, states: list[Array], f: list[Activation]
+    ) -> list[Array]:
+        return [f[0](_clipped(share + states[0] @ r + b, clip))]
+
+    return _run(cell, 1, ["Tanh"], (x, w, r, bias, lengths), [initial_h], **layer)
+
+
+@kernel("GRU", since=7)
+def gru(
+    x: Array,
+    w: Array,
+    r: Array,
+    bias: Array | None = None,
+    lengths: Array | None = None,
+    initial_h: Array | None = None,
+    *,
+    clip: float | None = None,
+    linear_before_reset: int = 0,
+    **layer: Any,
+) -> tuple[Array, ...]:
+    def cell(
+        _: int, share: Array, r: Array, b: Array, states: list[Array], f: list[Activation]
+    ) -> list[Array]:
+        h, n = states[0], len(r)
+        both = f[0](_clipped(share[:, : 2 * n] + h @ r[:, : 2 * n] + b[: 2 * n], clip))
+        update, reset = both[:, :n], both[:, n:]
+        if linear_before_reset:
+            recalled = reset * (h @ r[:, 2 * n :] + b[2 * n :])
+        else:
+            recalled = (reset * h) @ r[:, 2 * n :] + b[2 * n :]
+        return [(1 - update) * f[1](_clipped(share[:, 2 * n :] + recalled, clip)) + update * h]
+
+    return _run(cell, 3, ["Sigmoid", "Tanh"], (x, w, r, bias, lengths), [initial_h], **layer)
+
+
+@kernel("LSTM", since=7)
+def lstm(
+    x: Array,
+    w: Array,
+    r: Array,
+    bias: Array | None = None,
+    lengths: Array | None = None,
+    initial_h: Array | None = None,
+    initial_c: Array | None = None,
+    peepholes: Array | None = None,
+    *,
+    clip: float | None = None,
+    input_forget: int = 0,
+    **layer: Any,
+) -> tuple[Array, ...]:
+    check_rank(r, "R", 3)
+    check_shape(peepholes, "P", (len(r), 3 * r.shape[2]))
+    peep = None if peepholes is None else widen(peepholes).reshape(len(r), 3, r.shape[2])
+
+    def cell(
+        side: int, share: Array, r: Array, b: Array, states: list[Array], f: list[Activation]
+    ) -> list[Array]:
+        def gate(index: int, c: Array) -> Array:
+            return f[0](
+                _clipped(sums[:, index] if peep is None else sums[:, index] + peep[side, index] * c, clip)
+            )
+
+        h, c = states
+        sums = (share + h @ r + b).reshape(len(h), 4, len(r))  # input, output, forget, cell
+        enter = gate(0, c)
+        c = (1 - enter if input_forget else gate(2, c)) * c + enter * f[1](_clipped(sums[:, 3], clip))
+        return [gate(1, c) * f[2](c), c]
+
+    return _run(
+        cell, 4, ["Sigmoid", "Tanh", "Tanh"], (x, w, r, bias, lengths), [initial_h, initial_c], **layer
+    )

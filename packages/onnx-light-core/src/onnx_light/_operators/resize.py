@@ -1,0 +1,180 @@
+"""Resize and Upsample, one axis at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from onnx_light import Array, kernel
+
+from ._support import along, as_float, axes_of, blocks, checked_shape, ints, is_float, one_of
+
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+_TRANSFORMS = (
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
+)
+
+
+def cubic_weight(distance: Array, a: float) -> Array:
+    d = np.abs(distance)
+    return np.where(
+        d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, np.where(d < 2, a * (d - 1) * (d - 2) ** 2, 0)
+    )
+
+
+def _sources(transform: str, old: int, new: int, target: float, start: float, end: float) -> Array:
+    """Where each of the `new` outputs lies in the input. `target` is `new` before it was rounded."""
+    i = np.arange(new)
+    if transform == "tf_crop_and_resize":
+        return (start + (i * (end - start) / (new - 1) if new > 1 else i + (end - start) / 2)) * (old - 1)
+    if transform == "align_corners":
+        return i * (old - 1) / (new - 1) if new > 1 else np.zeros(new)
+    if transform == "asymmetric":
+        return i * old / target
+    if transform == "pytorch_half_pixel" and new == 1:
+        return np.zeros(new)
+    # Dividing last keeps a position that lies exactly between two pixels exact.
+    centres = (i + 0.5) * old / target
+    if transform == "half_pixel_symmetric":
+        centres += old / 2 * (1 - new / target)
+    return centres if transform == "tf_half_pixel_for_nn" else centres - 0.5
+
+
+def _interpolate(
+    x: Array, axis: int, sources: Array, cubic: float | None, stretch: float, exclude_outside: int
+) -> Array:
+    reach = math.ceil((1 if cubic is None else 2) * stretch)
+    checked_shape((len(sources), 2 * reach), 8)
+    pixels = np.floor(sources) + np.arange(1 - reach, reach + 1)[:, None]
+    distance = (pixels - sources) / stretch
+    weights = np.maximum(1 - np.abs(distance), 0) if cubic is None else cubic_weight(distance, cubic)
+    if exclude_outside:
+        weights *= (pixels >= 0) & (pixels < x.shape[axis])
+    weights = (weights / weights.sum(0)).astype(x.dtype)
+    # A tap without weight reads the heaviest tap's pixel, so that it brings in no NaN from another.
+    pixels = np.where(weights == 0, np.take_along_axis(pixels, weights.argmax(0)[None], 0), pixels)
+    index = np.clip(pixels, 0, x.shape[axis] - 1).astype(np.intp)
+    y = np.zeros((*x.shape[:axis], len(sources), *x.shape[axis + 1 :]), x.dtype)
+    for taps in blocks(len(index), y.size):
+        terms = x.take(index[taps], axis)
+        factors = weights[taps].reshape(*index[taps].shape, *[1] * (x.ndim - axis - 1))
+        terms *= factors
+        if not factors.all():
+            np.copyto(terms, 0, where=factors == 0)
+        y += terms.sum(axis)
+    return y
+
+
+def _targets(
+    old: list[int], scales: Array | None, sizes: Array | None, policy: str
+) -> tuple[list[int], list[float]]:
+    """The new length of each axis, rounded and unrounded."""
+    given = [values for values in (scales, sizes) if values is not None and values.size]
+    if len(given) != 1 or given[0].size != len(old):
+        raise ValueError(f"expected either scales or sizes, with {len(old)} entries")
+    if given[0] is scales:
+        factors = given[0].ravel().astype(np.float32)
+        if not (np.isfinite(factors) & (factors > 0) & (factors < 2**31)).all():
+            raise ValueError(f"scales must lie in (0, 2**31), got {factors}")
+        exact = [dim * float(factor) for dim, factor in zip(old, factors, strict=True)]
+        return [math.floor(target) for target in exact], exact
+    new = ints(given[0])
+    if one_of(policy, ("stretch", "not_larger", "not_smaller"), "keep_aspect_ratio_policy") == "stretch":
+        return new, list(map(float, new))
+    if 0 in old:
+        raise ValueError("an empty tensor has no aspect ratio to keep")
+    ratio = (min if policy == "not_larger" else max)(n / o for n, o in zip(new, old, strict=True))
+    return [math.floor(dim * ratio + 0.5) for dim in old], [dim * ratio for dim in old]
+
+
+@kernel("Resize", since=11)
+def resize(
+    x: Array,
+    roi: Array | None = None,
+    scales: Array | None = None,
+    sizes: Array | None = None,
+    *,
+    antialias: int = 0,
+    axes: list[int] | None = None,
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+) -> Array:
+    one_of(mode, ("nearest", "linear", "cubic"), "mode")
+    rounding = _ROUNDINGS[one_of(nearest_mode, _ROUNDINGS, "nearest_mode")]
+    transform = one_of(coordinate_transformation_mode, _TRANSFORMS, "coordinate_transformation_mode")
+    chosen = axes_of(axes or range(x.ndim), x.ndim)
+    lengths, targets = _targets([x.shape[axis] for axis in chosen], scales, sizes, keep_aspect_ratio_policy)
+    shape = checked_shape(
+        (dict(zip(chosen, lengths, strict=True)).get(*item) for item in enumerate(x.shape)), 8
+    )
+    if 0 in shape:
+        return np.empty(shape, x.dtype)
+    if not x.size:
+        raise ValueError(f"cannot resize an empty tensor of shape {x.shape} to {shape}")
+    crop, region = transform == "tf_crop_and_resize", [0.0] * len(chosen) + [1.0] * len(chosen)
+    if crop and roi is not None and roi.size:
+        if roi.size != len(region) or not np.isfinite(roi).all():
+            raise ValueError(f"roi must hold {len(region)} finite numbers, got {roi}")
+        region = as_float(roi).ravel().tolist()
+
+    y, outside = x if mode == "nearest" else as_float(x), []
+    # Axes that shrink go first, so that no intermediate result is larger than both input and output.
+    for i, axis in sorted(enumerate(chosen), key=lambda item: shape[item[1]] / x.shape[item[1]]):
+        old, start, end = x.shape[axis], region[i], region[i + len(chosen)]
+        if (lengths[i], targets[i], start, end) == (old, old, 0, 1):
+            continue
+        sources = _sources(transform, old, lengths[i], targets[i], start, end)
+        if crop:
+            outside.append(along((sources < 0) | (sources > old - 1), axis, x.ndim))
+        if mode == "nearest":
+            y = y.take(np.clip(rounding(sources), 0, old - 1).astype(np.intp), axis)
+        else:
+            stretch = max(old / targets[i], 1) if antialias else 1
+            cubic = cubic_coeff_a if mode == "cubic" else None
+            y = _interpolate(y, axis, sources, cubic, stretch, exclude_outside)
+    if y.dtype != x.dtype and not is_float(x.dtype):
+        y = np.clip(np.rint(y), np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    y = y.astype(x.dtype, copy=False)
+    for mask in outside:
+        y = np.where(mask, np.array(extrapolation_value).astype(x.dtype), y)
+    return y
+
+
+@kernel("Upsample", since=7)
+def upsample(x: Array, scales: Array | Sequence[float], *, mode: str = "nearest") -> Array:
+    return resize(
+        x,
+        scales=np.asarray(scales),
+        coordinate_transformation_mode="asymmetric",
+        mode="linear" if mode == "bilinear" else mode,
+        nearest_mode="floor",
+    )
+
+
+@kernel("Resize", until=10)
+def resize_by_scales(x: Array, scales: Array, *, mode: str = "nearest") -> Array:
+    if mode != "nearest":
+        return upsample(x, scales, mode=mode)
+    # Opset 10 takes the pixel before a position when it enlarges, and the one after it when it shrinks.
+    shrunk = resize(
+        x, None, np.minimum(scales, 1), coordinate_transformation_mode="asymmetric", nearest_mode="ceil"
+    )
+    return upsample(shrunk, np.maximum(scales, 1))
