@@ -1,0 +1,173 @@
+"""The Gelu family, and products fused with a transposition or an activation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnx_light import Array, Node, Schema, kernel
+
+from .. import activations
+from .._support import check_shape, one_of, widened
+from ..convolution import conv
+from ..linear_algebra import gemm, matmul
+from .common import (
+    DOMAIN,
+    Inferred,
+    Shape,
+    dtype_of,
+    gemm_shape,
+    like_input,
+    product_shape,
+    shape_of,
+    window_counts,
+)
+
+# Each activation, with the names of its parameters in the order that FusedConv lists them.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
+    "": (lambda x: x, ()),
+    "Clip": (lambda x, low=-np.inf, high=np.inf: np.clip(x, low, high), ("low", "high")),
+    "Elu": (activations.elu, ("alpha",)),
+    "HardSigmoid": (activations.hard_sigmoid, ("alpha", "beta")),
+    "HardSwish": (activations.hard_swish, ()),
+    "LeakyRelu": (activations.leaky_relu, ("alpha",)),
+    "Relu": (activations.relu, ()),
+    "Selu": (activations.selu, ("alpha", "gamma")),
+    "Sigmoid": (activations.sigmoid, ()),
+    "Softplus": (activations.softplus, ()),
+    "Softsign": (activations.softsign, ()),
+    "Tanh": (np.tanh, ()),
+    "ThresholdedRelu": (activations.thresholded_relu, ("alpha",)),
+}
+
+
+def _biased(x: Array, bias: Array | None) -> Array:
+    check_shape(bias, "the bias", x.shape[-1:])
+    return x if bias is None else x + bias
+
+
+@kernel("Gelu", DOMAIN)
+def gelu(x: Array) -> Array:
+    return activations.gelu(x)
+
+
+@kernel("BiasGelu", DOMAIN)
+@widened
+def bias_gelu(x: Array, bias: Array) -> Array:
+    return activations.gelu(_biased(x, bias))
+
+
+@kernel("FastGelu", DOMAIN)
+@widened
+def fast_gelu(x: Array, bias: Array | None = None) -> Array:
+    return activations.gelu(_biased(x, bias), approximate="tanh")
+
+
+@kernel("QuickGelu", DOMAIN)
+def quick_gelu(x: Array, *, alpha: float = 1.702) -> Array:
+    return activations.swish(x, alpha=alpha)
+
+
+def _operand_order(rank: int, transpose: int, transpose_batch: int) -> list[int]:
+    """`transpose_batch` moves the first axis behind the batch axes. A vector has nothing to transpose."""
+    order = list(range(rank))
+    if transpose_batch:
+        if rank < 3:
+            raise ValueError(f"transBatchA and transBatchB need an operand of rank 3 or more, got {rank}")
+        order = [*order[1:-1], 0, rank - 1]
+    return [*order[:-2], *order[-2:][::-1]] if transpose else order
+
+
+@kernel("FusedMatMul", DOMAIN)
+@widened
+def fused_matmul(
+    a: Array,
+    b: Array,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Array:
+    a = a.transpose(_operand_order(a.ndim, transA, transBatchA))
+    y = matmul(a, b.transpose(_operand_order(b.ndim, transB, transBatchB)))
+    return y if alpha == 1 else y * alpha
+
+
+@kernel("FusedGemm", DOMAIN)
+@widened
+def fused_gemm(
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    activation: str = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Array:
+    function, names = _ACTIVATIONS[one_of(activation, _ACTIVATIONS, "activation")]
+    given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    parameters = {name: value for name, value in given.items() if value is not None}
+    if extra := sorted(set(parameters) - set(names)):
+        raise ValueError(f"activation {activation!r} has no parameter {extra[0]}")
+    return function(gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB), **parameters)
+
+
+@kernel("FusedConv", DOMAIN)
+@widened
+def fused_conv(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    addend: Array | None = None,
+    *,
+    activation: str = "",
+    activation_params: Sequence[float] = (),
+    auto_pad: str = "NOTSET",
+    dilations: list[int] | None = None,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Array:
+    function, names = _ACTIVATIONS[one_of(activation, _ACTIVATIONS, "activation")]
+    if len(activation_params) != len(names):
+        raise ValueError(f"activation {activation!r} takes {len(names)} parameters, got {activation_params}")
+    window: dict[str, Any] = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
+    y = conv(x, w, bias, group=group, kernel_shape=kernel_shape, **window)
+    check_shape(addend, "Z", y.shape)
+    return function(y if addend is None else y + addend, **dict(zip(names, activation_params, strict=True)))
+
+
+def _infer_matmul(node: Node) -> Inferred:
+    def operand(index: int, name: str) -> Shape:
+        if (shape := shape_of(node, index)) is None:
+            return None
+        flags = (node.attributes.get(f"{flag}{name}", 0) for flag in ("trans", "transBatch"))
+        return tuple(shape[axis] for axis in _operand_order(len(shape), *flags))
+
+    return [(dtype_of(node), product_shape(operand(0, "A"), operand(1, "B")))]
+
+
+def _infer_conv(node: Node) -> Inferred:
+    x, w = shape_of(node, 0), shape_of(node, 1)
+    if not x or not w:
+        return [(dtype_of(node), None)]
+    return [(dtype_of(node), (x[0], w[0], *window_counts(x[2:], w[2:], node.attributes)))]
+
+
+KERNELS = [bias_gelu, fast_gelu, fused_conv, fused_gemm, fused_matmul, gelu, quick_gelu]
+SCHEMAS = [
+    *(Schema(name, DOMAIN, like_input) for name in ("BiasGelu", "FastGelu", "Gelu", "QuickGelu")),
+    Schema("FusedConv", DOMAIN, _infer_conv),
+    Schema("FusedGemm", DOMAIN, lambda node: [(dtype_of(node), gemm_shape(node, 1))]),
+    Schema("FusedMatMul", DOMAIN, _infer_matmul),
+]

@@ -1,0 +1,147 @@
+"""Layer normalisation fused with a residual sum or with embedding look-ups, and its RMS form."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnx_light import Array, DType, Node, Schema, kernel
+
+from .._support import (
+    axis_of,
+    check_broadcast,
+    check_range,
+    check_rank,
+    check_shape,
+    mean,
+    numpy_dtype,
+    one_of,
+    widen,
+)
+from ..normalization import layer_normalization
+from .common import DOMAIN, Inferred, Shape, dims_of, dtype_of, shape_of
+
+_EPSILON = 1e-12
+
+
+def rms_norm(x: Array, scale: Array, epsilon: float, axis: int = -1) -> tuple[Array, Array]:
+    """The normalised values, and the inverse root mean square that scaled them. `x` is at least float32."""
+    check_broadcast(scale, "the scale", x.shape)
+    inverse = 1 / np.sqrt(mean(x * x, tuple(range(axis_of(axis, x.ndim), x.ndim))) + epsilon)
+    return x * inverse * widen(scale), inverse
+
+
+# onnxruntime registers this one in the default domain.
+@kernel("SimplifiedLayerNormalization")
+def simplified_layer_norm(
+    x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> tuple[Array, Array]:
+    wide = x.astype(np.float64) if stash_type == DType.DOUBLE else widen(x)
+    y, inverse = rms_norm(wide, scale, epsilon, axis)
+    return y.astype(scale.dtype, copy=False), inverse.astype(numpy_dtype(stash_type), copy=False)
+
+
+def _residual_sum(x: Array, skip: Array, bias: Array | None, **vectors: Array | None) -> Array:
+    check_rank(x, "the input", 1, or_more=True)
+    check_broadcast(skip, "skip", x.shape)
+    for name, vector in (vectors | {"bias": bias}).items():
+        check_shape(vector, name, x.shape[-1:])
+    total = widen(x) + widen(skip)
+    return total if bias is None else total + widen(bias)
+
+
+@kernel("SkipLayerNormalization", DOMAIN)
+def skip_layer_norm(
+    x: Array,
+    skip: Array,
+    gamma: Array,
+    beta: Array | None = None,
+    bias: Array | None = None,
+    *,
+    epsilon: float = _EPSILON,
+) -> tuple[Array, ...]:
+    total = _residual_sum(x, skip, bias, gamma=gamma, beta=beta)
+    y, centre, inverse = layer_normalization(total, gamma, beta, epsilon=epsilon)
+    return y.astype(x.dtype, copy=False), centre, inverse, total.astype(x.dtype, copy=False)
+
+
+@kernel("SkipSimplifiedLayerNormalization", DOMAIN)
+def skip_simplified_layer_norm(
+    x: Array, skip: Array, gamma: Array, bias: Array | None = None, *, epsilon: float = _EPSILON
+) -> tuple[Array, ...]:
+    total = _residual_sum(x, skip, bias, gamma=gamma)
+    y, inverse = rms_norm(total, gamma, epsilon)
+    inverse = inverse.astype(np.float32, copy=False)
+    return y.astype(x.dtype, copy=False), np.zeros_like(inverse), inverse, total.astype(x.dtype, copy=False)
+
+
+def _look_up(name: str, table: Array, ids: Array, shape: tuple[int, ...]) -> Array:
+    check_rank(table, f"{name}_embedding", 2)
+    check_shape(table, f"{name}_embedding", (len(table), shape[-1]))
+    check_broadcast(ids, f"the {name} ids", shape[:-1])
+    check_range(ids, f"the {name} ids", 0, len(table) - 1)
+    return widen(table[ids])
+
+
+@kernel("EmbedLayerNormalization", DOMAIN)
+def embed_layer_norm(
+    input_ids: Array,
+    segment_ids: Array | None,
+    word_embedding: Array,
+    position_embedding: Array,
+    segment_embedding: Array | None,
+    gamma: Array,
+    beta: Array,
+    mask: Array | None = None,
+    position_ids: Array | None = None,
+    *,
+    epsilon: float = _EPSILON,
+    mask_index_type: int = 1,
+) -> tuple[Array, Array, Array]:
+    one_of(mask_index_type, (0, 1), "mask_index_type")  # it only says whether mask_index is used
+    check_rank(input_ids, "input_ids", 2)
+    check_rank(gamma, "gamma", 1)
+    check_shape(mask, "mask", input_ids.shape)
+    shape = (*input_ids.shape, len(gamma))
+    total = _look_up("word", word_embedding, input_ids, shape)
+    positions = np.arange(shape[1]) if position_ids is None else position_ids
+    total += _look_up("position", position_embedding, positions, shape)
+    if segment_ids is not None and segment_embedding is not None:
+        total += _look_up("segment", segment_embedding, segment_ids, shape)
+    elif segment_ids is not None or segment_embedding is not None:
+        raise ValueError("segment_ids and segment_embedding must be given together")
+    y = layer_normalization(total, gamma, beta, epsilon=epsilon)[0]
+    lengths = np.zeros(shape[0], np.int32) if mask is None else (mask == 1).sum(axis=1, dtype=np.int32)
+    return y.astype(word_embedding.dtype, copy=False), lengths, total.astype(word_embedding.dtype, copy=False)
+
+
+def _statistics_shape(shape: Shape, axis: int) -> Shape:
+    if not shape:
+        return None
+    axis = axis_of(axis, len(shape))
+    return (*shape[:axis], *[1] * (len(shape) - axis))
+
+
+def _infer_simplified(node: Node) -> Inferred:
+    statistics = _statistics_shape(shape_of(node), node.attributes.get("axis", -1))
+    return [(dtype_of(node, 1), shape_of(node)), (DType(node.attributes.get("stash_type", 1)), statistics)]
+
+
+def _infer_skip(node: Node) -> Inferred:
+    values = (dtype_of(node), shape_of(node))
+    statistics = (DType.FLOAT, _statistics_shape(shape_of(node), -1))
+    return [values, statistics, statistics, values]
+
+
+def _infer_embed(node: Node) -> Inferred:
+    batch, length = dims_of(node, 0, 2)
+    values = (dtype_of(node, 2), (batch, length, dims_of(node, 2, 2)[1]))
+    return [values, (DType.INT32, (batch,)), values]
+
+
+KERNELS = [embed_layer_norm, simplified_layer_norm, skip_layer_norm, skip_simplified_layer_norm]
+SCHEMAS = [
+    Schema("EmbedLayerNormalization", DOMAIN, _infer_embed),
+    Schema("SimplifiedLayerNormalization", "", _infer_simplified),
+    Schema("SkipLayerNormalization", DOMAIN, _infer_skip),
+    Schema("SkipSimplifiedLayerNormalization", DOMAIN, _infer_skip),
+]
