@@ -1,0 +1,27 @@
+"""Fused ONNX operators, and the rewrites to and from them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import onnx
+
+__all__ = ["fuse", "unfuse"]
+__version__ = "0.1.0"
+
+# Every onnx-light process imports this package as a plugin, so `onnx` is imported only on use.
+
+
+def fuse(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Returns a copy of `model` with groups of standard operators replaced by fused ones."""
+    from ._fuse import fuse_model
+
+    return fuse_model(model)
+
+
+def unfuse(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Returns a copy of `model` with every fused operator written as standard ONNX."""
+    from ._unfuse import unfuse_model
+
+    return unfuse_model(model)

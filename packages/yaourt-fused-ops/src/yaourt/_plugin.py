@@ -1,0 +1,127 @@
+"""The onnx-light plugin: a kernel and a schema for each operator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from onnx_light import Array, DType, Kernel, Node, Schema, hookimpl, kernel
+
+from ._compute import scalar
+from ._formulas import FORMULAS, Term
+from ._operators import DOMAIN, OPERATORS
+
+Shape = tuple[Any, ...] | None
+
+_FLOATS = (DType.FLOAT16, DType.BFLOAT16, DType.FLOAT, DType.DOUBLE)
+
+
+def _check(node: Node) -> None:
+    OPERATORS[node.op_type].check([x is not None for x in node.inputs], len(node.outputs), node.attributes)
+
+
+def _well_formed(node: Node) -> bool:
+    """Schemas keep quiet about a malformed node: its kernel reports it."""
+    try:
+        _check(node)
+    except ValueError:
+        return False
+    return True
+
+
+class FusedOperator:
+    def __init__(self, node: Node) -> None:
+        _check(node)
+        self._operator, self._attributes = OPERATORS[node.op_type], dict(node.attributes)
+
+    def __call__(self, *inputs: Array | None) -> tuple[Array, ...]:
+        return self._operator.run(inputs, self._attributes)
+
+
+def _broadcast(values: Sequence[Any]) -> Shape:
+    shapes = [value.shape for value in values]
+    if any(shape is None for shape in shapes):
+        return None
+    result = []
+    for axis in range(-max(map(len, shapes)), 0):
+        dims = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1] or [1]
+        dims = [dim for dim in dims if isinstance(dim, int)] or dims  # a symbol beside n can only be n or 1
+        result.append(dims[0] if all(dim == dims[0] for dim in dims) else None)
+    return tuple(result)
+
+
+def _shape_held_by(value: Any) -> Shape:
+    if (held := value.constant) is not None:
+        return (
+            tuple(held.tolist()) if held.ndim == 1 and held.dtype.kind in "iu" and (held >= 0).all() else None
+        )
+    if value.shape is not None and len(value.shape) == 1 and isinstance(value.shape[0], int):
+        return (None,) * value.shape[0]
+    return None
+
+
+def _permuted(shape: Shape, order: tuple[int, ...]) -> Shape:
+    if shape is None or len(shape) != len(order):
+        return (None,) * len(order)
+    return tuple(shape[axis] for axis in order)
+
+
+def _infer(name: str, node: Node) -> list[tuple[DType, Shape]]:
+    if not _well_formed(node):
+        return [(DType.UNDEFINED, None)] * OPERATORS[name].outputs
+    inputs: list[Any] = list(node.inputs)
+    first = inputs[0]
+    match name:
+        case "Transpose2DCastFP16" | "Transpose2DCastFP32":
+            return [(DType.FLOAT16 if name.endswith("16") else DType.FLOAT, _permuted(first.shape, (1, 0)))]
+        case "Rotary":
+            return [(first.dtype, first.shape)]
+        case "TriMatrix" | "ScatterNDOfShape" | "MaskedScatterNDOfShape":
+            return [(inputs[-1].dtype, _shape_held_by(first))]
+        case "AddSharedInput" | "MulSharedInput":
+            return [(first.dtype, _broadcast([first, other])) for other in inputs[1:]]
+    shape = _broadcast(inputs)
+    return [
+        (first.dtype, _permuted(shape, (0, 2, 1, 3)) if node.attributes.get("transposeMiddle") else shape)
+    ]
+
+
+class _Expansion:
+    """The builder that writes a formula into a session's graph."""
+
+    def __init__(self, op: Callable[..., Term], dtype: np.dtype[Any]) -> None:
+        self._op, self._dtype = op, dtype
+
+    def __call__(self, op_type: str, *inputs: Term, **attributes: Any) -> Term:
+        return self._op(op_type, *inputs, **attributes)
+
+    def scalar(self, value: float, like: Term) -> Term:
+        return scalar(value, self._dtype)
+
+
+def _expand(node: Node, op: Callable[..., Term]) -> list[Term] | None:
+    if not _well_formed(node):
+        return None
+    inputs: list[Any] = list(node.inputs)
+    dtype = inputs[0].dtype
+    # On integers a formula can be invalid (a sigmoid, `by` out of range), which the kernel reports.
+    if dtype not in _FLOATS or any(x.dtype != dtype for x in inputs):
+        return None
+    result = FORMULAS[node.op_type](_Expansion(op, dtype.numpy), *inputs, **node.attributes)
+    return list(result) if isinstance(result, tuple) else [result]
+
+
+@hookimpl
+def onnx_light_kernels() -> list[Kernel]:
+    return [kernel(name, DOMAIN)(FusedOperator) for name in OPERATORS]
+
+
+@hookimpl
+def onnx_light_schemas() -> list[Schema]:
+    return [
+        Schema(name, DOMAIN, partial(_infer, name), expand=_expand if name in FORMULAS else None)
+        for name in OPERATORS
+    ]

@@ -1,0 +1,1 @@
+"""Operators that ONNX does not define."""

@@ -1,0 +1,1 @@
+"""The operators of the domain `yaourt.ortops.fused_kernel.cuda`."""
