@@ -84,7 +84,7 @@ def slide(
         else:
             before, after = pads[i], pads[i + rank]
             room = pixels + before + after - span
-            windows = (-(-room // stride) if ceil_mode and auto_pad != "VALID" else room // stride) + 1
+            windows = (-(-room // stride) if ceil_mode else room // stride) + 1
             if ceil_mode and (windows - 1) * stride >= pixels + before:
                 windows -= 1  # it would start in the padding
             if windows < 0:

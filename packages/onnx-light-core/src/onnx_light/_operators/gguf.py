@@ -26,7 +26,7 @@ def _half(b: Array, offset: int) -> Array:
 
 
 def _codes(b: Array, bits: int, run: int) -> Array:
-    """Each run of bytes gives the lowest field of every byte, then the next field of every byte, and so on."""
+    """Each run of bytes gives the lowest field of every byte, then the next field, and so on."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8)[:, None]
     return (b.reshape(len(b), -1, 1, run) >> shifts & 2**bits - 1).reshape(len(b), -1).astype(np.int8)
 

@@ -35,7 +35,9 @@ def cubic_weight(distance: Array, a: float) -> Array:
     )
 
 
-def _sources(transform: str, old: int, new: int, target: float, start: float, end: float) -> Array:
+def _sources(
+    transform: str, old: int, new: int, target: float, start: float, end: float, dtype: type
+) -> Array:
     """Where each of the `new` outputs lies in the input. `target` is `new` before it was rounded."""
     i = np.arange(new)
     if transform == "tf_crop_and_resize":
@@ -43,11 +45,11 @@ def _sources(transform: str, old: int, new: int, target: float, start: float, en
     if transform == "align_corners":
         return i * (old - 1) / (new - 1) if new > 1 else np.zeros(new)
     if transform == "asymmetric":
-        return i * old / target
+        return (i * old / target).astype(dtype)
     if transform == "pytorch_half_pixel" and new == 1:
         return np.zeros(new)
     # Dividing last keeps a position that lies exactly between two pixels exact.
-    centres = (i + 0.5) * old / target
+    centres: Array = ((i + 0.5) * old / target).astype(dtype)
     if transform == "half_pixel_symmetric":
         centres += old / 2 * (1 - new / target)
     return centres if transform == "tf_half_pixel_for_nn" else centres - 0.5
@@ -90,7 +92,8 @@ def _targets(
         if not (np.isfinite(factors) & (factors > 0) & (factors < 2**31)).all():
             raise ValueError(f"scales must lie in (0, 2**31), got {factors}")
         exact = [dim * float(factor) for dim, factor in zip(old, factors, strict=True)]
-        return [math.floor(target) for target in exact], exact
+        # Rounded to float32 first, so that 10 * 0.7 is 7.
+        return [math.floor(np.float32(target) if target < 2**24 else target) for target in exact], exact
     new = ints(given[0])
     if one_of(policy, ("stretch", "not_larger", "not_smaller"), "keep_aspect_ratio_policy") == "stretch":
         return new, list(map(float, new))
@@ -141,7 +144,9 @@ def resize(
         old, start, end = x.shape[axis], region[i], region[i + len(chosen)]
         if (lengths[i], targets[i], start, end) == (old, old, 0, 1):
             continue
-        sources = _sources(transform, old, lengths[i], targets[i], start, end)
+        # In float64, 3 / float32(0.6) falls just short of pixel 5, and would be rounded down to 4.
+        precision = np.float32 if mode == "nearest" and old < 2**22 else np.float64
+        sources = _sources(transform, old, lengths[i], targets[i], start, end, precision)
         if crop:
             outside.append(along((sources < 0) | (sources > old - 1), axis, x.ndim))
         if mode == "nearest":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,13 +48,12 @@ def string_normalizer(
 
 @kernel("RegexFullMatch")
 def regex_full_match(x: Array, *, pattern: str = "") -> Array:
-    # Python's engine would read RE2's named classes as lists of letters.
-    if re.search(r"\[:\^?[a-z]+:\]", pattern):
-        raise ValueError(f"named character classes are not supported, in pattern {pattern!r}")
+    # ONNX specifies RE2. Python's own engine reads some patterns differently, and can take exponential time.
+    import re2
+
     try:
-        # In RE2, which ONNX specifies, \d, \s, \w and \b know only ASCII.
-        compiled = re.compile(pattern, re.ASCII)
-    except re.error as error:
+        compiled = re2.compile(pattern)
+    except re2.error as error:
         raise ValueError(f"cannot use pattern {pattern!r}: {error}") from None
     return np.array([compiled.fullmatch(text) is not None for text in x.flat], bool).reshape(x.shape)
 
