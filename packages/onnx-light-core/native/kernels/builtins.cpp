@@ -1,0 +1,18 @@
+#include "builtins.h"
+
+namespace onnx_light::kernels {
+
+const KernelList& Builtins() {
+  static const KernelList* const builtins = [] {
+    auto* list = new KernelList("onnx_light");
+    for (const auto add :
+         {AddElementwiseKernels, AddGatherKernels, AddGemmKernels, AddGeneratorKernels, AddMovementKernels,
+          AddReductionKernels, AddSelectionKernels, AddSoftmaxKernels, AddViewKernels}) {
+      add(*list);
+    }
+    return list;
+  }();
+  return *builtins;
+}
+
+}  // namespace onnx_light::kernels

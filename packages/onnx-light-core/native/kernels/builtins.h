@@ -1,0 +1,37 @@
+// The core's native kernels. They use the same headers as any plugin's, and no instruction set of note.
+#pragma once
+
+#include <onnx_light/plugin.h>
+
+namespace onnx_light::kernels {
+
+using namespace core::runtime;
+
+const KernelList& Builtins();
+
+void AddElementwiseKernels(KernelList& list);
+void AddGatherKernels(KernelList& list);
+void AddGemmKernels(KernelList& list);
+void AddGeneratorKernels(KernelList& list);
+void AddMovementKernels(KernelList& list);
+void AddReductionKernels(KernelList& list);
+void AddSelectionKernels(KernelList& list);
+void AddSoftmaxKernels(KernelList& list);
+void AddViewKernels(KernelList& list);
+
+// Integers that older opsets give as an attribute and newer ones as an input.
+class IntsOperand {
+ public:
+  IntsOperand(const KernelContext& context, const char* attribute, size_t input)
+      : attribute_(context.Ints(attribute)), input_(input) {}
+  Shape operator()(const KernelCall& call) const {
+    const Tensor given = call.Input(input_);
+    return given ? given.Ints() : attribute_;
+  }
+
+ private:
+  Shape attribute_;
+  size_t input_;
+};
+
+}  // namespace onnx_light::kernels

@@ -1,0 +1,85 @@
+// The extension module onnx_light._native; _native.pyi describes it.
+#include <pybind11/pybind11.h>
+
+#include "../kernels/builtins.h"
+#include "arrays.h"
+#include "nodes.h"
+#include "python_plan.h"
+
+namespace onnx_light::python {
+namespace {
+
+py::object DescribeTuning(const OlTuning* tuning) {
+  if (!tuning) return py::none();
+  py::list parameters;
+  for (size_t i = 0; i < tuning->num_parameters; ++i) {
+    const OlParameter& p = *tuning->parameters[i];
+    py::list candidates;
+    for (size_t k = 0; k < p.num_candidates; ++k) candidates.append(p.candidates[k]);
+    parameters.append(py::make_tuple(p.name, p.default_value, p.minimum, p.maximum, py::tuple(candidates)));
+  }
+  return py::make_tuple(tuning->abi, parameters, tuning->workloads ? tuning->workloads : "[]",
+                        tuning->shared_with ? tuning->shared_with : "");
+}
+
+py::list ListKernels(py::handle capsule) {
+  const auto* list =
+      static_cast<const OlKernelList*>(PyCapsule_GetPointer(capsule.ptr(), OL_KERNELS_CAPSULE));
+  if (!list) throw py::error_already_set();
+  CheckAbi(*list);
+  py::list result;
+  for (size_t i = 0; i < list->count; ++i) {
+    const OlKernel& k = *list->kernels[i];
+    result.append(py::make_tuple(py::capsule(&k), k.library, k.implementation, k.domain, k.op_type, k.device,
+                                 k.since, k.until, k.dtypes, DescribeTuning(k.tuning)));
+  }
+  return result;
+}
+
+py::object Offer(const py::capsule& kernel, py::handle node, py::handle tuning) {
+  std::string reason;
+  auto prepared = Prepared::Offer(*kernel.get_pointer<const OlKernel>(), DescribeNode(node, tuning), reason);
+  return prepared ? py::cast(std::move(prepared)) : py::object(Text(reason));
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_native, m) {
+  m.attr("ABI_VERSION") = OL_ABI_VERSION;
+  m.attr("api") = py::capsule(&kApi, OL_API_CAPSULE);
+  m.attr("builtins") = py::capsule(kernels::Builtins().get(), OL_KERNELS_CAPSULE);
+  m.attr("StepFailed") = py::handle(StepFailed());
+  m.attr("DimensionsDiffer") = py::handle(DimensionsDiffer());
+  m.def("set_dtypes", &SetDtypes);
+  m.def("list_kernels", &ListKernels);
+  m.def("offer", &Offer);
+
+  py::class_<Prepared, std::shared_ptr<Prepared>>(m, "Prepared");
+  py::class_<Resources, std::shared_ptr<Resources>>(m, "Resources").def(py::init<int, size_t>());
+  py::class_<StateTensor>(m, "StateTensor")
+      .def(py::init<py::handle>())
+      .def_property_readonly("shape", &StateTensor::Dimensions)
+      .def("numpy", &StateTensor::Copy);
+  py::class_<Control>(m, "Control")
+      .def(py::init<>())
+      .def_property(
+          "terminate", [](const Control& self) { return self.terminate.load(); },
+          [](Control& self, bool value) { self.terminate = value; });
+  py::class_<PythonPlan>(m, "Plan")
+      .def(py::init<std::shared_ptr<Resources>, py::object, py::object>())
+      .def("add_input", &PythonPlan::AddInput)
+      .def("add_constant", &PythonPlan::AddConstant)
+      .def("pack", &PythonPlan::Pack)
+      .def("add_step", &PythonPlan::AddStep)
+      .def("finish", &PythonPlan::Finish)
+      .def("run", [](const PythonPlan& self, py::handle feeds) { return self.Run(feeds, {}); })
+      .def("run_with",
+           [](const PythonPlan& self, py::handle feeds, py::handle control, py::handle on_step,
+              py::handle times, py::handle kept) {
+             return self.Run(feeds,
+                             {control.is_none() ? nullptr : control.cast<Control*>(), on_step, times, kept});
+           })
+      .def("run_nested", &PythonPlan::RunNested);
+}
+
+}  // namespace onnx_light::python

@@ -1,0 +1,50 @@
+// A Python callable as a kernel. It takes the GIL for its own step only.
+#pragma once
+
+#include "../runtime/prepared.h"
+#include "arrays.h"
+
+namespace onnx_light::python {
+
+// What the Python step that failed last on this thread raised.
+inline thread_local PyObject* raised = nullptr;
+
+inline py::object TakeRaised() {
+  return raised ? py::reinterpret_steal<py::object>(std::exchange(raised, nullptr)) : py::none();
+}
+
+// The callable takes the inputs and returns a tuple with one item for each output.
+inline int RunPythonStep(const void* function, OlCall* raw) {
+  Call& call = static_cast<Call&>(*raw);
+  const py::gil_scoped_acquire gil;
+  try {
+    py::tuple arguments(call.num_inputs);
+    for (size_t i = 0; i < call.num_inputs; ++i) arguments[i] = Peek(call.pool, call.input(i));
+    PyObject* result =
+        PyObject_Call(static_cast<PyObject*>(const_cast<void*>(function)), arguments.ptr(), nullptr);
+    if (!result) throw py::error_already_set();
+    const py::tuple results = py::reinterpret_steal<py::object>(result);
+    for (size_t i = 0; i < call.num_outputs; ++i) call.outputs[i] = ToValue(py::object(results[i]));
+    return OL_OK;
+  } catch (const py::error_already_set& error) {
+    if (error.trace()) PyException_SetTraceback(error.value().ptr(), error.trace().ptr());
+    Py_XDECREF(std::exchange(raised, error.value().inc_ref().ptr()));
+    kApi.set_error("");
+  } catch (const std::exception& error) {
+    kApi.set_error(error.what());
+  }
+  return OL_FAILED;
+}
+
+// The caller keeps `function` alive, in a place where Python's cycle collector sees it.
+inline std::shared_ptr<Prepared> PythonStep(py::handle function) {
+  static const OlKernel kernel = [] {
+    OlKernel made{};
+    made.run = RunPythonStep;
+    made.release = [](void*) {};
+    return made;
+  }();
+  return std::make_shared<Prepared>(kernel, function.ptr());
+}
+
+}  // namespace onnx_light::python

@@ -1,0 +1,70 @@
+// Offering a node to a kernel.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "call.h"
+
+namespace onnx_light::internal {
+
+// The owning form of OlNode.
+struct NodeDescription {
+  struct Operand {
+    bool present = false, is_constant = false;
+    int32_t dtype = 0, rank = -1;
+    std::vector<int64_t> shape;
+    ValueRef constant;
+  };
+  struct Attribute {
+    std::string name;
+    int32_t type = 0;
+    std::vector<int64_t> ints;
+    std::vector<float> floats;
+    std::vector<std::string> strings;
+    ValueRef tensor;
+  };
+  std::string domain, op_type;
+  int32_t opset = 1;
+  std::vector<Operand> inputs, outputs;
+  std::vector<Attribute> attributes;
+  std::vector<int64_t> tuning;  // empty for the defaults
+};
+
+// What the plans of one session share.
+struct Resources {
+  explicit Resources(int thread_count, size_t memory_limit = 0);
+  Resources(const Resources&) = delete;
+  ~Resources() { pool->Close(); }  // outputs may outlive the session
+
+  int threads;
+  std::shared_ptr<BufferPool> pool;
+};
+
+// A kernel that has accepted a node.
+class Prepared {
+ public:
+  Prepared(const OlKernel& kernel, void* state) : kernel_(kernel), state_(state) {}
+  Prepared(const Prepared&) = delete;
+  ~Prepared() { kernel_.release(state_); }
+
+  // Null, with `reason` set, if the kernel declines. Throws if it finds the node invalid.
+  static std::shared_ptr<Prepared> Offer(const OlKernel& kernel, const NodeDescription& node,
+                                         std::string& reason);
+
+  // Takes one entry for each input, empty unless constant. Returns the inputs no longer needed.
+  std::vector<size_t> Pack(const Resources& resources, const std::shared_ptr<Arena>& arena,
+                           const std::vector<ValueRef>& constants);
+  int Run(Call& call) const { return kernel_.run(state_, &call); }
+  bool takes_strides() const { return (kernel_.flags & OL_KERNEL_STRIDED_INPUTS) != 0; }
+
+ private:
+  const OlKernel& kernel_;
+  void* state_;
+  std::shared_ptr<Arena> arena_;
+};
+
+// Throws unless this runtime can use the list.
+void CheckAbi(const OlKernelList& list);
+
+}  // namespace onnx_light::internal

@@ -1,0 +1,127 @@
+"""Strings the stages together: load, lower, rewrite, choose, plan."""
+
+from __future__ import annotations
+
+import gc
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from . import _native
+from ._choose import Chooser
+from ._dtypes import DType
+from ._errors import KernelError, ModelError, OnnxLightWarning, suggest
+from ._graph import Graph, Node, ValueType
+from ._infer import Inference
+from ._kernel import Kernel
+from ._limits import Limits
+from ._lower import Body, lower
+from ._plan import Plan
+from ._plugins import BUILTIN
+from ._registry import Registry
+from ._rewrite import apply_rewrites
+
+if TYPE_CHECKING:
+    from ._load import LoadedModel, Source
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What sets one plan of a session apart from the others. See `_load.load`."""
+
+    outputs: tuple[str, ...] | None = None
+    overridden: frozenset[str] = frozenset()
+    trust_names: bool = True
+
+
+@dataclass(frozen=True)
+class Interface:
+    """What a model shows to its users."""
+
+    inputs: dict[str, ValueType]
+    defaulted: dict[str, ValueType]
+    outputs: list[tuple[str, ValueType]]
+    value_names: list[str]
+    opsets: dict[str, int]
+    metadata: dict[str, object]
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A graph is many small objects that all stay alive; scanning them again and again frees nothing."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@dataclass(frozen=True)
+class Builder:
+    source: Source
+    registry: Registry
+    resources: _native.Resources
+    tuned: Callable[[Kernel, DType], dict[str, int]]
+    optimize: bool
+    limits: Limits
+
+    def build(self, variant: Variant) -> tuple[Plan, Interface]:
+        try:
+            with _collector_paused():
+                model, chooser = self.prepare(variant)
+                plan = Plan(model.graph, chooser, self.resources, model.inputs, frozenset(model.defaulted))
+        except (ModelError, KernelError) as error:
+            if self.source.path is not None or isinstance(error, ModelError):
+                error.args = (f"{self.source}: {error}",)
+            raise
+        return plan, Interface(
+            model.inputs, model.defaulted, model.outputs, model.value_names, model.opsets, model.metadata
+        )
+
+    def prepare(self, variant: Variant) -> tuple[LoadedModel, Chooser]:
+        """The model with its graph as it will be planned."""
+        from ._load import load
+
+        model = load(
+            self.source,
+            self.limits,
+            outputs=variant.outputs,
+            overridden=variant.overridden,
+            trust_names=variant.trust_names,
+        )
+        inference = Inference(self.registry.schemas)
+        chooser = Chooser(self.registry, inference, self.tuned)
+
+        def standard_body(node: Node) -> Body | None:
+            wanted = BUILTIN in self.registry.rank and not chooser.registered(node)
+            return model.standard_body(node) if wanted else None
+
+        lower(model.graph, inference, chooser, standard_body)
+        if variant == Variant():
+            self._warn_of_unused_kernels(model.graph)
+        if variant.outputs is not None:
+            model.graph.prune(model.graph.nodes)
+        if self.optimize:
+            apply_rewrites(model.graph, self.registry.rewrites, inference, chooser, self.limits)
+        return model, chooser
+
+    def _warn_of_unused_kernels(self, graph: Graph) -> None:
+        if not self.registry.own_kernels:
+            return
+        present = {
+            f"{node.domain or 'ai.onnx'}:{node.op_type}" for part in graph.walk() for node in part.nodes
+        }
+        for name in dict.fromkeys(f"{k.domain or 'ai.onnx'}:{k.op_type}" for k in self.registry.own_kernels):
+            if name not in present:
+                operator = name.rpartition(":")[2].lower()
+                namesakes = sorted(found for found in present if found.rpartition(":")[2].lower() == operator)
+                hint = f" Did you mean {namesakes[0]!r}?" if namesakes else suggest(name, present)
+                warnings.warn(
+                    f"the kernel for {name} matches no node of the model.{hint}",
+                    OnnxLightWarning,
+                    stacklevel=5,
+                )

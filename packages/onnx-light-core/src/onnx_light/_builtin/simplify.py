@@ -1,0 +1,166 @@
+"""The core's one rewrite: a sweep that folds, drops what does nothing, and shares what is computed twice."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import DType
+from .._graph import Node, Value
+from .._rewrite import Editor
+from .dims import DimensionSource
+from .fold import RANDOM, Folder
+
+_RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+
+
+def simplify(editor: Editor) -> None:
+    graph, dimensions, folder = editor._graph, DimensionSource(editor), Folder(editor)
+    seen: dict[Hashable, Node] = {}
+    for value in (*graph.inputs, *graph.captured.values()):
+        dimensions.meet(value)
+    for node in editor.nodes():
+        if not node.domain and node.outputs and not editor._kernels.guard(node, editor._library):
+            _refresh(editor, node)
+            results = list(node.outputs)
+            if folder.fold(node) or _share(editor, node, seen):
+                continue
+            new = _simpler(editor, node, dimensions)
+            if new is not None and editor.replace(results[0], new):
+                dimensions.meet(new)
+                continue
+        for value in node.outputs:
+            dimensions.meet(value)
+
+
+def _refresh(editor: Editor, node: Node) -> None:
+    """Infers again where that may tell more now that inputs have been folded."""
+    if any(
+        v.shape is None or any(getattr(d, "symbol", None) and d.symbol[0] == "?" for d in v.shape)
+        for v in node.outputs
+    ):
+        editor._inference.infer(node)
+
+
+def _source(value: Value, *op_types: str) -> Node | None:
+    node = value.producer
+    return node if node and not node.domain and node.op_type in op_types else None
+
+
+def _only(value: Value | None, number: float) -> bool:
+    return bool(
+        value and value.constant is not None and value.constant.size == 1 and value.constant.item() == number
+    )
+
+
+def _simpler(editor: Editor, node: Node, dimensions: DimensionSource) -> Value | None:
+    """A cheaper way to the node's first output, where the others are unused."""
+    result, op_type = node.outputs[0], node.op_type
+    if not node.inputs or any(value.uses for value in node.outputs[1:]):
+        return None
+    if result._elements is not None and (
+        tensor := dimensions.tensor(result._elements, scalar=not result.shape)
+    ):
+        if result.dtype == DType.INT64:
+            return tensor
+        if tensor.constant is not None:
+            return Value._of(tensor.constant.astype(bool))
+    x = node.optional(0)
+    if x is None:
+        return None
+    same_shape = x.shape is not None and x.shape == result.shape
+    if op_type == "Identity" or (op_type == "Dropout" and (len(node.inputs) < 3 or _only(node.inputs[2], 0))):
+        return x
+    if op_type in ("Cast", "CastLike") and x.dtype and x.dtype == result.dtype:
+        return x
+    if op_type == "CastLike" and result.dtype:
+        return editor.op("Cast", x, opset=node.opset, to=int(result.dtype), **node.attributes)
+    if op_type in ("Mul", "Div") and same_shape and _only(node.inputs[1], 1):
+        return x
+    if op_type == "Expand" and same_shape:
+        return x
+    if op_type == "Transpose":
+        return _transpose(editor, node)
+    if op_type in _RESHAPES:
+        return _reshape(editor, node, dimensions)
+    if op_type in ("Softmax", "LogSoftmax") and node.opset < 13:
+        axis = node.attributes.get("axis", 1)
+        return editor.op(op_type, x, axis=-1) if axis == -1 or axis + 1 == x.rank else None
+    return None
+
+
+def _permutation(node: Node) -> list[int] | None:
+    rank = node.input(0).rank
+    order = node.attributes.get("perm", None if rank is None else list(range(rank))[::-1])
+    return (
+        order
+        if order is not None and sorted(order) == list(range(len(order) if rank is None else rank))
+        else None
+    )
+
+
+def _transpose(editor: Editor, node: Node) -> Value | None:
+    x, order = node.input(0), _permutation(node)
+    if order is None:
+        return None
+    before = _source(x, "Transpose")
+    first = _permutation(before) if before else None
+    if before and first and len(first) == len(order):
+        x, order = before.input(0), [first[axis] for axis in order]
+    if order == sorted(order) and x.rank == len(order):
+        return x
+    return None if x is node.input(0) else editor.op("Transpose", x, perm=order)
+
+
+def _reshape(editor: Editor, node: Node, dimensions: DimensionSource) -> Value | None:
+    x, shape = node.input(0), node.outputs[0].shape
+    if shape is None:
+        return None
+    if x.shape == shape:
+        return x
+    before = _source(x, *_RESHAPES)
+    if before and x.uses == 1:
+        x = before.input(0)
+        if x.shape == shape:
+            return x
+        target = dimensions.tensor(shape)
+        return editor.op("Reshape", x, target, allowzero=1) if target else None
+
+    # Exporters swap the last two axes of a batch of matrices by flattening the batch, and unflattening it.
+    swap = _source(x, "Transpose")
+    flatten = _source(swap.input(0), "Reshape") if swap and _permutation(swap) == [0, 2, 1] else None
+    whole, flat = (flatten.input(0).shape, flatten.outputs[0].shape) if flatten else (None, None)
+    if flatten and whole and flat and whole[-2:] == flat[1:] and shape == (*whole[:-2], whole[-1], whole[-2]):
+        rank = len(whole)
+        swapped = editor.op("Transpose", flatten.input(0), perm=[*range(rank - 2), rank - 1, rank - 2])
+        return (swapped.producer and _transpose(editor, swapped.producer)) or swapped
+    return None
+
+
+def _key(item: Any) -> Hashable:
+    if isinstance(item, Value):
+        small = item.constant is not None and item.constant.size <= 16 and item.dtype != DType.STRING
+        return _key(item.constant) if small else item
+    if isinstance(item, np.ndarray):
+        return item.dtype, item.shape, item.tobytes()
+    # repr tells 0.0 from -0.0, and 1 from 1.0.
+    return item if item is None else repr(item)
+
+
+def _share(editor: Editor, node: Node, seen: dict[Hashable, Node]) -> bool:
+    if node.op_type in RANDOM or node._subgraphs():
+        return False
+    attributes = tuple((name, _key(value)) for name, value in sorted(node.attributes.items()))
+    key = node.op_type, node.opset, tuple(map(_key, node.inputs)), attributes, len(node.outputs)
+    twin = seen.get(key)
+    # Each reader of a quantized weight keeps its own DequantizeLinear, so that it can be fused with it.
+    if twin is None or twin not in editor._graph.nodes or node.op_type == "DequantizeLinear":
+        seen[key] = node
+        return False
+    for old, new in zip(node.outputs, twin.outputs, strict=True):
+        editor._graph.redirect(old, new)
+    twin._sources += node._sources * (len(twin._sources) < 64)
+    editor._graph.prune([node])
+    return True

@@ -1,0 +1,122 @@
+"""Sets up a kernel that is written in Python, and holds it to its outputs."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import DType, dense
+from .._errors import Decline
+from .._graph import Node
+from .._kernel import Kernel, is_op_run
+from .._mapped import settle
+
+
+@dataclass(frozen=True)
+class _Parameters:
+    positional: tuple[str, ...]
+    any_inputs: bool
+    keywords: frozenset[str]
+    any_keywords: bool
+    required: tuple[str, ...]
+
+
+def _parameters(function: Callable[..., Any]) -> _Parameters:
+    try:
+        listed = list(inspect.signature(function).parameters.values())
+    except (ValueError, TypeError):  # some functions written in C do not say
+        return _Parameters((), True, frozenset(), False, ())
+    kinds, kind = {p.kind for p in listed}, inspect.Parameter
+    named = [p for p in listed if p.kind not in (kind.VAR_POSITIONAL, kind.VAR_KEYWORD)]
+    return _Parameters(
+        tuple(p.name for p in named if p.kind != kind.KEYWORD_ONLY),
+        kind.VAR_POSITIONAL in kinds,
+        frozenset(p.name for p in named if p.kind != kind.POSITIONAL_ONLY),
+        kind.VAR_KEYWORD in kinds,
+        tuple(p.name for p in named if p.default is p.empty),
+    )
+
+
+class PythonKernels:
+    """For one session."""
+
+    def __init__(self) -> None:
+        self._parameters: dict[Kernel, _Parameters] = {}
+
+    def set_up(self, kernel: Kernel, node: Node) -> Callable[..., Any]:
+        """A function of the node's inputs. Raises Decline."""
+        target = kernel._target
+        if is_op_run(target):
+            from .reference import op_run
+
+            return op_run(target, node)
+        if isinstance(target, type):
+            _settle_constants(node)
+            return target(node)
+        if kernel not in self._parameters:
+            self._parameters[kernel] = _parameters(target)
+        parameters, count = self._parameters[kernel], len(node.inputs)
+        if count > len(parameters.positional) and not parameters.any_inputs:
+            raise Decline(f"it takes {len(parameters.positional)} inputs, and the node has {count}")
+        filled = parameters.positional[:count]
+        keywords = dict(node.attributes)
+        for name in keywords:
+            if name in filled or not (name in parameters.keywords or parameters.any_keywords):
+                raise Decline(f"it does not take the attribute {name!r}")
+        if "node" in parameters.keywords and "node" not in parameters.positional:
+            _settle_constants(node)
+            keywords["node"] = node
+        for name in parameters.required:
+            if name not in filled and name not in keywords:
+                raise Decline(f"it needs {name!r}, which the node does not give")
+        return functools.partial(target, **keywords) if keywords else target
+
+
+def _settle_constants(node: Node) -> None:
+    """The kernel may keep them."""
+    for value in node.inputs:
+        if value is not None and value.constant is not None:
+            value.constant = settle(value.constant)
+
+
+def as_runtime_value(value: Any) -> Any:
+    """Arrays in the form that slots hold; sequences, maps and None as they are."""
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    array = np.asarray(value)
+    return array.astype(str).astype(object) if array.dtype.kind in "UST" else dense(array)
+
+
+def _checked(index: int, value: Any, expected: DType) -> Any:
+    value = as_runtime_value(value)
+    if isinstance(value, np.ndarray):
+        found = DType.of(value.dtype)
+        if not found or (expected and found != expected):
+            wanted = expected.numpy if expected else "a type that ONNX has"
+            raise ValueError(f"it returned {value.dtype} as output {index}, and {wanted} is expected")
+    elif expected or not (value is None or isinstance(value, list | dict)):
+        wanted = f"an array of {expected.numpy}" if expected else "an array, a list, a dict or None"
+        raise ValueError(f"it returned {type(value).__name__} as output {index}, and {wanted} is expected")
+    return value
+
+
+def with_checks(
+    function: Callable[..., Any], dtypes: Sequence[DType], most: int
+) -> Callable[..., tuple[Any, ...]]:
+    """Returns exactly one checked value for each of `dtypes`. The function may give up to `most`."""
+    count = len(dtypes)
+
+    def step(*inputs: Any) -> tuple[Any, ...]:
+        with np.errstate(all="ignore"):
+            result = function(*inputs)
+        results = result if isinstance(result, tuple) else (result,)
+        if not count <= len(results) <= max(most, count, 1):
+            raise ValueError(f"it returned {len(results)} outputs, and the node has {count}")
+        return tuple(map(_checked, range(count), results, dtypes))
+
+    return step

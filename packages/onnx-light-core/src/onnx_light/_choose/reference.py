@@ -1,0 +1,61 @@
+"""Operators written for onnx.reference: its own as the last resort, and users' OpRun classes."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
+
+from .._errors import Decline
+from .._graph import Node
+from .._load.protos import input_types, node_proto
+
+
+def _writable(value: Any) -> Any:
+    """Some of these operators write into their inputs."""
+    if isinstance(value, list):
+        return [_writable(item) for item in value]
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def op_run(cls: type, node: Node) -> Callable[..., Any]:
+    run_params = {"log": lambda *_: None, "opsets": {node.domain: node.opset}, "new_ops": {}, "verbose": 0}
+    operator = cls(
+        node_proto(node), {**run_params, "existing_functions": {}, "evaluator_cls": ReferenceEvaluator}
+    )
+    return lambda *inputs: tuple(operator.run(*inputs))
+
+
+class LastResort:
+    """onnx.reference's operator for a node."""
+
+    def __init__(self, node: Node) -> None:
+        proto = node_proto(node, numbered=True)
+        self._inputs = list(proto.input)
+        self._dtypes = [value.dtype for value in node.outputs]
+        self._lock = threading.Lock()  # its operators keep state between calls
+        inputs = [
+            helper.make_value_info(n, kind)
+            for n, kind in zip(proto.input, input_types(node), strict=True)
+            if n
+        ]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output]
+        graph = helper.make_graph([proto], node.name, inputs, outputs)
+        try:
+            self._evaluator = ReferenceEvaluator(graph, opsets={"": 21, node.domain: node.opset})
+        except Exception as error:
+            raise Decline(str(error).partition("\n")[0][:200]) from None
+
+    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        feeds = {name: _writable(value) for name, value in zip(self._inputs, inputs, strict=True) if name}
+        with self._lock:
+            results = self._evaluator.run(None, feeds)
+        # It lets NumPy widen types here and there.
+        return tuple(
+            np.asarray(result).astype(dtype.numpy, copy=False) if dtype else result
+            for result, dtype in zip(results, self._dtypes, strict=True)
+        )

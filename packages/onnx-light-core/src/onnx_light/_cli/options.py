@@ -1,0 +1,83 @@
+"""The arguments of every command that opens a model."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from .._inputs import generate_inputs, read_inputs
+from .._session import InferenceSession
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, got {text!r}")
+    return int(text)
+
+
+def _named_file(text: str) -> tuple[str, str]:
+    name, _, path = text.partition("=")
+    if not name or not path:
+        raise argparse.ArgumentTypeError(f"expected NAME=FILE, got {text!r}")
+    return name, path
+
+
+def _named_size(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name or not size.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected NAME=N with a whole number N, got {text!r}")
+    return name, int(size)
+
+
+def add_session_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an ONNX file")
+    group = parser.add_argument_group("session")
+    group.add_argument(
+        "--threads", type=positive, metavar="N", help="default: the cores this process may use"
+    )
+    group.add_argument(
+        "--plugin", action="append", metavar="NAME", help="use this session plugin; repeatable"
+    )
+    group.add_argument(
+        "--library",
+        action="append",
+        metavar="NAME",
+        help="use only these libraries, in this order; repeatable",
+    )
+    group.add_argument("--no-optimize", action="store_true", help="turn folding and fusion off")
+
+
+def add_input_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "inputs", "Those that are not given are generated from their declared shapes."
+    )
+    group.add_argument(
+        "--input", type=_named_file, action="append", default=[], metavar="NAME=FILE", help="a .npy file"
+    )
+    group.add_argument("--inputs", metavar="FILE", help="a .npz file, keyed by input name")
+    group.add_argument(
+        "--dim",
+        type=_named_size,
+        action="append",
+        default=[],
+        metavar="NAME=N",
+        help="a named dimension; default 1",
+    )
+
+
+def session_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {
+        "threads": arguments.threads,
+        "plugins": arguments.plugin,
+        "libraries": arguments.library,
+        "optimize": not arguments.no_optimize,
+    }
+
+
+def open_session(arguments: argparse.Namespace) -> InferenceSession:
+    return InferenceSession(arguments.model, **session_options(arguments))
+
+
+def feeds_for(session: InferenceSession, arguments: argparse.Namespace) -> dict[str, Any]:
+    given = read_inputs(arguments.inputs, arguments.input)
+    return generate_inputs(session._interface.inputs, given, dict(arguments.dim))

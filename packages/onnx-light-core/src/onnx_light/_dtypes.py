@@ -1,0 +1,104 @@
+"""ONNX's element types and their NumPy forms."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+class DType(enum.IntEnum):
+    """An element type, with ONNX's name and number. UNDEFINED is unknown, or not a tensor."""
+
+    UNDEFINED = 0
+    FLOAT = 1
+    UINT8 = 2
+    INT8 = 3
+    UINT16 = 4
+    INT16 = 5
+    INT32 = 6
+    INT64 = 7
+    STRING = 8
+    BOOL = 9
+    FLOAT16 = 10
+    DOUBLE = 11
+    UINT32 = 12
+    UINT64 = 13
+    COMPLEX64 = 14
+    COMPLEX128 = 15
+    BFLOAT16 = 16
+    FLOAT8E4M3FN = 17
+    FLOAT8E4M3FNUZ = 18
+    FLOAT8E5M2 = 19
+    FLOAT8E5M2FNUZ = 20
+    UINT4 = 21
+    INT4 = 22
+    FLOAT4E2M1 = 23
+    FLOAT8E8M0 = 24
+    UINT2 = 25
+    INT2 = 26
+    FLOAT6E2M3 = 27
+    FLOAT6E3M2 = 28
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        """Strings are object arrays, and types narrower than a byte take one byte an element."""
+        if self not in NUMPY:
+            raise ValueError("the element type is undefined")
+        return NUMPY[self]
+
+    @classmethod
+    def of(cls, dtype: DTypeLike) -> DType:
+        """The type of a NumPy dtype, or UNDEFINED if ONNX has none for it."""
+        found = np.dtype(dtype)
+        if found.kind in "UST":
+            return cls.STRING
+        return _CODES.get(found if found.isnative else found.newbyteorder("="), cls.UNDEFINED)
+
+
+_SPELLINGS = {
+    DType.FLOAT: "float32",
+    DType.DOUBLE: "float64",
+    DType.STRING: "object_",
+    DType.BOOL: "bool_",
+    DType.FLOAT8E4M3FN: "float8_e4m3fn",
+    DType.FLOAT8E4M3FNUZ: "float8_e4m3fnuz",
+    DType.FLOAT8E5M2: "float8_e5m2",
+    DType.FLOAT8E5M2FNUZ: "float8_e5m2fnuz",
+    DType.FLOAT4E2M1: "float4_e2m1fn",
+    DType.FLOAT8E8M0: "float8_e8m0fnu",
+    DType.FLOAT6E2M3: "float6_e2m3fn",
+    DType.FLOAT6E3M2: "float6_e3m2fn",
+}
+NUMPY: dict[DType, np.dtype[Any]] = {
+    code: np.dtype(
+        getattr(ml_dtypes if code >= DType.BFLOAT16 else np, _SPELLINGS.get(code, code.name.lower()))
+    )
+    for code in DType
+    if code
+}
+_CODES = {dtype: code for code, dtype in NUMPY.items()}
+
+
+def to_dtype(value: Any) -> DType:
+    """A DType from itself, ONNX's name or number, or anything that NumPy takes as a dtype."""
+    if isinstance(value, int):
+        return DType(value)
+    if isinstance(value, str) and value.upper() in DType.__members__:
+        return DType[value.upper()]
+    if value is None or not (found := DType.of(value)):
+        raise ValueError(f"{value!r} is not an ONNX element type")
+    return found
+
+
+def dense(array: Array) -> Array:
+    """The array in the only form that native code takes: row-major, aligned, in native byte order."""
+    flags = array.flags
+    if flags.c_contiguous and flags.aligned and array.dtype.isnative and type(array) is np.ndarray:
+        return array
+    return np.array(array, array.dtype.newbyteorder("="), order="C")

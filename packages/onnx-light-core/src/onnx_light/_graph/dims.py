@@ -1,0 +1,129 @@
+"""Dimensions that are known only by how they depend on each other."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+Monomial: TypeAlias = tuple[str, ...]
+
+_MAX_TERMS = 16  # and factors: past it an expression is of no use, and may grow without bound
+_counter = itertools.count()
+
+
+class Symbolic:
+    """A polynomial with integer coefficients in sizes that are unknown but not negative.
+
+    Two that compare equal are equal in every run. Two that do not may still be.
+    """
+
+    __slots__ = ("terms",)
+
+    def __init__(self, terms: frozenset[tuple[Monomial, int]]) -> None:
+        self.terms = terms
+
+    @classmethod
+    def named(cls, name: str) -> Symbolic:
+        return cls(frozenset({((name,), 1)}))
+
+    @classmethod
+    def fresh(cls) -> Symbolic:
+        return cls.named(f"?{next(_counter)}")
+
+    @property
+    def symbol(self) -> str | None:
+        """Its name, if it is a single symbol."""
+        (monomial, coefficient), *others = self.terms
+        return monomial[0] if len(monomial) == 1 and coefficient == 1 and not others else None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Symbolic) and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return hash(self.terms)
+
+    def __add__(self, other: Dim) -> Dim:
+        return _collect([*self.terms, *terms_of(other)])
+
+    def __mul__(self, other: Dim) -> Dim:
+        return _collect((tuple(sorted(a + b)), p * q) for a, p in self.terms for b, q in terms_of(other))
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + other * -1
+
+    def __rsub__(self, other: int) -> Dim:
+        return self * -1 + other
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        parts = ("*".join([str(c)] * (c != 1 or not m) + list(m)) for m, c in sorted(self.terms))
+        return "+".join(parts)
+
+
+Dim: TypeAlias = int | Symbolic
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+def terms_of(dim: Dim) -> Iterable[tuple[Monomial, int]]:
+    return dim.terms if isinstance(dim, Symbolic) else [((), int(dim))]
+
+
+def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    total: dict[Monomial, int] = {}
+    for monomial, coefficient in terms:
+        total[monomial] = total.get(monomial, 0) + coefficient
+    return _from_terms({monomial: c for monomial, c in total.items() if c})
+
+
+def _from_terms(terms: Mapping[Monomial, int]) -> Dim:
+    if len(terms) > _MAX_TERMS or any(len(m) > _MAX_TERMS or abs(c) >= 2**63 for m, c in terms.items()):
+        raise OverflowError("a dimension is too large or too involved to follow")
+    return Symbolic(frozenset(terms.items())) if any(terms) else terms.get((), 0)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def never_negative(dim: Dim) -> bool:
+    return all(coefficient >= 0 for _, coefficient in terms_of(dim))
+
+
+def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
+    """The quotient if the division leaves no remainder whatever the symbols are, else None."""
+    if divisor == 0:
+        return None
+    lead, lead_coefficient = _leading(divisor)
+    quotient: Dim = 0
+    for _ in range(_MAX_TERMS):
+        if dividend == 0:
+            return quotient
+        monomial, coefficient = _leading(dividend)
+        rest = Counter(monomial)
+        rest.subtract(lead)
+        if coefficient % lead_coefficient or any(power < 0 for power in rest.values()):
+            return None
+        term = _from_terms({tuple(sorted(rest.elements())): coefficient // lead_coefficient})
+        quotient, dividend = quotient + term, dividend - term * divisor
+    return None
+
+
+def _leading(dim: Dim) -> tuple[Monomial, int]:
+    return max(terms_of(dim), key=lambda term: (len(term[0]), term[0]))
+
+
+def broadcast(*shapes: Shape) -> tuple[Dim | None, ...]:
+    """None stands where the result is one of two different symbols."""
+    result: list[Dim | None] = []
+    for column in itertools.zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1):
+        sizes = {dim for dim in column if dim != 1}
+        known = {dim for dim in sizes if isinstance(dim, int)} or sizes or {1}
+        result.append(known.pop() if len(known) == 1 else None)
+    return tuple(reversed(result))

@@ -1,0 +1,225 @@
+"""Values, nodes and graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import Array, DType, dense
+from .._errors import ModelError
+from .dims import Dim, Shape
+
+_SMALL = 16384  # bytes: native kernels see constants up to this size while they are chosen
+
+
+def canonical_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+class Value:
+    """An edge of the graph, with what is known of it before the model runs. Plugins only read it."""
+
+    __slots__ = ("_consumers", "_elements", "_is_output", "constant", "dtype", "name", "producer", "shape")
+
+    def __init__(self, name: str, dtype: DType = DType.UNDEFINED, shape: Shape | None = None) -> None:
+        self.name = name
+        self.dtype = dtype
+        self.shape = shape
+        """Sizes and symbolic dimensions, or None if the rank is unknown."""
+        self.constant: Array | None = None
+        self.producer: Node | None = None
+        self._consumers: dict[Node, None] = {}
+        self._is_output = False
+        # The contents of a short integer tensor made from shapes; None stands for an unknown entry.
+        self._elements: tuple[Dim | None, ...] | None = None
+
+    @classmethod
+    def _of(cls, array: Array | np.generic, name: str = "") -> Value:
+        array = np.asarray(array)
+        value = cls(name, DType.of(array.dtype), array.shape)
+        value.constant = (dense(array) if array.nbytes <= _SMALL else array).view()
+        value.constant.flags.writeable = False
+        return value
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def consumers(self) -> list[Node]:
+        return list(self._consumers)
+
+    @property
+    def uses(self) -> int:
+        """How many nodes read it, plus one if it is an output of the graph."""
+        return len(self._consumers) + self._is_output
+
+    def __repr__(self) -> str:
+        return f"Value({self.name!r}, {self.dtype.name}, {self.shape})"
+
+
+class Node:
+    """One use of an operator. Plugins only read it."""
+
+    __slots__ = (
+        "_body",
+        "_notes",
+        "_position",
+        "_sources",
+        "attributes",
+        "captures",
+        "domain",
+        "inputs",
+        "name",
+        "op_type",
+        "opset",
+        "outputs",
+        "tuning",
+    )
+
+    def __init__(
+        self,
+        name: str,
+        domain: str,
+        op_type: str,
+        opset: int,
+        inputs: Sequence[Value | None],
+        outputs: Sequence[Value],
+        attributes: dict[str, Any],
+    ) -> None:
+        self.name = name
+        self.domain = domain
+        """Empty for ai.onnx."""
+        self.op_type = op_type
+        self.opset = opset
+        self.inputs = list(inputs)
+        """None stands for an omitted input."""
+        self.outputs = list(outputs)
+        """An omitted output has an empty name."""
+        self.attributes = attributes
+        self.captures = 0
+        """How many of the last inputs are outer values that its subgraphs read."""
+        self.tuning: dict[str, int] = {}
+        """The active parameter values of the kernel that is being set up for it."""
+        self._position = 0
+        self._sources: tuple[str, ...] = (name,)  # the model's nodes that it stands for
+        self._notes: tuple[str, ...] = ()  # for explain()
+        # For a call of a function: makes the nodes that compute it, and the values of its outputs.
+        self._body: Callable[[], tuple[list[Node], list[Value]]] | None = None
+        for output in self.outputs:
+            output.producer = self
+
+    def input(self, index: int) -> Value:
+        """An input that must be there."""
+        value = self.optional(index)
+        if value is None:
+            raise ValueError(f"input {index} is missing")
+        return value
+
+    def optional(self, index: int) -> Value | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def ints(self, attribute: str, index: int) -> list[int] | None:
+        """Integers given as this attribute or as a constant input; [] if neither, None if not constant."""
+        if attribute in self.attributes:
+            return [int(item) for item in self.attributes[attribute]]
+        value = self.optional(index)
+        if value is None:
+            return []
+        return None if value.constant is None else [int(item) for item in value.constant.ravel()]
+
+    def _subgraphs(self) -> list[Graph]:
+        return [value for value in self.attributes.values() if isinstance(value, Graph)]
+
+    def __repr__(self) -> str:
+        operator = f"{self.domain}:{self.op_type}" if self.domain else self.op_type
+        return f"node {self.name!r} ({operator})"
+
+
+class Graph:
+    """Nodes that are in running order after `sort`. A subgraph gets outer values through `captured`."""
+
+    def __init__(self) -> None:
+        self.inputs: list[Value] = []
+        self.outputs: list[Value] = []
+        self.captured: dict[int, Value] = {}
+        """By position among the captures of the node that holds this graph."""
+        self.nodes: dict[Node, None] = {}
+
+    def set_outputs(self, outputs: Iterable[Value]) -> None:
+        for value in self.outputs:
+            value._is_output = False
+        self.outputs = list(outputs)
+        for value in self.outputs:
+            value._is_output = True
+
+    def add(self, node: Node, position: int) -> None:
+        node._position = position
+        self.nodes[node] = None
+        for value in node.inputs:
+            if value is not None:
+                value._consumers[node] = None
+
+    def remove(self, node: Node) -> None:
+        del self.nodes[node]
+        for value in node.inputs:
+            if value is not None:
+                value._consumers.pop(node, None)
+        # Dead nodes and values form cycles, which would keep weights in memory until the collector runs.
+        node.inputs = []
+
+    def redirect(self, old: Value, new: Value) -> None:
+        """Makes whatever reads `old` read `new`."""
+        if old is new:
+            return
+        for node in old._consumers:
+            node.inputs = [new if value is old else value for value in node.inputs]
+            new._consumers[node] = None
+        old._consumers = {}
+        if old._is_output:
+            self.set_outputs([new if value is old else value for value in self.outputs])
+
+    def prune(self, candidates: Iterable[Node]) -> list[Node]:
+        """Removes those of these nodes whose outputs nothing reads, then whatever only they read."""
+        removed, pending = [], list(candidates)
+        while pending:
+            node = pending.pop()
+            if node in self.nodes and not any(value.uses for value in node.outputs):
+                pending += [value.producer for value in node.inputs if value and value.producer]
+                self.remove(node)
+                removed.append(node)
+        return removed
+
+    def sort(self) -> None:
+        """Puts producers before consumers, and otherwise keeps the order of the positions."""
+        ordered = in_running_order(sorted(self.nodes, key=lambda node: node._position))
+        for position, node in enumerate(ordered):
+            node._position = position
+        self.nodes = dict.fromkeys(ordered)
+
+    def walk(self) -> Iterator[Graph]:
+        """This graph and all inside it, outer ones first."""
+        yield self
+        for node in list(self.nodes):
+            for subgraph in node._subgraphs():
+                yield from subgraph.walk()
+
+
+def in_running_order(nodes: Sequence[Node]) -> list[Node]:
+    waiting, open_, ordered = set(nodes), set(), []
+    for root in nodes:
+        stack = [(root, iter(root.inputs))] if root in waiting else []
+        while stack:
+            node, inputs = stack[-1]
+            open_.add(node)
+            before = next((v.producer for v in inputs if v and v.producer in waiting), None)
+            if before is None:
+                waiting.remove(node)
+                ordered.append(stack.pop()[0])
+            elif before in open_:
+                raise ModelError(f"the graph has a cycle through {before}")
+            else:
+                stack.append((before, iter(before.inputs)))
+    return ordered

@@ -1,0 +1,118 @@
+"""Applies the rules and the plugins' schemas to a node."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from .._dtypes import DType
+from .._errors import ModelError, describe
+from .._graph import Dim, Graph, Node, Shape, Symbolic, Value
+from .._schema import Schema
+from . import elements, shapes
+from .signatures import CHOSEN_DTYPE, check_operands, output_dtypes, signature
+
+# A rule that meets a malformed node raises one of these. The node's kernel will say what is wrong.
+_CANNOT_TELL = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
+
+
+def _settled(guess: Sequence[Dim | None] | None) -> Shape | None:
+    if guess is None:
+        return None
+    return tuple(
+        dim if isinstance(dim, Symbolic) else int(dim) if dim is not None and dim >= 0 else Symbolic.fresh()
+        for dim in guess
+    )
+
+
+def _merged(a: Shape | None, b: Shape | None) -> Shape | None:
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return _settled([x if x == y else None for x, y in zip(a, b, strict=True)])
+
+
+class Inference:
+    def __init__(self, schemas: Mapping[tuple[str, str], Schema]) -> None:
+        self.schemas = schemas
+        self._schema_outputs: dict[tuple[str, str], int] = {}
+
+    def max_outputs(self, node: Node) -> int:
+        """How many outputs a kernel may return for this node."""
+        declared = signature(node.domain, node.op_type, node.opset)
+        if declared is not None and declared.max_outputs < 64:  # the variadic ones must be exact
+            return declared.max_outputs
+        return max(len(node.outputs), self._schema_outputs.get((node.domain, node.op_type), 0))
+
+    def enter(self, node: Node) -> None:
+        """Tells a node's subgraphs what is known of their inputs. Comes before they are inferred."""
+        own = node.inputs[: len(node.inputs) - node.captures]
+        for graph in node._subgraphs():
+            for index, inner in graph.captured.items():
+                outer = node.input(len(own) + index)
+                inner.dtype, inner.shape = outer.dtype, outer.shape
+            if node.domain or node.op_type not in ("Loop", "Scan"):
+                continue
+            given = [value.dtype if value else DType.UNDEFINED for value in own]
+            if node.op_type == "Loop":
+                given[:2] = DType.INT64, DType.BOOL
+            for inner, dtype in zip(reversed(graph.inputs), reversed(given), strict=False):
+                inner.dtype = dtype or inner.dtype
+
+    def infer(self, node: Node, *, contents: bool = True) -> None:
+        """Sets what is known of the outputs. An annotated dtype stays where nothing else is known."""
+        declared = signature(node.domain, node.op_type, node.opset)
+        if declared is not None:
+            check_operands(node, declared)
+            for output, dtype in zip(node.outputs, output_dtypes(node, declared), strict=True):
+                output.dtype = dtype or output.dtype
+        if schema := self.schemas.get((node.domain, node.op_type)):
+            self._apply(schema, node)
+        elif declared is not None and not node.domain and node.outputs:
+            if subgraphs := node._subgraphs():
+                self._control_flow(node, subgraphs)
+            else:
+                self._standard(node, contents)
+
+    def _apply(self, schema: Schema, node: Node) -> None:
+        try:
+            found = [(DType(dtype), _settled(shape)) for dtype, shape in schema.infer(node)]
+        except _CANNOT_TELL:
+            return
+        except Exception as error:
+            raise ModelError(f"the schema of {node} failed: {describe(error)}") from error
+        key = node.domain, node.op_type
+        self._schema_outputs[key] = max(len(found), self._schema_outputs.get(key, 0))
+        for output, (dtype, shape) in zip(node.outputs, found, strict=False):
+            output.dtype, output.shape = dtype or output.dtype, shape
+
+    def _standard(self, node: Node, contents: bool) -> None:
+        op_type, first = node.op_type, node.outputs[0]
+        try:
+            if op_type in CHOSEN_DTYPE:
+                first.dtype = DType(CHOSEN_DTYPE[op_type](node)) or first.dtype
+            if op_type in shapes.ALL_OUTPUTS:
+                for output, guess in zip(node.outputs, shapes.ALL_OUTPUTS[op_type](node), strict=False):
+                    output.shape = _settled(guess)
+            elif op_type in shapes.RULES:
+                first.shape = _settled(shapes.RULES[op_type](node))
+            if contents and first.dtype in (DType.INT64, DType.BOOL) and first.rank in (0, 1):
+                found = elements.RULES[op_type](node)
+                if len(found) == len(elements.elements_of(first)) and all(map(_fits, found)):
+                    first._elements = found
+        except _CANNOT_TELL:
+            pass
+
+    def _control_flow(self, node: Node, subgraphs: list[Graph]) -> None:
+        results: list[Value] = subgraphs[0].outputs[1 if node.op_type == "Loop" else 0 :]
+        if node.op_type not in ("If", "Loop", "Scan"):
+            return
+        for output, result in zip(node.outputs, results, strict=False):
+            output.dtype = result.dtype or output.dtype
+        if node.op_type == "If":
+            for output, a, b in zip(node.outputs, results, subgraphs[-1].outputs, strict=False):
+                output.shape = _merged(a.shape, b.shape)
+                if a.dtype != b.dtype:
+                    output.dtype = DType.UNDEFINED
+
+
+def _fits(element: Dim | None) -> bool:
+    return not isinstance(element, int) or -(2**63) <= element < 2**63

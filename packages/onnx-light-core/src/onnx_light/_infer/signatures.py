@@ -1,0 +1,126 @@
+"""What ONNX's operator definitions say about a node's operands."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import DType
+from .._errors import ModelError
+from .._graph import Graph, Node
+
+_KINDS: dict[str, tuple[Any, Any]] = {
+    "INT": (int, None),
+    "FLOAT": (float | int, None),
+    "STRING": (str, None),
+    "TENSOR": (np.ndarray, None),
+    "GRAPH": (Graph, None),
+    "INTS": (list, int),
+    "FLOATS": (list, float | int),
+    "STRINGS": (list, str),
+}
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: tuple[str | None, ...]
+    """Type variables. The last one repeats, and is None if its repeats may differ."""
+    outputs: tuple[str | None, ...]
+    fixed: dict[str | None, DType]
+    """The variables that allow one type only."""
+    required_inputs: tuple[int, ...]
+    max_inputs: int
+    max_outputs: int
+    attributes: dict[str, str]
+    required_attributes: tuple[str, ...]
+
+
+@functools.lru_cache(maxsize=4096)
+def signature(domain: str, op_type: str, opset: int) -> Signature | None:
+    from onnx import defs
+
+    try:
+        schema = defs.get_schema(op_type, opset, domain)
+    except (defs.SchemaError, TypeError):
+        return None
+    fixed: dict[str | None, DType] = {}
+    for formal in (*schema.inputs, *schema.outputs):
+        (only, *others) = formal.types
+        if not others and only.startswith("tensor("):
+            fixed[formal.type_str] = DType.__members__.get(only[7:-1].upper(), DType.UNDEFINED)
+    optional = defs.OpSchema.FormalParameterOption.Optional
+    return Signature(
+        tuple(formal.type_str if formal.is_homogeneous else None for formal in schema.inputs),
+        tuple(formal.type_str if formal.is_homogeneous else None for formal in schema.outputs),
+        fixed,
+        tuple(i for i, formal in enumerate(schema.inputs[: schema.min_input]) if formal.option != optional),
+        schema.max_input,
+        schema.max_output,
+        {name: attribute.type.name for name, attribute in schema.attributes.items()},
+        tuple(name for name, attribute in schema.attributes.items() if attribute.required),
+    )
+
+
+def check_operands(node: Node, declared: Signature) -> None:
+    count = len(node.inputs) - node.captures
+    if count > declared.max_inputs:
+        raise ModelError(f"{node} takes at most {declared.max_inputs} inputs, and has {count}")
+    if len(node.outputs) > declared.max_outputs:
+        raise ModelError(f"{node} gives at most {declared.max_outputs} outputs, and has {len(node.outputs)}")
+    for index in declared.required_inputs:
+        if index >= count or node.inputs[index] is None:
+            raise ModelError(f"{node} lacks input {index}, which is required")
+    for name in declared.required_attributes:
+        if name not in node.attributes:
+            raise ModelError(f"{node} lacks the attribute {name!r}, which is required")
+    for name, value in node.attributes.items():
+        outer, inner = _KINDS.get(declared.attributes.get(name, ""), (object, None))
+        if not isinstance(value, outer) or (inner and value and not isinstance(value[0], inner)):
+            raise ModelError(f"{node}: attribute {name!r} must be {declared.attributes[name]}")
+
+
+def output_dtypes(node: Node, declared: Signature) -> list[DType]:
+    """Those that follow from the inputs' types; UNDEFINED for the others."""
+    bound: dict[str | None, DType] = {}
+    for index, value in enumerate(node.inputs[: len(node.inputs) - node.captures]):
+        variable = declared.inputs[min(index, len(declared.inputs) - 1)]
+        if value is None or not value.dtype or variable is None or variable in declared.fixed:
+            continue
+        if bound.setdefault(variable, value.dtype) != value.dtype:
+            raise ModelError(
+                f"{node} needs inputs of one type, and has {bound[variable].name} and {value.dtype.name}"
+            )
+    bound |= declared.fixed
+    last = len(declared.outputs) - 1
+    return [bound.get(declared.outputs[min(i, last)], DType.UNDEFINED) for i in range(len(node.outputs))]
+
+
+def _attribute_or(name: str, fallback: int | None) -> Any:
+    """The type in an attribute; else this type, or with None the first input's."""
+    return lambda node: node.attributes.get(name) or fallback or node.input(0).dtype
+
+
+def _quantized(node: Node) -> int:
+    zero_point = node.optional(2)
+    return zero_point.dtype if zero_point else node.attributes.get("output_dtype") or DType.UINT8
+
+
+# The first output's type, where an attribute decides it.
+CHOSEN_DTYPE: dict[str, Any] = {
+    **dict.fromkeys(["Cast", "BitCast"], lambda node: node.attributes["to"]),
+    **dict.fromkeys(["RandomNormal", "RandomUniform"], _attribute_or("dtype", DType.FLOAT)),
+    **dict.fromkeys(
+        ["RandomNormalLike", "RandomUniformLike", "EyeLike", "Bernoulli"], _attribute_or("dtype", None)
+    ),
+    **dict.fromkeys(
+        ["HannWindow", "HammingWindow", "BlackmanWindow", "MelWeightMatrix"],
+        _attribute_or("output_datatype", DType.FLOAT),
+    ),
+    "Multinomial": _attribute_or("dtype", DType.INT32),
+    "ConstantOfShape": lambda node: DType.of(node.attributes.get("value", np.float32(0)).dtype),
+    "QuantizeLinear": _quantized,
+    "DequantizeLinear": lambda node: node.attributes.get("output_dtype") or node.input(1).dtype,
+}

@@ -1,0 +1,133 @@
+"""A whole model: its graph, with the inputs and outputs that one plan is to have."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import onnx
+
+from .._dtypes import DType
+from .._errors import Decline, InputError, ModelError, suggest
+from .._graph import Graph, Node, Symbolic, Value, ValueType
+from .._limits import Limits
+from .graphs import GraphReader, Scope, read_opsets
+from .protos import input_types, node_proto, onnx_schema
+from .source import Source
+from .tensors import TensorReader
+from .types import read_type
+
+
+@dataclass
+class LoadedModel:
+    graph: Graph
+    inputs: dict[str, ValueType]
+    """Those of the graph, in order."""
+    defaulted: dict[str, ValueType]
+    """Inputs that have an initializer and were made constants."""
+    outputs: list[tuple[str, ValueType]]
+    """As the model declares them."""
+    value_names: list[str]
+    opsets: dict[str, int]
+    metadata: dict[str, object]
+    _reader: GraphReader
+
+    def standard_body(self, node: Node) -> tuple[list[Node], list[Value]] | None:
+        """The nodes by which ONNX itself defines this operator, if it does."""
+        schema = onnx_schema(node)
+        if schema is None:
+            return None
+        try:
+            proto = node_proto(node, numbered=True)
+        except Decline:
+            return None
+        opset, data = node.opset, b""
+        if versions := [v for v in schema.function_opset_versions if v <= opset]:
+            data = schema.get_function_with_opset_version(max(versions))
+        elif versions := [v for v in schema.context_dependent_function_opset_versions if v <= opset]:
+            types = [item.SerializeToString() for item in input_types(node)]
+            data = schema.get_context_dependent_function_with_opset_version(
+                max(versions), proto.SerializeToString(), types
+            )
+        if not data:
+            return None
+        scope = Scope({**self.opsets, node.domain: opset})
+        defaults = {name: a.default_value for name, a in schema.attributes.items() if a.default_value.type}
+        given = {name: (a, scope) for name, a in (defaults | {a.name: a for a in proto.attribute}).items()}
+        return self._reader.instantiate(onnx.FunctionProto.FromString(data), node, given, scope)
+
+
+def _input_value(name: str, declared: ValueType, trust_names: bool) -> Value:
+    if declared.kind != "tensor":
+        return Value(name)
+    if declared.shape is None:
+        return Value(name, declared.dtype)
+    dims = [
+        dim
+        if isinstance(dim, int)
+        else Symbolic.named(dim)
+        if dim and trust_names and not dim.startswith("?")
+        else Symbolic.fresh()
+        for dim in declared.shape
+    ]
+    return Value(name, declared.dtype, tuple(dims))
+
+
+def load(
+    source: Source,
+    limits: Limits,
+    *,
+    outputs: Sequence[str] | None = None,
+    overridden: Collection[str] = (),
+    trust_names: bool = True,
+) -> LoadedModel:
+    """Reads the model.
+
+    `outputs` may name any value of the main graph. Initializers are constants unless `overridden`.
+    With `trust_names`, input dimensions that share a name are taken to be equal, and the plan checks that.
+    """
+    proto, weights = source.parse()
+    reader = GraphReader(TensorReader(source.path), proto.functions, limits)
+    scope, graph = Scope(read_opsets(proto.opset_import)), Graph()
+    constants = reader.read_constants(proto.graph, weights)
+    declared = {info.name: read_type(info.type) for info in proto.graph.input}
+    if len(declared) != len(proto.graph.input) or not all(
+        isinstance(name, str) and name for name in declared
+    ):
+        raise ModelError("the names of its inputs are not all different, or not all text")
+    for name in overridden:
+        if name in constants:
+            declared.setdefault(name, ValueType("tensor", DType.of(constants[name].dtype)))
+            del constants[name]
+    declared |= source.input_types
+    inputs = {name: found for name, found in declared.items() if name not in constants}
+    graph.inputs = [
+        scope.define(name, _input_value(name, found, trust_names)) for name, found in inputs.items()
+    ]
+    for name, array in constants.items():
+        scope.define(name, Value._of(array, name))
+    reader.read_body(proto.graph, graph, scope, [info.name for info in proto.graph.output])
+    if outputs is not None:
+        for name in outputs:
+            if name not in scope.names:
+                raise InputError(f"the model has no value {name!r}.{suggest(name, map(str, scope.names))}")
+        graph.set_outputs(scope.names[name] for name in outputs)
+    metadata = {
+        "producer_name": proto.producer_name,
+        "graph_name": proto.graph.name,
+        "graph_description": proto.graph.doc_string,
+        "domain": proto.domain,
+        "description": proto.doc_string,
+        "version": proto.model_version,
+        "custom_metadata_map": {entry.key: entry.value for entry in proto.metadata_props},
+    }
+    return LoadedModel(
+        graph,
+        inputs,
+        {name: found for name, found in declared.items() if name in constants},
+        [(info.name, read_type(info.type)) for info in proto.graph.output],
+        list(scope.names),
+        dict(scope.opsets),
+        metadata,
+        reader,
+    )

@@ -1,0 +1,73 @@
+"""Cuts large weights out of a serialized model, so that protobuf never copies them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+_MODEL_GRAPH, _GRAPH_INITIALIZER, _TENSOR_RAW_DATA = 7, 5, 9  # field numbers in onnx.proto
+_LARGE = 16384
+
+
+def _varint(data: memoryview, at: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = data[at]
+        at += 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value, at
+    raise ValueError("a number is too long")
+
+
+def _fields(message: memoryview, number: int) -> Iterator[tuple[int, int, int]]:
+    """Where each length-delimited field of this number starts, where its payload starts, and its end."""
+    at, size = 0, len(message)
+    while at < size:
+        start = at
+        tag, at = _varint(message, at)
+        kind = tag & 7
+        if kind == 2:
+            length, payload = _varint(message, at)
+            at = payload + length
+            if tag >> 3 == number and at <= size:
+                yield start, payload, at
+        elif kind == 0:
+            _, at = _varint(message, at)
+        elif kind in (1, 5):
+            at += 8 if kind == 1 else 4
+        else:
+            raise ValueError("an unknown kind of field")
+    if at != size:
+        raise ValueError("a field is cut short")
+
+
+def _field(number: int, parts: list[bytes | memoryview]) -> list[bytes | memoryview]:
+    header, length = bytearray([number << 3 | 2]), sum(map(len, parts))
+    while length >= 0x80:
+        header.append(length & 0x7F | 0x80)
+        length >>= 7
+    return [bytes([*header, length]), *parts]
+
+
+def split_weights(model: memoryview) -> tuple[bytes, dict[int, memoryview]]:
+    """The model without the data of its large initializers, and that data by initializer index.
+
+    Raises ValueError or IndexError if the bytes are not a protobuf with one graph.
+    """
+    ((graph_start, graph_payload, graph_end),) = _fields(model, _MODEL_GRAPH)
+    graph = model[graph_payload:graph_end]
+    parts: list[bytes | memoryview] = []
+    weights, copied = {}, 0
+    for index, (start, payload, end) in enumerate(_fields(graph, _GRAPH_INITIALIZER)):
+        tensor = graph[payload:end]
+        raw = list(_fields(tensor, _TENSOR_RAW_DATA)) if len(tensor) > _LARGE else []
+        if len(raw) == 1:
+            raw_start, raw_payload, raw_end = raw[0]
+            weights[index] = tensor[raw_payload:raw_end]
+            parts += [
+                graph[copied:start],
+                *_field(_GRAPH_INITIALIZER, [tensor[:raw_start], tensor[raw_end:]]),
+            ]
+            copied = end
+    parts.append(graph[copied:])
+    return b"".join([model[:graph_start], *_field(_MODEL_GRAPH, parts), model[graph_end:]]), weights

@@ -1,0 +1,54 @@
+"""Kernels written in C or C++."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from . import _native
+from ._dtypes import NUMPY, DType
+from ._errors import OnnxLightError
+from ._graph import canonical_domain
+from ._kernel import Kernel
+from ._tunable import Parameter, Tuning, Workload
+
+_native.set_dtypes({int(code): dtype for code, dtype in NUMPY.items() if code != DType.STRING})
+
+
+def get_include() -> str:
+    """The folder of the headers, which are all that a native plugin needs to build."""
+    return str(Path(__file__).with_name("include"))
+
+
+def _tuning(abi: int, parameters: list[tuple[Any, ...]], workloads: str, shared_with: str) -> Tuning:
+    return Tuning(
+        tuple(Parameter(*fields) for fields in parameters),
+        tuple(Workload(**fields) for fields in json.loads(workloads)),
+        abi,
+        shared_with,
+    )
+
+
+def native_kernels(capsule: object) -> list[Kernel]:
+    """The kernels in the capsule that an extension module made with `ExportKernels`."""
+    try:
+        described = _native.list_kernels(capsule)
+    except (RuntimeError, ValueError) as error:
+        raise OnnxLightError(f"cannot use the native kernels: {error}") from None
+    return [
+        Kernel(
+            handle,
+            op_type,
+            canonical_domain(domain),
+            library,
+            implementation,
+            device,
+            since,
+            until or None,
+            tuple(dtype for dtype in DType if mask >> dtype & 1) or None,
+            tuning and _tuning(*tuning),
+            native=True,
+        )
+        for handle, library, implementation, domain, op_type, device, since, until, mask, tuning in described
+    ]

@@ -1,0 +1,164 @@
+"""From a graph with its kernels to the native executor's plan."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from . import _native
+from ._choose import Choice, Chooser
+from ._choose.python_kernels import as_runtime_value
+from ._dtypes import dense
+from ._errors import KernelError, OnnxLightError, describe
+from ._feeds import coerce_feeds, own
+from ._graph import Graph, Node, Symbolic, Value, ValueType
+from ._mapped import evict, settle
+
+_NO_SLOT = -1
+
+
+@dataclass(frozen=True)
+class Step:
+    """One kernel call of a plan."""
+
+    op_type: str
+    domain: str
+    kernel: str
+    """As `<library>:<device>:<domain>:<op_type>`."""
+    library: str
+    native: bool
+    nodes: tuple[str, ...]
+    """The names of the model's nodes that it computes; several for a fusion, none for a step a rewrite added."""
+    reason: str
+    """Why this kernel runs, with the reasons of those that were asked before it."""
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    subgraphs: Mapping[str, tuple[Step, ...]]
+    """The steps of its bodies, by attribute."""
+
+
+class Plan:
+    """A graph, ready to run. Making one uses the graph up."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        chooser: Chooser,
+        resources: _native.Resources,
+        inputs: Mapping[str, ValueType] | None = None,
+        defaulted: Collection[str] = (),
+    ) -> None:
+        self.native = _native.Plan(resources, functools.partial(coerce_feeds, inputs or {}, defaulted), own)
+        self.output_types = [(value.dtype, value.shape) for value in graph.outputs]
+        self.steps: list[Step] = []
+        self.nodes: list[Node] = []
+        """One for each step, without the constants that were packed."""
+        self.choices: list[Choice] = []  # they keep the Python steps alive
+        self._arity, self._captured = len(graph.inputs), list(graph.captured)
+        self._slots: dict[Value, int] = {}
+
+        names: dict[Symbolic, int] = {}
+        for value in (*graph.inputs, *graph.captured.values()):
+            dims = [
+                d if isinstance(d, int) else -2 - names.setdefault(d, len(names)) for d in value.shape or ()
+            ]
+            self._slots[value] = self.native.add_input(
+                value.name, value.dtype, None if value.shape is None else dims
+            )
+        unsupported: dict[tuple[str, str], KernelError] = {}
+        for node in graph.nodes:
+            try:
+                subgraphs = self._plan_subgraphs(node, chooser, resources)
+                choice = chooser.choose(node)
+            except KernelError as error:
+                unsupported.setdefault((node.domain, node.op_type), error)
+                continue
+            if not unsupported:
+                self._add(node, choice, subgraphs)
+        if unsupported:
+            first, *others = unsupported.values()
+            raise KernelError("\n".join(map(str, unsupported.values()))) if others else first
+        self.native.finish([self._slot(value) for value in graph.outputs])
+        del self._slots
+
+    def _plan_subgraphs(self, node: Node, chooser: Chooser, resources: _native.Resources) -> dict[str, Plan]:
+        graphs = {name: value for name, value in node.attributes.items() if isinstance(value, Graph)}
+        plans = {name: Plan(graph, chooser, resources) for name, graph in graphs.items()}
+        node.attributes.update(plans)
+        return plans
+
+    def _slot(self, value: Value) -> int:
+        if value not in self._slots and value.constant is not None:
+            value.constant = settle(value.constant)
+            self._slots[value] = self.native.add_constant(value.constant)
+        return self._slots[value]
+
+    def _add(self, node: Node, choice: Choice, subgraphs: Mapping[str, Plan]) -> None:
+        released = self._pack(node, choice)
+        inputs = [
+            _NO_SLOT if v is None or i in released else self._slot(v) for i, v in enumerate(node.inputs)
+        ]
+        native = choice.kernel.native  # a Python step checks its own outputs, strings included
+        dtypes = [value.dtype if native else 0 for value in node.outputs]
+        first = self.native.add_step(choice.prepared, inputs, dtypes)
+        self._slots.update((value, first + index) for index, value in enumerate(node.outputs))
+        for value in node.inputs:
+            if value is not None and value.constant is not None:
+                value._consumers.pop(node, None)
+                if not value.uses and value not in self._slots:
+                    value.constant = None  # only the packed copy stays
+        reasons = [*choice.declined, *node._notes]
+        order = "the next in order" if choice.declined else "the first kernel in order for this operator"
+        self.nodes.append(node)
+        self.choices.append(choice)
+        self.steps.append(
+            Step(
+                node.op_type,
+                node.domain,
+                choice.kernel.name,
+                choice.kernel.library,
+                native,
+                node._sources,
+                "; ".join([order, *reasons]),
+                tuple(value.name if value else "" for value in node.inputs),
+                tuple(value.name for value in node.outputs),
+                {name: tuple(plan.steps) for name, plan in subgraphs.items()},
+            )
+        )
+
+    def _pack(self, node: Node, choice: Choice) -> Collection[int]:
+        constants = [value and value.constant for value in node.inputs]
+        if not isinstance(choice.prepared, _native.Prepared):
+            return ()
+        try:
+            released = self.native.pack(choice.prepared, [None if c is None else dense(c) for c in constants])
+        except (RuntimeError, MemoryError) as error:
+            raise KernelError(f"{node}, kernel {choice.kernel.name}: {error}") from None
+        for index in released:
+            evict(constants[index])  # type: ignore[arg-type]
+        return released
+
+    def __call__(self, inputs: Sequence[Any], captured: Sequence[Any]) -> list[Any]:
+        """Runs it as a subgraph."""
+        if len(inputs) != self._arity:
+            raise ValueError(f"the subgraph takes {self._arity} inputs, and is given {len(inputs)}")
+        try:
+            return self.native.run_nested(
+                [*map(as_runtime_value, inputs), *(captured[i] for i in self._captured)]
+            )
+        except _native.StepFailed as failure:
+            self.reraise(failure)
+
+    def reraise(self, failure: _native.StepFailed) -> NoReturn:
+        """Raises the user's error for a failed run."""
+        index, message, cause = failure.args
+        if cause is not None and not isinstance(cause, Exception):
+            raise cause from None  # KeyboardInterrupt and the like
+        text = message if cause is None else describe(cause)
+        if index < 0:
+            raise OnnxLightError(text) from cause
+        node, step = self.nodes[index], self.steps[index]
+        fused = f" (it stands for {', '.join(step.nodes[:12])})" if len(step.nodes) > 1 else ""
+        raise KernelError(f"{node}, kernel {step.kernel}: {text}{fused}") from cause

@@ -1,0 +1,6 @@
+"""The tools for changing a graph. The core's own rewrites are in `_builtin`."""
+
+from .editor import Editor, Kernels
+from .rewrite import Rewrite, apply_rewrites, pattern
+
+__all__ = ["Editor", "Kernels", "Rewrite", "apply_rewrites", "pattern"]

@@ -1,0 +1,195 @@
+"""The one way that a rewrite changes a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from .._dtypes import Array
+from .._errors import ModelError
+from .._graph import Graph, Node, Value, canonical_domain
+from .._graph.graph import in_running_order
+from .._infer import Inference
+from .._limits import Limits
+
+OPSET = 21  # of the standard nodes that rewrites make, whatever the model's
+_LOOK_BACK = 256  # no pattern covers more nodes
+
+
+class Kernels(Protocol):
+    """What rewriting needs to know about the session's kernels."""
+
+    def accepts(self, node: Node) -> bool:
+        """Whether one takes the node, the last resort aside."""
+
+    def guard(self, node: Node, library: str) -> str | None:
+        """The name of a kernel that takes the node and that this library's rewrites may not displace."""
+
+    def evaluate(self, node: Node) -> Sequence[Any] | None:
+        """The outputs of a node whose inputs are all constant; None if they cannot be had now."""
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+class Editor:
+    """Build new nodes with `op`, then `replace` old values with theirs. Until then the graph is unchanged."""
+
+    def __init__(
+        self, graph: Graph, inference: Inference, kernels: Kernels, limits: Limits, library: str, rewrite: str
+    ) -> None:
+        self._graph = graph
+        self._inference = inference
+        self._kernels = kernels
+        self._limits = limits
+        self._library = library
+        self._rewrite = rewrite
+        self._current: Node | None = None
+        self._changed = False
+
+    def nodes(self) -> Iterator[Node]:
+        """In running order, without those that are added or removed on the way."""
+        self._tidy()
+        for node in list(self._graph.nodes):
+            if node in self._graph.nodes:
+                self._current = node
+                yield node
+
+    def op(
+        self,
+        op_type: str,
+        /,
+        *inputs: Value | Array | np.generic | None,
+        domain: str = "",
+        opset: int | None = None,
+        outputs: int = 1,
+        **attributes: Any,
+    ) -> Value:
+        """The first output of a new node; its `producer` has the others. Arrays become constants."""
+        return self._new_node(canonical_domain(domain), op_type, opset, inputs, outputs, attributes).outputs[
+            0
+        ]
+
+    def like(self, node: Node, /, *inputs: Value | Array | np.generic | None, **attributes: Any) -> Value:
+        """As `op`, for a copy of a node with other inputs and some other attributes."""
+        merged = node.attributes | attributes
+        return self._new_node(
+            node.domain, node.op_type, node.opset, inputs, len(node.outputs), merged
+        ).outputs[0]
+
+    def expand(self, node: Node) -> Sequence[Value] | None:
+        """New standard nodes that compute this node's outputs, if its schema tells how."""
+        schema = self._inference.schemas.get((node.domain, node.op_type))
+        try:
+            return schema.expand(node, self.op) if schema and schema.expand else None
+        except ModelError:  # the node is malformed, which its own kernel reports best
+            return None
+
+    def replace(self, old: Value | Sequence[Value], new: Value | Sequence[Value]) -> bool:
+        """Makes all that reads the old values read the new ones, and drops the nodes left unused.
+
+        It changes nothing and returns False if no kernel accepts a new node, or if a node that is bypassed
+        has a kernel that must run.
+        """
+        olds, news = ([side] if isinstance(side, Value) else list(side) for side in (old, new))
+        pairs = [(before, after) for before, after in zip(olds, news, strict=True) if before is not after]
+        roots = [before.producer for before, _ in pairs if before.producer is not None]
+        added = self._unattached(news)
+        if not roots or any(b.dtype and a.dtype and b.dtype != a.dtype for b, a in pairs):
+            return False
+        if not all(map(self._kernels.accepts, added)) or not self._may_bypass(roots, news, added):
+            return False
+
+        for before, after in pairs:
+            if after.producer in added:
+                after.name, after.dtype = before.name, after.dtype or before.dtype
+                after.shape = after.shape if before.shape is None else before.shape
+                after._elements = before._elements
+            self._graph.redirect(before, after)
+        position = min(root._position for root in roots)
+        for node in added:
+            self._graph.add(node, position)
+        removed = sorted(self._graph.prune(roots), key=lambda node: node._position)
+        if added:
+            self._credit(added, removed or roots)
+        self._changed = True
+        return True
+
+    def _new_node(
+        self,
+        domain: str,
+        op_type: str,
+        opset: int | None,
+        inputs: Sequence[Any],
+        outputs: int,
+        attributes: Mapping[str, Any],
+    ) -> Node:
+        values = [item if item is None or isinstance(item, Value) else Value._of(item) for item in inputs]
+        while values and values[-1] is None:
+            values.pop()
+        name = f"{self._current.name if self._current else self._rewrite}/{op_type}"
+        node = Node(
+            name,
+            domain,
+            op_type,
+            opset or (1 if domain else OPSET),
+            values,
+            [Value(f"{name}:{index}") for index in range(outputs)],
+            {key: _plain(value) for key, value in attributes.items() if value is not None},
+        )
+        node._sources = ()
+        self._inference.infer(node)
+        return node
+
+    def _unattached(self, values: Sequence[Value]) -> list[Node]:
+        found: dict[Node, None] = {}
+        pending: list[Value | None] = list(values)
+        while pending:
+            value = pending.pop()
+            node = value and value.producer
+            if node and node not in self._graph.nodes and node not in found:
+                found[node] = None
+                pending += node.inputs
+        return in_running_order(list(found))
+
+    def _may_bypass(self, roots: list[Node], news: list[Value], added: list[Node]) -> bool:
+        """Checks the nodes between the old values and those that the new ones are made from."""
+        boundary = {*news, *(value for node in added for value in node.inputs)}
+        covered, pending = set(roots), list(dict.fromkeys(roots))
+        allowed = True
+        while pending and len(covered) < _LOOK_BACK:
+            node = pending.pop()
+            if guard := self._kernels.guard(node, self._library):
+                note = f"{guard} displaced the rewrite {self._rewrite!r} of {self._library}"
+                node._notes += (note,) * (note not in node._notes)
+                allowed = False
+            if node.op_type in ("Shape", "Size"):
+                continue
+            for value in node.inputs:
+                before = (
+                    value.producer if value and value not in boundary and value._elements is None else None
+                )
+                if before and before not in covered:
+                    covered.add(before)
+                    pending.append(before)
+        return allowed
+
+    def _credit(self, added: list[Node], replaced: list[Node]) -> None:
+        """The node that does the work takes over the names of the model's nodes."""
+        kinds = {(node.domain, node.op_type) for node in replaced} - {("", "Transpose")}
+        heir = max(
+            reversed(added), key=lambda node: (bool(node.domain), (node.domain, node.op_type) in kinds)
+        )
+        heir._sources = tuple(dict.fromkeys(name for node in replaced for name in node._sources))
+        heir._notes = tuple(dict.fromkeys(note for node in replaced for note in node._notes))
+        heir.name = heir._sources[0] if heir._sources else heir.name
+
+    def _tidy(self) -> None:
+        if self._changed:
+            self._graph.sort()
+            self._changed = False

@@ -1,0 +1,38 @@
+"""How many threads this process may keep busy."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+
+
+def _quota(folder: Path) -> float:
+    """In cores, from either version of cgroups."""
+    for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join((folder / name).read_text() for name in files).split())
+        except (OSError, ValueError):  # no such controller, or "max"
+            continue
+        if quota > 0 and period > 0:
+            return quota / period
+    return math.inf
+
+
+def cgroup_cores(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> float:
+    """The tightest quota of this process's cgroup and those above it."""
+    try:
+        entries = [line.split(":", 2) for line in membership.read_text().splitlines()]
+    except OSError:
+        return math.inf
+    cores = math.inf
+    for _, controllers, path in (entry for entry in entries if len(entry) == 3):
+        if not controllers or "cpu" in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            cores = min(cores, *(_quota(root / controllers / level) for level in (group, *group.parents)))
+    return cores
+
+
+def default_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, int(min(cores, cgroup_cores())))

@@ -1,0 +1,17 @@
+// For Python extension modules; it needs no binding library.
+#pragma once
+
+#include <Python.h>
+#include <onnx_light/plugin.h>
+
+namespace onnx_light::core::runtime {
+
+// A new reference to the capsule that `onnx_light.native_kernels` takes, or null with a Python error set.
+inline PyObject* ExportKernels(const KernelList& kernels) {
+  const auto* api = static_cast<const OlApi*>(PyCapsule_Import(OL_API_CAPSULE, 0));
+  if (!api) return nullptr;
+  if (api->abi_version == OL_ABI_VERSION) detail::api = api;  // otherwise `native_kernels` refuses the list
+  return PyCapsule_New(const_cast<OlKernelList*>(kernels.get()), OL_KERNELS_CAPSULE, nullptr);
+}
+
+}  // namespace onnx_light::core::runtime
