@@ -13,9 +13,9 @@ def requirement(name: str) -> str:
     folder = ROOT / "packages" / name
     if not folder.is_dir():  # built from the sdist
         return f"{name}=={tomllib.loads((ROOT / 'pyproject.toml').read_text())['project']['version']}"
-    # pip reads a folder with a hyphen as "name-version" and reuses its cached wheel after the sources change,
-    # unless the URL ends in "/.". In pip's own temporary clone the cache is wanted: the root wheel of a pinned
-    # commit is cached too, and its paths outlive the clone.
+    # pip reads a hyphenated folder as "name-version" and reuses its cached wheel after the sources change,
+    # unless the URL ends in "/.". In pip's own temporary clone the cache is wanted: a pinned commit's root
+    # wheel is cached too, and its paths outlive the clone.
     temporary = any(part.startswith(("pip-req-build-", "pip-install-")) for part in folder.parts)
     return f"{name} @ {folder.as_uri()}{'' if temporary else '/.'}"
 

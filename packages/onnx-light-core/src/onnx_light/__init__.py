@@ -6,6 +6,7 @@ from ._errors import Decline, OnnxLightError, OnnxLightWarning
 from ._graph import Node, Value
 from ._hookspecs import hookimpl
 from ._kernel import Kernel, kernel
+from ._limits import Limits
 from ._native_kernels import get_include, native_kernels
 from ._plan import Step
 from ._plugins import register_plugin
@@ -24,6 +25,7 @@ __all__ = [
     "Editor",
     "InferenceSession",
     "Kernel",
+    "Limits",
     "Node",
     "OnnxLightError",
     "OnnxLightWarning",

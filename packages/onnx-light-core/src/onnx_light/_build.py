@@ -60,6 +60,15 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def _note_precision(graph: Graph, precision: str) -> None:
+    """A rewrite that lowers a node's precision says so in its attribute `precision`."""
+    for node in (node for part in graph.walk() for node in part.nodes):
+        if node.attributes.get("precision") == precision:
+            node._notes += (f"it multiplies in {precision}",)
+        elif any(value.dtype == DType.FLOAT for value in node.outputs):
+            node._notes += (f"it stays in float32: no kernel has {precision} for it on this processor",)
+
+
 @dataclass(frozen=True)
 class Builder:
     source: Source
@@ -67,6 +76,7 @@ class Builder:
     resources: _native.Resources
     tuned: Callable[[Kernel, DType], dict[str, int]]
     optimize: bool
+    precision: str
     limits: Limits
 
     def build(self, variant: Variant) -> tuple[Plan, Interface]:
@@ -106,7 +116,11 @@ class Builder:
         if variant.outputs is not None:
             model.graph.prune(model.graph.nodes)
         if self.optimize:
-            apply_rewrites(model.graph, self.registry.rewrites, inference, chooser, self.limits)
+            apply_rewrites(
+                model.graph, self.registry.rewrites, inference, chooser, self.limits, self.precision
+            )
+        if self.precision != "float32":
+            _note_precision(model.graph, self.precision)
         return model, chooser
 
     def _warn_of_unused_kernels(self, graph: Graph) -> None:

@@ -30,7 +30,7 @@ class Step:
     library: str
     native: bool
     nodes: tuple[str, ...]
-    """The names of the model's nodes that it computes; several for a fusion, none for a step a rewrite added."""
+    """The names of the model's nodes that it computes: several for a fusion, none for a helper step."""
     reason: str
     """Why this kernel runs, with the reasons of those that were asked before it."""
     inputs: tuple[str, ...]
@@ -129,7 +129,7 @@ class Plan:
         )
 
     def _pack(self, node: Node, choice: Choice) -> Collection[int]:
-        constants = [value and value.constant for value in node.inputs]
+        constants = [value.constant if value else None for value in node.inputs]
         if not isinstance(choice.prepared, _native.Prepared):
             return ()
         try:

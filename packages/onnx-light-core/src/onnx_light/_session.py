@@ -24,6 +24,7 @@ from ._tuning import ActiveValues
 if TYPE_CHECKING:
     from ._load import ModelLike
 
+PRECISIONS = ("float32", "bfloat16")
 _MOST_PLANS = 8  # besides the first; each holds its own packed weights
 
 
@@ -41,12 +42,10 @@ class NodeArg:
         return cls(name, str(declared), list(declared.shape or ()))
 
 
-def _thread_count(threads: int | None) -> int:
-    if threads is None:
-        return default_threads()
-    if isinstance(threads, bool) or not hasattr(threads, "__index__") or threads < 1:
-        raise InputError(f"threads must be a whole number from 1 up, not {threads!r}")
-    return min(operator.index(threads), 256)
+def _count(name: str, value: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
+        raise InputError(f"{name} must be a whole number from 1 up, not {value!r}")
+    return operator.index(value)
 
 
 class InferenceSession:
@@ -59,6 +58,9 @@ class InferenceSession:
         plugins: Names of `onnx_light.session_kernels` entry points to use in this session.
         libraries: The only libraries to use, in order of preference.
         optimize: False turns folding and fusion off.
+        precision: "bfloat16" lets matrix products round their operands, where the processor is faster so.
+        memory_limit: The most bytes that the tensors of its runs may take at once, weights aside.
+        limits: Bounds on what loading the model may take.
     """
 
     def __init__(
@@ -70,14 +72,28 @@ class InferenceSession:
         plugins: Iterable[str] | None = None,
         libraries: Sequence[str] | None = None,
         optimize: bool = True,
+        precision: str = "float32",
+        memory_limit: int | None = None,
+        limits: Limits | None = None,
     ) -> None:
         from ._load import Source
 
-        self._threads = _thread_count(threads)
+        self._threads = default_threads() if threads is None else min(_count("threads", threads), 256)
         registry = Registry(kernels or (), plugins or (), libraries)
-        resources = _native.Resources(self._threads, 0)
+        if precision not in PRECISIONS:
+            raise InputError(f"precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
+        most = 0 if memory_limit is None else min(_count("memory_limit", memory_limit), 2**62)
+        resources = _native.Resources(self._threads, most)
         self._start(
-            Builder(Source.of(model), registry, resources, ActiveValues(self._threads), optimize, Limits())
+            Builder(
+                Source.of(model),
+                registry,
+                resources,
+                ActiveValues(self._threads),
+                optimize,
+                precision,
+                limits or Limits(),
+            )
         )
 
     def _start(self, builder: Builder) -> None:
@@ -96,7 +112,7 @@ class InferenceSession:
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         """Computes the named values, or with None the model's outputs. The results belong to the caller.
 
-        Any value of the main graph may be named; one that is not an output takes a second plan, which is kept.
+        Any value of the main graph may be named. One that is no output takes a second plan, which is kept.
         """
         if not self._hooked and (
             output_names is None or (output_names.__class__ is list and output_names == self._output_names)

@@ -50,7 +50,7 @@ def if_(*values: Any, node: Node, then_branch: Subgraph, else_branch: Subgraph) 
 @kernel("Loop")
 def loop(*values: Any, node: Node, body: Subgraph) -> tuple[Any, ...]:
     own, captured = _split(node, values)
-    limit, condition, *carried = (*own, *[None] * (2 - len(own)))
+    limit, condition, *carried = list[Any]((*own, *[None] * (2 - len(own))))
     described = body.output_types[1 + len(carried) :]
     scanned: list[list[Array]] = [[] for _ in described]
     condition = np.array(True) if condition is None else condition

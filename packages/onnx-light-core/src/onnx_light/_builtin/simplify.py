@@ -9,6 +9,7 @@ import numpy as np
 
 from .._dtypes import DType
 from .._graph import Node, Value
+from .._graph.dims import is_anonymous
 from .._rewrite import Editor
 from .dims import DimensionSource
 from .fold import RANDOM, Folder
@@ -37,11 +38,14 @@ def simplify(editor: Editor) -> None:
 
 def _refresh(editor: Editor, node: Node) -> None:
     """Infers again where that may tell more now that inputs have been folded."""
-    if any(
-        v.shape is None or any(getattr(d, "symbol", None) and d.symbol[0] == "?" for d in v.shape)
-        for v in node.outputs
-    ):
-        editor._inference.infer(node)
+    for value in node.outputs:
+        if (
+            value.shape is None
+            or value.dtype in (DType.INT64, DType.BOOL)
+            or any(map(is_anonymous, value.shape))
+        ):
+            editor._inference.infer(node)
+            return
 
 
 def _source(value: Value, *op_types: str) -> Node | None:

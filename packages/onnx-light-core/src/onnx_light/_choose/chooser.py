@@ -53,7 +53,7 @@ class Chooser:
         self._answers: dict[tuple[Node, Kernel], tuple[list[Any], Any]] = {}
 
     def choose(self, node: Node) -> Choice:
-        declined = []
+        declined: list[str] = []
         for kernel in self._candidates(node):
             answer = self._offer(kernel, node, remember=False)
             if not isinstance(answer, str):

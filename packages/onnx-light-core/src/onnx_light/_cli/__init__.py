@@ -13,6 +13,16 @@ from .._errors import OnnxLightError
 
 COMMANDS = {
     "run": "run a model and print its outputs",
+    "explain": "show the kernel of each step of a model, and why",
+    "profile": "time each step of a model",
+    "bench": "measure a model's latency, load time and memory",
+    "compare": "find the first step that disagrees with another runtime",
+    "batch": "score a dataset",
+    "kernel": "list, inspect and tune kernels",
+    "tune": "tune the kernels that a model uses, on its own shapes",
+    "plugins": "list the plugins, and why any did not load",
+    "new-plugin": "write a new kernel package",
+    "check": "test a library's kernels against the reference",
 }
 
 

@@ -6,7 +6,7 @@ import argparse
 from typing import Any
 
 from .._inputs import generate_inputs, read_inputs
-from .._session import InferenceSession
+from .._session import PRECISIONS, InferenceSession
 
 
 def positive(text: str) -> int:
@@ -44,6 +44,7 @@ def add_session_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="use only these libraries, in this order; repeatable",
     )
+    group.add_argument("--precision", choices=PRECISIONS, default="float32", help="of matrix products")
     group.add_argument("--no-optimize", action="store_true", help="turn folding and fusion off")
 
 
@@ -70,6 +71,7 @@ def session_options(arguments: argparse.Namespace) -> dict[str, Any]:
         "threads": arguments.threads,
         "plugins": arguments.plugin,
         "libraries": arguments.library,
+        "precision": arguments.precision,
         "optimize": not arguments.no_optimize,
     }
 

@@ -28,7 +28,8 @@ def _summary(value: Any) -> str:
     if isinstance(value, np.ndarray):
         items = [repr(item) if isinstance(item, str) else str(item) for item in value.flat[:_SHOWN]]
         dtype = "str" if value.dtype == object else value.dtype
-        return f"shape={list(value.shape)} dtype={dtype} values=[{', '.join(items + ['...'] * (value.size > _SHOWN))}]"
+        values = ", ".join(items + ["..."] * (value.size > _SHOWN))
+        return f"shape={list(value.shape)} dtype={dtype} values=[{values}]"
     if isinstance(value, list):
         return f"sequence of {len(value)}" + (f", the first: {_summary(value[0])}" if value else "")
     return repr(value)

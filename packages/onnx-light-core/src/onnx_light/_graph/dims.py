@@ -92,6 +92,11 @@ def product(dims: Iterable[Dim]) -> Dim:
     return result
 
 
+def is_anonymous(dim: Dim) -> bool:
+    """Whether it depends on a size that the model has no name for."""
+    return isinstance(dim, Symbolic) and any(name[0] == "?" for monomial, _ in dim.terms for name in monomial)
+
+
 def never_negative(dim: Dim) -> bool:
     return all(coefficient >= 0 for _, coefficient in terms_of(dim))
 

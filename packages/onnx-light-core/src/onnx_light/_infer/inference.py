@@ -15,9 +15,12 @@ from .signatures import CHOSEN_DTYPE, check_operands, output_dtypes, signature
 _CANNOT_TELL = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 
 
-def _settled(guess: Sequence[Dim | None] | None) -> Shape | None:
+def _settled(guess: Sequence[Dim | None] | None, before: Shape | None = None) -> Shape | None:
+    """An unknown size gets a new symbol, or keeps the one it had."""
     if guess is None:
-        return None
+        return before
+    if before is not None and len(before) == len(guess):
+        guess = [old if dim is None else dim for dim, old in zip(guess, before, strict=True)]
     return tuple(
         dim if isinstance(dim, Symbolic) else int(dim) if dim is not None and dim >= 0 else Symbolic.fresh()
         for dim in guess
@@ -57,7 +60,7 @@ class Inference:
             for inner, dtype in zip(reversed(graph.inputs), reversed(given), strict=False):
                 inner.dtype = dtype or inner.dtype
 
-    def infer(self, node: Node, *, contents: bool = True) -> None:
+    def infer(self, node: Node) -> None:
         """Sets what is known of the outputs. An annotated dtype stays where nothing else is known."""
         declared = signature(node.domain, node.op_type, node.opset)
         if declared is not None:
@@ -70,7 +73,7 @@ class Inference:
             if subgraphs := node._subgraphs():
                 self._control_flow(node, subgraphs)
             else:
-                self._standard(node, contents)
+                self._standard(node)
 
     def _apply(self, schema: Schema, node: Node) -> None:
         try:
@@ -84,17 +87,17 @@ class Inference:
         for output, (dtype, shape) in zip(node.outputs, found, strict=False):
             output.dtype, output.shape = dtype or output.dtype, shape
 
-    def _standard(self, node: Node, contents: bool) -> None:
+    def _standard(self, node: Node) -> None:
         op_type, first = node.op_type, node.outputs[0]
         try:
             if op_type in CHOSEN_DTYPE:
                 first.dtype = DType(CHOSEN_DTYPE[op_type](node)) or first.dtype
             if op_type in shapes.ALL_OUTPUTS:
                 for output, guess in zip(node.outputs, shapes.ALL_OUTPUTS[op_type](node), strict=False):
-                    output.shape = _settled(guess)
+                    output.shape = _settled(guess, output.shape)
             elif op_type in shapes.RULES:
-                first.shape = _settled(shapes.RULES[op_type](node))
-            if contents and first.dtype in (DType.INT64, DType.BOOL) and first.rank in (0, 1):
+                first.shape = _settled(shapes.RULES[op_type](node), first.shape)
+            if first.dtype in (DType.INT64, DType.BOOL) and first.rank in (0, 1):
                 found = elements.RULES[op_type](node)
                 if len(found) == len(elements.elements_of(first)) and all(map(_fits, found)):
                     first._elements = found

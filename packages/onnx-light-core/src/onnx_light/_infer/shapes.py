@@ -51,12 +51,13 @@ def _sizes(node: Node, index: int) -> Guess:
 
 
 _rule(
-    "Abs Acos Acosh Asin Asinh Atan Atanh BatchNormalization Bernoulli BitwiseNot Cast CastLike Ceil Celu Clip "
-    "Cos Cosh CumSum DequantizeLinear Dropout DynamicQuantizeLinear Elu Erf Exp Floor Gelu GroupNormalization "
-    "HardSigmoid HardSwish Hardmax Identity InstanceNormalization IsInf IsNaN LRN LayerNormalization LeakyRelu "
-    "Log LogSoftmax LpNormalization Mish Neg Not PRelu QuantizeLinear RMSNormalization RandomNormalLike "
-    "RandomUniformLike Reciprocal Relu RotaryEmbedding Round ScatterElements ScatterND Selu Shrink Sigmoid Sign "
-    "Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu Trilu"
+    "Abs Acos Acosh Asin Asinh Atan Atanh BatchNormalization Bernoulli BitwiseNot Cast CastLike Ceil Celu "
+    "Clip Cos Cosh CumSum DequantizeLinear Dropout DynamicQuantizeLinear Elu Erf Exp Floor Gelu "
+    "GroupNormalization HardSigmoid HardSwish Hardmax Identity InstanceNormalization IsInf IsNaN LRN "
+    "LayerNormalization LeakyRelu Log LogSoftmax LpNormalization Mish Neg Not PRelu QuantizeLinear "
+    "RMSNormalization RandomNormalLike RandomUniformLike Reciprocal Relu RotaryEmbedding Round "
+    "ScatterElements ScatterND Selu Shrink Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan "
+    "Tanh ThresholdedRelu Trilu"
 )(_of)
 _rule("GatherElements")(lambda node: _of(node, 1))
 _rule("Size")(lambda node: ())
@@ -70,8 +71,8 @@ _rule("GlobalAveragePool GlobalMaxPool GlobalLpPool")(
 
 
 @_rule(
-    "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean "
-    "Min Mod Mul Or Pow Sub Sum Where Xor"
+    "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual "
+    "Max Mean Min Mod Mul Or Pow Sub Sum Where Xor"
 )
 def _broadcast(node: Node) -> Guess:
     if "broadcast" in node.attributes:
@@ -114,16 +115,11 @@ def _reshape(node: Node) -> Guess:
     for axis, dim in enumerate(wanted):
         if dim == 0 and not literal:
             dim = None if shape is None else shape[axis]
-        elif (
-            dim is None
-            or not never_negative(dim)
-            or (
-                not isinstance(dim, int)
-                and not literal
-                and (size is None or exact_quotient(size, dim) is None)
-            )
-        ):
+        elif dim is None or not never_negative(dim):
             dim = None
+        elif not literal and not isinstance(dim, int):
+            # A size that turns out as 0 copies the input's; that is harmless if the input is empty then.
+            dim = None if size is None or exact_quotient(size, dim) is None else dim
         result.append(dim)
     if size is not None and result.count(None) == 1:
         result[result.index(None)] = exact_quotient(size, product(dim for dim in result if dim is not None))
@@ -239,8 +235,8 @@ def _range(node: Node) -> Guess:
 
 
 @_rule(
-    "ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
-    "ReduceSum ReduceSumSquare"
+    "ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin "
+    "ReduceProd ReduceSum ReduceSumSquare"
 )
 def _reduce(node: Node) -> Guess:
     shape = _of(node)

@@ -43,7 +43,7 @@ def signature(domain: str, op_type: str, opset: int) -> Signature | None:
     from onnx import defs
 
     try:
-        schema = defs.get_schema(op_type, opset, domain)
+        schema: Any = defs.get_schema(op_type, opset, domain)
     except (defs.SchemaError, TypeError):
         return None
     fixed: dict[str | None, DType] = {}

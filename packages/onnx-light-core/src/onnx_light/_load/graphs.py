@@ -147,7 +147,7 @@ class GraphReader:
         values = {
             key: self._attribute(a, where, {}, name) for key, (a, where) in self._bind(proto, scope).items()
         }
-        key, value = next(iter(values.items()), ("", None))
+        value = next(iter(values.values()), None)
         if len(values) == 1 and isinstance(value, np.ndarray):
             return value
         try:

@@ -12,7 +12,8 @@ from .._errors import Decline
 from .._graph import Graph, Node
 
 
-def onnx_schema(node: Node) -> onnx.defs.OpSchema | None:
+def onnx_schema(node: Node) -> Any:
+    """Its OpSchema, or None."""
     try:
         return onnx.defs.get_schema(node.op_type, node.opset, node.domain)
     except (onnx.defs.SchemaError, TypeError):

@@ -41,8 +41,17 @@ class Editor:
     """Build new nodes with `op`, then `replace` old values with theirs. Until then the graph is unchanged."""
 
     def __init__(
-        self, graph: Graph, inference: Inference, kernels: Kernels, limits: Limits, library: str, rewrite: str
+        self,
+        graph: Graph,
+        inference: Inference,
+        kernels: Kernels,
+        limits: Limits,
+        precision: str,
+        library: str,
+        rewrite: str,
     ) -> None:
+        self.precision = precision
+        """The session's: "float32", or "bfloat16" if the user allows it."""
         self._graph = graph
         self._inference = inference
         self._kernels = kernels

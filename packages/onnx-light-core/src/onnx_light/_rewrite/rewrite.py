@@ -43,11 +43,12 @@ def apply_rewrites(
     inference: Inference,
     kernels: Kernels,
     limits: Limits,
+    precision: str,
 ) -> None:
     for part in graph.walk():
         part.prune(part.nodes)
         for library, rewrite in rewrites:
-            editor = Editor(part, inference, kernels, limits, library, rewrite.name)
+            editor = Editor(part, inference, kernels, limits, precision, library, rewrite.name)
             try:
                 rewrite.apply(editor)
             except OnnxLightError:

@@ -122,10 +122,7 @@ class ReferenceEvaluator:
         tracing = self.verbose >= 2
         session = self._session(not (intermediate or tracing), self._retyped(feeds))
         names = self._value_names if intermediate else output_names
-        if tracing:
-            results = session._run(names, feeds, on_step=self._trace)
-        else:
-            results = session.run(names, feeds)
+        results = session._run(names, feeds, on_step=self._trace if tracing else None)
         return dict(zip(self._value_names, results, strict=True)) if intermediate else results
 
     def _retyped(self, feeds: Mapping[str, Any]) -> tuple[tuple[str, ValueType], ...]:
