@@ -15,7 +15,7 @@ from onnx.reference import ReferenceEvaluator
 
 import onnx_light
 import yaourt
-from yaourt.ortops.fused_kernel.reference_ops import ALL_OPS
+from yaourt.ortops.fused_kernel.reference_ops import ALL_OPS, SubMul
 from yaourt.reference import ExtendedReferenceEvaluator
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -217,6 +217,18 @@ def test_integers_stay_exact():
     for way in WAYS.values():
         assert way(*fused("NegXplus1", [x], {}))[0].tolist() == [1, -(2**60), 6]
         assert way(*fused("ReplaceZero", [x], {"by": 7.0}))[0].tolist() == [7, 2**60 + 1, -5]
+
+
+def test_bfloat16():
+    x = np.array([-2, 0, 3]).astype(helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16))
+    for way in ("reference", "session"):
+        (y,) = WAYS[way](*fused("MulAdd", [x, x, x], {}))
+        assert (y.dtype, y.tolist()) == (x.dtype, [2, 0, 12])
+
+
+def test_the_classes_serve_as_session_kernels():
+    model, feeds = fused("SubMul", [[1.0], [3.0], [5.0]], {"negative": 1})
+    assert in_session(model, feeds, kernels=[SubMul])[0].tolist() == [10]
 
 
 def test_float16_scatter_accumulates_in_float32():

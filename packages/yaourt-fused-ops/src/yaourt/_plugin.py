@@ -115,6 +115,11 @@ def _expand(node: Node, op: Callable[..., Term]) -> list[Term] | None:
 
 
 @hookimpl
+def onnx_light_priority() -> int:
+    return -1  # from 0 up, no other plugin could replace these NumPy kernels by a fusion
+
+
+@hookimpl
 def onnx_light_kernels() -> list[Kernel]:
     return [kernel(name, DOMAIN)(FusedOperator) for name in OPERATORS]
 
