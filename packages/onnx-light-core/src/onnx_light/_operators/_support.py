@@ -158,19 +158,24 @@ def at(axis: int, index: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, index)
 
 
+def subscript(*parts: Any) -> tuple[Any, ...]:
+    """A subscript of mixed parts, which the type checker would refuse as a literal."""
+    return parts
+
+
 def blocks(count: int, elements_each: int) -> list[slice]:
     """Split `count` items into runs of about BLOCK elements."""
     step = max(1, BLOCK // max(1, elements_each))
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
-def total(x: Array, axes: int | tuple[int, ...], keepdims: bool = True) -> Array:
+def total(x: Array, axes: int | tuple[int, ...]) -> Array:
     """Long sums use float64: NumPy sums pairwise only along a contiguous axis, and drifts along others."""
     length = x.shape[axes] if isinstance(axes, int) else math.prod(x.shape[axis] for axis in axes)
     accumulator = np.float64 if length > 64 and is_float(x.dtype) else x.dtype
-    return np.asarray(np.add.reduce(x, axes, accumulator, keepdims=keepdims)).astype(x.dtype, copy=False)
+    return np.asarray(x.sum(axes, accumulator, keepdims=True)).astype(x.dtype, copy=False)
 
 
-def mean(x: Array, axes: tuple[int, ...], keepdims: bool = True) -> Array:
-    sums = np.add.reduce(x, axes, np.float64, keepdims=keepdims)
+def mean(x: Array, axes: tuple[int, ...]) -> Array:
+    sums = x.sum(axes, np.float64, keepdims=True)
     return np.asarray(sums / math.prod(x.shape[axis] for axis in axes)).astype(x.dtype, copy=False)

@@ -17,6 +17,7 @@ from ._support import (
     ints,
     one_of,
     positive,
+    subscript,
     widened,
 )
 from ._window import AUTO_PADS, Slide, per_axis, slide, split_padding, taps
@@ -27,7 +28,7 @@ def _unfold(x: Array, axes: list[Slide]) -> Array:
     shape = (*x.shape[:2], *(axis.kernel for axis in axes), *(axis.windows for axis in axes))
     columns = np.zeros(checked_shape(shape, x.itemsize), x.dtype)
     for tap, windows, pixels in taps(axes):
-        columns[(..., *tap, *windows)] = x[(..., *pixels)]
+        columns[subscript(..., *tap, *windows)] = x[subscript(..., *pixels)]
     return columns
 
 
@@ -36,7 +37,7 @@ def _fold(columns: Array, axes: list[Slide]) -> Array:
     shape = checked_shape((*columns.shape[:2], *(axis.pixels for axis in axes)), columns.itemsize)
     image = np.zeros(shape, columns.dtype)
     for tap, windows, pixels in taps(axes) if columns.size else ():
-        image[(..., *pixels)] += columns[(..., *tap, *windows)]
+        image[subscript(..., *pixels)] += columns[subscript(..., *tap, *windows)]
     return image
 
 

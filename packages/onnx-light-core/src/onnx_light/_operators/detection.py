@@ -40,7 +40,7 @@ def _suppress(boxes: Array, order: Array, limit: int, threshold: float) -> Array
         fresh = fresh[~_overlaps(boxes[:, kept], boxes[:, fresh], threshold).any(0)]
         beats = np.triu(_overlaps(boxes[:, fresh], boxes[:, fresh], threshold), 1)
         # A box stays unless a better one that stays beats it. Each round settles at least one more box.
-        alive = np.ones(len(fresh), bool)
+        alive: Any = np.ones(len(fresh), bool)
         while ((survivors := ~beats[alive].any(0)) != alive).any():
             alive = survivors
         kept = np.concatenate([kept, fresh[alive]])

@@ -6,7 +6,18 @@ import numpy as np
 
 from onnx_light import Array, kernel
 
-from ._support import along, at, axis_of, check_range, check_rank, check_shape, is_float, one_of, widen
+from ._support import (
+    along,
+    at,
+    axis_of,
+    check_range,
+    check_rank,
+    check_shape,
+    is_float,
+    one_of,
+    subscript,
+    widen,
+)
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -55,7 +66,7 @@ def _scatter(data: Array, index: tuple[Array, ...], updates: Array, reduction: s
         return _scatter_mean(data, index, updates)
     if reduction == "none":
         y = data.copy()
-        y[(*index, ...)] = updates
+        y[subscript(*index, ...)] = updates
         return y
     y = widen(data).copy()
     _REDUCTIONS[reduction].at(y, index, widen(updates))
@@ -76,7 +87,7 @@ def gather_elements(data: Array, indices: Array, *, axis: int = 0) -> Array:
 
 @kernel("GatherND")
 def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Array:
-    return data[None][(*_tuple_index(data, indices, batch_dims), ...)]
+    return data[None][subscript(*_tuple_index(data, indices, batch_dims), ...)]
 
 
 @kernel("ScatterElements")

@@ -95,20 +95,21 @@ def batch_normalization(
     wide = widen(x).reshape(len(x), channels, math.prod(x.shape[2:]) if spatial else 1)
     given = {"scale": scale, "B": bias, "mean": known_mean, "var": known_variance}
     gain, shift, centre, variance = (_per_channel(v.ravel(), name, wide) for name, v in given.items())
-    statistics = []
+    statistics = [centre, variance, centre, variance]  # stand-ins for outputs that are listed without a name
     # Before opset 14, asking for the statistics is what selects training.
-    if training_mode or (node.opset < 14 and any(output is not None for output in node.outputs[1:])):
+    if training_mode or (node.opset < 14 and any(output.name for output in node.outputs[1:])):
         _, batch_mean, batch_variance = _moments(wide, (0, 2))
         statistics = [
             centre * momentum + batch_mean * (1 - momentum),
             variance * momentum + batch_variance * (1 - momentum),
-            *((batch_mean, batch_variance) if node.opset < 14 else ()),
+            batch_mean,
+            batch_variance,
         ]
         centre, variance = batch_mean, batch_variance
     y = (wide - centre) * (gain / np.sqrt(variance + epsilon)) + shift
     return (
         y.reshape(x.shape).astype(x.dtype, copy=False),
-        *(value.reshape(known_mean.shape).astype(known_mean.dtype) for value in statistics),
+        *(value.reshape(known_mean.shape).astype(known_mean.dtype) for value in statistics[: len(node.outputs) - 1]),
     )
 
 

@@ -61,7 +61,7 @@ def _reduce_axis(
 
 def _window_sums(x: Array, axes: list[Slide]) -> Array:
     for dim, axis in enumerate(axes, 2):
-        x = _reduce_axis(x, dim, axis, 0, lambda taps, dim: total(taps, dim, keepdims=False))
+        x = _reduce_axis(x, dim, axis, 0, lambda taps, dim: total(taps, dim).squeeze(dim))
     return x
 
 

@@ -10,7 +10,19 @@ import numpy as np
 
 from onnx_light import Array, Node, kernel
 
-from ._support import Ints, at, axes_of, axis_of, check_rank, checked_shape, ints, one_of, positive, scalar
+from ._support import (
+    Ints,
+    at,
+    axes_of,
+    axis_of,
+    check_rank,
+    checked_shape,
+    ints,
+    one_of,
+    positive,
+    scalar,
+    subscript,
+)
 
 
 @kernel("Identity")
@@ -130,14 +142,18 @@ def slice_(x: Array, starts: Ints, ends: Ints, axes: Ints | None = None, steps: 
             raise ValueError("a step must not be 0")
         # Python would select nothing from a start before the first element; ONNX clamps it.
         index[axis] = slice(max(start, -x.shape[axis]), end, step)
-    return x[(*index, ...)]
+    return x[subscript(*index, ...)]
 
 
 def _pad(x: Array, widths: list[tuple[int, int]], mode: str, value: Any) -> Array:
     """Negative widths crop, and do so before anything is added."""
     pairs = list(zip(x.shape, widths, strict=True))
     shape = checked_shape((dim + before + after for dim, (before, after) in pairs), x.itemsize)
-    x = x[(*(slice(max(-before, 0), max(dim + min(after, 0), 0)) for dim, (before, after) in pairs), ...)]
+    x = x[
+        subscript(
+            *(slice(max(-before, 0), max(dim + min(after, 0), 0)) for dim, (before, after) in pairs), ...
+        )
+    ]
     if x.shape == shape:
         return x
     widths = [(max(before, 0), max(after, 0)) for before, after in widths]

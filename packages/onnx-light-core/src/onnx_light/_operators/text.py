@@ -19,7 +19,7 @@ def string_concat(x: Array, y: Array) -> Array:
 
 @kernel("StringSplit")
 def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Array, Array]:
-    rows = [text.split(delimiter or None, maxsplit) if text else [] for text in x.flat]
+    rows: list[list[str]] = [text.split(delimiter or None, maxsplit) if text else [] for text in x.flat]
     counts = np.array([len(row) for row in rows], np.int64).reshape(x.shape)
     parts = np.full((*x.shape, counts.max(initial=0)), "", object)
     parts[np.arange(parts.shape[-1]) < counts[..., None]] = [part for row in rows for part in row]
