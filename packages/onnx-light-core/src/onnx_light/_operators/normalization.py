@@ -109,7 +109,10 @@ def batch_normalization(
     y = (wide - centre) * (gain / np.sqrt(variance + epsilon)) + shift
     return (
         y.reshape(x.shape).astype(x.dtype, copy=False),
-        *(value.reshape(known_mean.shape).astype(known_mean.dtype) for value in statistics[: len(node.outputs) - 1]),
+        *(
+            value.reshape(known_mean.shape).astype(known_mean.dtype)
+            for value in statistics[: len(node.outputs) - 1]
+        ),
     )
 
 

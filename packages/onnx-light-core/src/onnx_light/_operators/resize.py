@@ -11,9 +11,11 @@ from onnx_light import Array, kernel
 
 from ._support import along, as_float, axes_of, blocks, checked_shape, ints, is_float, one_of
 
+# A scale such as 0.3 is inexact in float32, so a position this near the middle of two pixels is a tie.
+_TIE = np.float64(1e-6)
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }

@@ -37,7 +37,7 @@ class _Similarity:
         one_of(self._kind, ("LINEAR", "POLY", "RBF", "SIGMOID"), "kernel_type")
         given = attributes.get("kernel_params")
         parameters = vector(attributes, "kernel_params", np.float64, 3) if given else np.zeros(3)
-        self._gamma, self._offset, self._degree = parameters
+        self._gamma, self._offset, self._degree = map(float, parameters)
         self._vectors = matrix(attributes, "support_vectors", count).T.astype(np.float64)
         self._squares = np.square(self._vectors).sum(axis=0)
 
