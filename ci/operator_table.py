@@ -42,6 +42,8 @@ def table() -> str:
     defined = first_opsets()
     served: dict[tuple[str, str], dict[tuple[str, str], list[Span]]] = defaultdict(lambda: defaultdict(list))
     for kernel in onnx_light.registered_kernels():
+        if kernel.domain in LIBRARIES:  # made by rewrites, never found in a model
+            continue
         key = "" if kernel.domain == "ai.onnx" else kernel.domain, kernel.op_type
         first = max(kernel.since, defined.get(key, 1))
         if kernel.library in LIBRARIES and (kernel.until is None or first <= kernel.until):
