@@ -15,6 +15,7 @@ from onnx_light._operators import microsoft, ml
 # With every installed library, so that native kernels are covered, and with the built-ins alone.
 LIBRARIES = (None, ["onnx_light"])
 SCHEMAS = {(schema.domain, schema.op_type): schema for schema in (*ml.SCHEMAS, *microsoft.SCHEMAS)}
+SHAPED_BY_VALUES = ("CastMap", "GroupQueryAttention")
 
 
 def floats(*shape, seed=0, dtype=np.float32):
@@ -86,7 +87,7 @@ class SingleNode:
             ],
             [numpy_helper.from_array(np.asarray(x.value), n) for n, x in named.items() if n not in fed],
         )
-        opsets = [helper.make_opsetid(*entry) for entry in {domain: version, "": 21}.items()]
+        opsets = [helper.make_opsetid(*entry) for entry in {"": 21, domain: version}.items()]
         self.model = helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
 
     def run(self, libraries=None):
@@ -120,7 +121,8 @@ class SingleNode:
             inferred = self.inferred()
             for (dtype, shape), want in zip((inferred[i] for i in self.outputs), expected, strict=True):
                 assert dtype == DType.of(want.dtype)
-                assert all(dim in (None, size) for dim, size in zip(shape, want.shape, strict=True))
+                unknown = [None] if self.op_type in SHAPED_BY_VALUES else []
+                assert all(dim in (size, *unknown) for dim, size in zip(shape, want.shape, strict=True))
 
     def inferred(self):
         def describe(x):

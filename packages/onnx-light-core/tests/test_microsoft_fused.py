@@ -111,9 +111,17 @@ def test_skip_layer_norm_statistics():
 @pytest.mark.parametrize("axis", [-1, 1])
 def test_simplified_layer_norm(axis):
     inputs = [X, Constant(floats(*X.shape[axis:]))]
-    node = partial(SingleNode, "", "SimplifiedLayerNormalization", inputs, axis=axis, epsilon=0.01)
+    node = partial(
+        SingleNode, "", "SimplifiedLayerNormalization", inputs, version=21, axis=axis, epsilon=0.01
+    )
     node().matches_onnxruntime()
     node(outputs=2).matches_onnxruntime()
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_layer_norm_before_onnx_defined_it(outputs):
+    inputs = [X, Constant(floats(20)), Constant(floats(20, seed=1))]
+    SingleNode("", "LayerNormalization", inputs, version=11, outputs=outputs).matches_onnxruntime()
 
 
 def embedding_inputs(segments=True, mask=None, positions=None):

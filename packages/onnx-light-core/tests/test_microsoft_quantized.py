@@ -172,6 +172,26 @@ def test_quantized_attention(past):
 
 
 @pytest.mark.parametrize("dtype", EIGHT_BITS)
+@pytest.mark.parametrize("segments", [False, True])
+def test_quantized_embed_layer_norm(dtype, segments):
+    ids = integers(np.int32, 2, 4, low=0, high=9)
+    stored = [
+        quantized(dtype, *shape, seed=i) for i, shape in enumerate([(9, 8), (6, 8), (2, 8), (8,), (8,)])
+    ]
+    stored[2] = stored[2] if segments else [None] * 3
+    tensors, steps, zeros = zip(*stored, strict=True)
+    inputs = [
+        ids,
+        ids % 2 if segments else None,
+        *tensors,
+        np.int32([[1, 1, 1, 0], [1, 0, 0, 0]]),
+        *steps,
+        *zeros,
+    ]
+    microsoft("QEmbedLayerNormalization", inputs, outputs=2).matches_onnxruntime()
+
+
+@pytest.mark.parametrize("dtype", EIGHT_BITS)
 class TestQLinear:
     @pytest.mark.parametrize("op_type", ["QLinearAdd", "QLinearMul"])
     @pytest.mark.parametrize("shape", [(2, 3, 9), (3, 1), ()])

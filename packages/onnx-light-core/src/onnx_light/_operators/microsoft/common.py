@@ -7,6 +7,7 @@ from typing import Any
 
 from onnx_light import DType, Node, Value
 
+from ..._graph.dims import broadcast as broadcast_known
 from .._window import slide
 
 DOMAIN = "com.microsoft"
@@ -64,18 +65,7 @@ def divided(dim: Any, parts: int) -> int | None:
 
 def broadcast(*shapes: Shape) -> Shape:
     known = [shape for shape in shapes if shape is not None]
-    if len(known) < len(shapes):
-        return None
-    rank = max(map(len, known))
-    return tuple(map(_broadcast_dims, zip(*((1,) * (rank - len(s)) + s for s in known), strict=True)))
-
-
-def _broadcast_dims(dims: Sequence[Any]) -> Any:
-    stretched = [dim for dim in dims if dim != 1] or [1]
-    fixed = [dim for dim in stretched if isinstance(dim, int)]
-    if fixed:
-        return fixed[0]
-    return stretched[0] if all(dim == stretched[0] for dim in stretched) else None
+    return broadcast_known(*known) if len(known) == len(shapes) else None
 
 
 def product_shape(a: Shape, b: Shape) -> Shape:

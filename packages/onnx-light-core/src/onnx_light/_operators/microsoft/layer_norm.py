@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from onnx_light import Array, DType, Node, Schema, kernel
@@ -19,6 +21,7 @@ from .._support import (
 )
 from ..normalization import layer_normalization
 from .common import DOMAIN, Inferred, Shape, dims_of, dtype_of, shape_of
+from .qlinear import dequantize
 
 _EPSILON = 1e-12
 
@@ -74,12 +77,35 @@ def skip_simplified_layer_norm(
     return y.astype(x.dtype, copy=False), np.zeros_like(inverse), inverse, total.astype(x.dtype, copy=False)
 
 
-def _look_up(name: str, table: Array, ids: Array, shape: tuple[int, ...]) -> Array:
-    check_rank(table, f"{name}_embedding", 2)
-    check_shape(table, f"{name}_embedding", (len(table), shape[-1]))
-    check_broadcast(ids, f"the {name} ids", shape[:-1])
-    check_range(ids, f"the {name} ids", 0, len(table) - 1)
-    return widen(table[ids])
+def _look_up(
+    tables: Sequence[Array | None], input_ids: Array, position_ids: Array | None, segment_ids: Array | None
+) -> list[Array]:
+    """The rows of the word, the position and, if there is one, the segment table."""
+    check_rank(input_ids, "input_ids", 2)
+    positions = np.arange(input_ids.shape[1]) if position_ids is None else position_ids
+    named = {"word": input_ids, "position": positions, "segment": segment_ids}
+    found: list[Array] = []
+    for (name, ids), table in zip(named.items(), tables, strict=True):
+        if ids is None and table is None:
+            continue
+        if ids is None or table is None:
+            raise ValueError(f"the {name} ids and {name}_embedding must be given together")
+        check_rank(table, f"{name}_embedding", 2)
+        check_shape(table, f"{name}_embedding", (len(table), (found[0] if found else table).shape[-1]))
+        check_broadcast(ids, f"the {name} ids", input_ids.shape)
+        check_range(ids, f"the {name} ids", 0, len(table) - 1)
+        found.append(table[ids])
+    return found
+
+
+def _normalize_embeddings(
+    rows: Sequence[Array], gamma: Array, beta: Array, mask: Array | None, epsilon: float
+) -> tuple[Array, Array, Array]:
+    total = sum(map(widen, rows[1:]), widen(rows[0]))
+    check_shape(mask, "mask", total.shape[:2])
+    y = layer_normalization(total, gamma, beta, epsilon=epsilon)[0]
+    lengths = np.zeros(len(total), np.int32) if mask is None else (mask == 1).sum(axis=1, dtype=np.int32)
+    return y.astype(rows[0].dtype, copy=False), lengths, total.astype(rows[0].dtype, copy=False)
 
 
 @kernel("EmbedLayerNormalization", DOMAIN)
@@ -98,20 +124,38 @@ def embed_layer_norm(
     mask_index_type: int = 1,
 ) -> tuple[Array, Array, Array]:
     one_of(mask_index_type, (0, 1), "mask_index_type")  # it only says whether mask_index is used
-    check_rank(input_ids, "input_ids", 2)
-    check_rank(gamma, "gamma", 1)
-    check_shape(mask, "mask", input_ids.shape)
-    shape = (*input_ids.shape, len(gamma))
-    total = _look_up("word", word_embedding, input_ids, shape)
-    positions = np.arange(shape[1]) if position_ids is None else position_ids
-    total += _look_up("position", position_embedding, positions, shape)
-    if segment_ids is not None and segment_embedding is not None:
-        total += _look_up("segment", segment_embedding, segment_ids, shape)
-    elif segment_ids is not None or segment_embedding is not None:
-        raise ValueError("segment_ids and segment_embedding must be given together")
-    y = layer_normalization(total, gamma, beta, epsilon=epsilon)[0]
-    lengths = np.zeros(shape[0], np.int32) if mask is None else (mask == 1).sum(axis=1, dtype=np.int32)
-    return y.astype(word_embedding.dtype, copy=False), lengths, total.astype(word_embedding.dtype, copy=False)
+    tables = (word_embedding, position_embedding, segment_embedding)
+    rows = _look_up(tables, input_ids, position_ids, segment_ids)
+    return _normalize_embeddings(rows, gamma, beta, mask, epsilon)
+
+
+@kernel("QEmbedLayerNormalization", DOMAIN)
+def quantized_embed_layer_norm(
+    input_ids: Array,
+    segment_ids: Array | None,
+    word_embedding: Array,
+    position_embedding: Array,
+    segment_embedding: Array | None,
+    gamma: Array,
+    beta: Array,
+    mask: Array | None,
+    *parameters: Array | None,
+    epsilon: float = _EPSILON,
+    mask_index_type: int = 1,
+) -> tuple[Array, Array]:
+    """`parameters` are the scales of the three tables, gamma and beta, then their zero points."""
+    one_of(mask_index_type, (0, 1), "mask_index_type")
+    if len(parameters) != 10:
+        raise ValueError(f"expected five scales and five zero points, got {len(parameters)} inputs")
+
+    def real(x: Array, index: int) -> Array:
+        if (scale := parameters[index]) is None:
+            raise ValueError(f"input {8 + index}, a scale, is missing")
+        return dequantize(x, scale, parameters[5 + index])
+
+    rows = _look_up((word_embedding, position_embedding, segment_embedding), input_ids, None, segment_ids)
+    rows = [real(x, index) for index, x in enumerate(rows)]
+    return _normalize_embeddings(rows, real(gamma, 3), real(beta, 4), mask, epsilon)[:2]
 
 
 def _statistics_shape(shape: Shape, axis: int) -> Shape:
@@ -126,6 +170,11 @@ def _infer_simplified(node: Node) -> Inferred:
     return [(dtype_of(node, 1), shape_of(node)), (DType(node.attributes.get("stash_type", 1)), statistics)]
 
 
+def _infer_layer_norm(node: Node) -> Inferred:
+    _, statistics = _infer_simplified(node)
+    return [(dtype_of(node), shape_of(node)), statistics, statistics]
+
+
 def _infer_skip(node: Node) -> Inferred:
     values = (dtype_of(node), shape_of(node))
     statistics = (DType.FLOAT, _statistics_shape(shape_of(node), -1))
@@ -138,9 +187,23 @@ def _infer_embed(node: Node) -> Inferred:
     return [values, (DType.INT32, (batch,)), values]
 
 
-KERNELS = [embed_layer_norm, simplified_layer_norm, skip_layer_norm, skip_simplified_layer_norm]
+def _infer_quantized_embed(node: Node) -> Inferred:
+    (_, shape), lengths, _ = _infer_embed(node)
+    return [(DType.FLOAT, shape), lengths]
+
+
+KERNELS = [
+    embed_layer_norm,
+    quantized_embed_layer_norm,
+    simplified_layer_norm,
+    skip_layer_norm,
+    skip_simplified_layer_norm,
+]
 SCHEMAS = [
     Schema("EmbedLayerNormalization", DOMAIN, _infer_embed),
+    # onnxruntime's optimiser writes this one into models older than opset 17, where ONNX does not define it.
+    Schema("LayerNormalization", "", _infer_layer_norm),
+    Schema("QEmbedLayerNormalization", DOMAIN, _infer_quantized_embed),
     Schema("SimplifiedLayerNormalization", "", _infer_simplified),
     Schema("SkipLayerNormalization", DOMAIN, _infer_skip),
     Schema("SkipSimplifiedLayerNormalization", DOMAIN, _infer_skip),

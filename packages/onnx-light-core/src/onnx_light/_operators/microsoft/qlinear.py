@@ -21,7 +21,7 @@ def per_tensor(values: Array, name: str) -> Array:
     return values.reshape(())
 
 
-def _dequantize(x: Array, scale: Array, zero: Array | None) -> Array:
+def dequantize(x: Array, scale: Array, zero: Array | None) -> Array:
     zero = None if zero is None else per_tensor(zero, "a zero point")
     return dequantize_linear(x, per_tensor(scale, "a scale"), zero)
 
@@ -55,7 +55,7 @@ def _binary(
     node: Node,
 ) -> Array:
     combine = np.add if node.op_type == "QLinearAdd" else np.multiply
-    y = combine(_dequantize(a, a_scale, a_zero), _dequantize(b, b_scale, b_zero))
+    y = combine(dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero))
     return quantize(y, y_scale, y_zero, a, node)
 
 
@@ -63,7 +63,7 @@ def _binary(
 def qlinear_sigmoid(
     x: Array, x_scale: Array, x_zero: Array | None, y_scale: Array, y_zero: Array | None = None, *, node: Node
 ) -> Array:
-    return quantize(sigmoid(_dequantize(x, x_scale, x_zero)), y_scale, y_zero, x, node)
+    return quantize(sigmoid(dequantize(x, x_scale, x_zero)), y_scale, y_zero, x, node)
 
 
 @kernel("QLinearLeakyRelu", DOMAIN)
@@ -77,7 +77,7 @@ def qlinear_leaky_relu(
     alpha: float = 0.01,
     node: Node,
 ) -> Array:
-    return quantize(leaky_relu(_dequantize(x, x_scale, x_zero), alpha=alpha), y_scale, y_zero, x, node)
+    return quantize(leaky_relu(dequantize(x, x_scale, x_zero), alpha=alpha), y_scale, y_zero, x, node)
 
 
 @kernel("QLinearSoftmax", DOMAIN)
@@ -93,7 +93,7 @@ def qlinear_softmax(
     node: Node,
 ) -> Array:
     """`opset` is that of the Softmax that was quantized: before 13, all axes from `axis` on count as one."""
-    values, axis = _dequantize(x, x_scale, x_zero), axis_of(axis, x.ndim)
+    values, axis = dequantize(x, x_scale, x_zero), axis_of(axis, x.ndim)
     if opset < 13:
         values = values.reshape(*x.shape[:axis], math.prod(x.shape[axis:]))
     return quantize(softmax(values, axis=axis).reshape(x.shape), y_scale, y_zero, x, node)
@@ -112,7 +112,7 @@ def qlinear_global_average_pool(
 ) -> Array:
     check_rank(x, "X", 3, or_more=True)
     channels = -1 if channels_last else 1
-    y = global_average_pool(np.moveaxis(_dequantize(x, x_scale, x_zero), channels, 1))
+    y = global_average_pool(np.moveaxis(dequantize(x, x_scale, x_zero), channels, 1))
     return quantize(np.moveaxis(y, 1, channels), y_scale, y_zero, x, node)
 
 
@@ -130,7 +130,7 @@ def qlinear_average_pool(
 ) -> Array:
     check_rank(x, "X", 3, or_more=True)
     channels = -1 if channels_last else 1
-    values = np.moveaxis(_dequantize(x, x_scale, x_zero), channels, 1)
+    values = np.moveaxis(dequantize(x, x_scale, x_zero), channels, 1)
     y = average_pool(values, **window)
     return quantize(np.moveaxis(y, 1, channels), y_scale, y_zero, x, node)
 
@@ -141,7 +141,7 @@ def qlinear_concat(y_scale: Array, y_zero: Array, *inputs: Array, axis: int, nod
         raise ValueError(
             f"expected a tensor, a scale and a zero point for each part, got {len(inputs)} inputs"
         )
-    parts = [_dequantize(*inputs[start : start + 3]) for start in range(0, len(inputs), 3)]
+    parts = [dequantize(*inputs[start : start + 3]) for start in range(0, len(inputs), 3)]
     return quantize(np.concatenate(parts, axis_of(axis, parts[0].ndim)), y_scale, y_zero, inputs[0], node)
 
 
@@ -159,7 +159,7 @@ def qlinear_where(
     *,
     node: Node,
 ) -> Array:
-    y = np.where(condition, _dequantize(a, a_scale, a_zero), _dequantize(b, b_scale, b_zero))
+    y = np.where(condition, dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero))
     return quantize(y, y_scale, y_zero, a, node)
 
 
