@@ -8,6 +8,16 @@ from ._hookspecs import hookimpl
 from ._kernel import Kernel, kernel
 from ._limits import Limits
 from ._native_kernels import get_include, native_kernels
+from ._ort.environment import (
+    disable_telemetry_events,
+    get_all_providers,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+)
+from ._ort.methods import ModelMetadata, NodeArg
+from ._ort.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
 from ._plan import Step
 from ._plugins import register_plugin
 from ._registry import register_kernel, registered_kernels, unregister_kernel
@@ -23,19 +33,30 @@ __all__ = [
     "DType",
     "Decline",
     "Editor",
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
     "InferenceSession",
     "Kernel",
     "Limits",
+    "ModelMetadata",
     "Node",
+    "NodeArg",
     "OnnxLightError",
     "OnnxLightWarning",
     "Parameter",
     "Rewrite",
+    "RunOptions",
     "Schema",
+    "SessionOptions",
     "Step",
     "Tuning",
     "Value",
     "Workload",
+    "disable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
     "get_include",
     "hookimpl",
     "kernel",
@@ -44,6 +65,8 @@ __all__ = [
     "register_kernel",
     "register_plugin",
     "registered_kernels",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
     "unregister_kernel",
 ]
 

@@ -11,35 +11,43 @@ from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._build import Builder, Variant
-from ._errors import InputError
+from ._errors import InputError, describe
 from ._feeds import InitializersFed, own
-from ._graph import ValueType
 from ._kernel import Kernel
 from ._limits import Limits
+from ._ort.environment import Providers, check_providers
+from ._ort.methods import OrtMethods, snapshot
+from ._ort.options import GraphOptimizationLevel, RunOptions, SessionOptions
+from ._ort.recorder import Recorder
 from ._plan import Plan, Step
 from ._registry import Registry
 from ._threads import default_threads
 from ._tuning import ActiveValues
 
 if TYPE_CHECKING:
-    from ._load import ModelLike
+    from ._load import ModelLike, Source
 
 PRECISIONS = ("float32", "bfloat16")
 _MOST_PLANS = 8  # besides the first; each holds its own packed weights
 
 
 @dataclass(frozen=True)
-class NodeArg:
-    """An input or output as the model declares it."""
+class Settings:
+    """A session's arguments, checked. Pickles hold these fields by name: a new one needs a default."""
 
-    name: str
-    type: str
-    """Such as `tensor(float)`."""
-    shape: list[int | str | None]
+    options: SessionOptions
+    threads: int | None
+    plugins: Sequence[str]
+    libraries: Sequence[str] | None
+    optimize: bool
+    precision: str
+    memory_limit: int
+    limits: Limits
 
-    @classmethod
-    def _of(cls, name: str, declared: ValueType) -> NodeArg:
-        return cls(name, str(declared), list(declared.shape or ()))
+
+def _kept(names: Any) -> Any:
+    """A copy that can be read again. What is no list of names is left for the registry to refuse."""
+    return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else names
 
 
 def _count(name: str, value: int) -> int:
@@ -48,12 +56,14 @@ def _count(name: str, value: int) -> int:
     return operator.index(value)
 
 
-class InferenceSession:
-    """A model, ready to run from any number of threads.
+class InferenceSession(OrtMethods):
+    """A model, ready to run from any number of threads. It pickles, with its options and Python kernels.
 
     Args:
         model: A path, bytes or an `onnx.ModelProto`.
-        threads: By default the cores that this process may use.
+        sess_options: As in onnxruntime.
+        providers: As in onnxruntime. If any are given, "CPUExecutionProvider" must be among them.
+        threads: By default as in `sess_options`, or else the cores that this process may use.
         kernels: For this session only; they win over everything.
         plugins: Names of `onnx_light.session_kernels` entry points to use in this session.
         libraries: The only libraries to use, in order of preference.
@@ -61,11 +71,16 @@ class InferenceSession:
         precision: "bfloat16" lets matrix products round their operands, where the processor is faster so.
         memory_limit: The most bytes that the tensors of its runs may take at once, weights aside.
         limits: Bounds on what loading the model may take.
+        path_or_bytes: onnxruntime's name for `model`.
+        provider_options, disabled_optimizers: onnxruntime's; they have no effect.
     """
 
     def __init__(
         self,
-        model: ModelLike,
+        model: ModelLike | None = None,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[Any, Any]] | None = None,
         *,
         threads: int | None = None,
         kernels: Iterable[Kernel | type] | None = None,
@@ -75,24 +90,43 @@ class InferenceSession:
         precision: str = "float32",
         memory_limit: int | None = None,
         limits: Limits | None = None,
+        path_or_bytes: ModelLike | None = None,
+        disabled_optimizers: Iterable[str] | None = None,
     ) -> None:
         from ._load import Source
 
-        self._threads = default_threads() if threads is None else min(_count("threads", threads), 256)
-        registry = Registry(kernels or (), plugins or (), libraries)
+        given = path_or_bytes if model is None else model
+        if given is None or (model is not None and path_or_bytes is not None):
+            raise InputError("give one model: a path, bytes or an onnx.ModelProto")
+        check_providers(providers)
+        options = snapshot(sess_options)
+        if threads is None and options.intra_op_num_threads != 0:
+            threads = _count("intra_op_num_threads", options.intra_op_num_threads)
         if precision not in PRECISIONS:
             raise InputError(f"precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
-        most = 0 if memory_limit is None else min(_count("memory_limit", memory_limit), 2**62)
-        resources = _native.Resources(self._threads, most)
+        settings = Settings(
+            options,
+            None if threads is None else min(_count("threads", threads), 256),
+            _kept(plugins or ()),
+            _kept(libraries),
+            bool(optimize) and options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
+            precision,
+            0 if memory_limit is None else min(_count("memory_limit", memory_limit), 2**62),
+            limits or Limits(),
+        )
+        registry = Registry(kernels or (), settings.plugins, settings.libraries)
+        self._open(Source.of(given), registry, settings)
+
+    def _open(self, source: Source, registry: Registry, settings: Settings) -> None:
+        self._settings, self._options = settings, settings.options
+        self._threads = settings.threads or default_threads()
+        if self._options.enable_profiling:
+            self._recorder = Recorder(self._options.profile_file_prefix)
+        resources = _native.Resources(self._threads, settings.memory_limit)
+        tuned = ActiveValues(self._threads)
         self._start(
             Builder(
-                Source.of(model),
-                registry,
-                resources,
-                ActiveValues(self._threads),
-                optimize,
-                precision,
-                limits or Limits(),
+                source, registry, resources, tuned, settings.optimize, settings.precision, settings.limits
             )
         )
 
@@ -107,15 +141,40 @@ class InferenceSession:
         self._hooked = bool(
             hook.onnx_light_before_run.get_hookimpls() or hook.onnx_light_after_run.get_hookimpls()
         )
+        self._watched = self._hooked or self._recorder is not None
         hook.onnx_light_session_built(session=self)
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
+    def __getstate__(self) -> dict[str, Any]:
+        from ._pickling import pack
+
+        return pack(self._builder, vars(self._settings), self._plan.steps)
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        from ._pickling import unpack, warn_of_missing
+
+        source, kernels, registered, fields = unpack(state)
+        settings = Settings(**fields)
+        registry = Registry([*kernels, *registered], settings.plugins, settings.libraries)
+        self._open(source, registry, settings)
+        warn_of_missing(state, self._builder)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
         """Computes the named values, or with None the model's outputs. The results belong to the caller.
 
         Any value of the main graph may be named. One that is no output takes a second plan, which is kept.
         """
-        if not self._hooked and (
-            output_names is None or (output_names.__class__ is list and output_names == self._output_names)
+        if (
+            run_options is None
+            and not self._watched
+            and (
+                output_names is None
+                or (output_names.__class__ is list and output_names == self._output_names)
+            )
         ):
             try:
                 return self._plan.native.run(input_feed)
@@ -123,24 +182,45 @@ class InferenceSession:
                 self._plan.reraise(failure)
             except (_native.DimensionsDiffer, InitializersFed):
                 pass
+        if not (run_options is None or isinstance(run_options, RunOptions)):
+            raise InputError(f"run_options must be an onnx_light.RunOptions, not {run_options!r}")
+        control = run_options and run_options._control
         if not self._hooked:
-            return self._run(output_names, input_feed)
+            return self._run(output_names, input_feed, control=control)
         hook = self._builder.registry.hook
         hook.onnx_light_before_run(session=self, feeds=input_feed)
-        outputs = self._run(output_names, input_feed)
+        outputs = self._run(output_names, input_feed, control=control)
         hook.onnx_light_after_run(session=self, feeds=input_feed, outputs=outputs)
         return outputs
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Runs on a new thread, which then calls `callback(outputs, user_data, "" or the error's text)`."""
+
+        def work() -> None:
+            try:
+                outputs, problem = self.run(output_names, input_feed, run_options), ""
+            except Exception as error:
+                outputs, problem = [], describe(error)
+            callback(outputs, user_data, problem)
+
+        threading.Thread(target=work).start()
+
+    def state(self, pairs: Mapping[str, str] | None = None, *, last_logits: bool = False) -> Any:
+        """A series of runs in which outputs come back as inputs, such as a key-value cache."""
+        from ._state import State
+
+        return State(self, pairs, last_logits=last_logits)
 
     def explain(self) -> list[Step]:
         """The steps of the plan, in running order."""
         return list(self._plan.steps)
-
-    def get_inputs(self) -> list[NodeArg]:
-        """Those without an initializer."""
-        return [NodeArg._of(*entry) for entry in self._interface.inputs.items()]
-
-    def get_outputs(self) -> list[NodeArg]:
-        return [NodeArg._of(*entry) for entry in self._interface.outputs]
 
     def _run(self, output_names: Sequence[str] | None, feeds: Mapping[str, Any], **extras: Any) -> list[Any]:
         listed = isinstance(output_names, Iterable) and not isinstance(output_names, str)
@@ -164,11 +244,16 @@ class InferenceSession:
         kept: Sequence[int] | None = None,
     ) -> tuple[Plan, list[Any]]:
         """Runs the plan that suits the feeds. The last four arguments are those of `Plan.run_with`."""
+        recorder = self._recorder if times is None else None
+        stamps = [] if recorder else times
         while True:
             plan = self._plan_for(variant)
             try:
                 observer = on_step and functools.partial(on_step, plan)
-                return plan, plan.native.run_with(feeds, control, observer, times, kept)
+                outputs = plan.native.run_with(feeds, control, observer, stamps, kept)
+                if recorder and stamps:
+                    recorder.add(plan.steps, stamps)
+                return plan, outputs
             except _native.StepFailed as failure:
                 plan.reraise(failure)
             except _native.DimensionsDiffer:

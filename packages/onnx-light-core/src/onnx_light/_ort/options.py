@@ -1,0 +1,112 @@
+"""SessionOptions and RunOptions. docs/onnxruntime.md lists which of their fields have an effect."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from .. import _native
+from .._errors import InputError
+
+
+class GraphOptimizationLevel(enum.IntEnum):
+    """Every level but the first turns on all folding and fusion."""
+
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(enum.IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class ExecutionOrder(enum.IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+def _entry(entries: dict[str, str], key: str) -> str:
+    if key not in entries:
+        raise InputError(f"no configuration entry {key!r} was added")
+    return entries[key]
+
+
+@dataclass(slots=True, kw_only=True)
+class SessionOptions:
+    """The first four fields have an effect. The rest are kept so that programs that set them run."""
+
+    intra_op_num_threads: int = 0
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    inter_op_num_threads: int = 0
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    optimized_model_filepath: str = ""
+    use_deterministic_compute: bool = False
+    use_per_session_threads: bool = True
+    _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        return _entry(self._entries, key)
+
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        """Has no effect: one plan serves every size."""
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
+        """Has no effect: one plan serves every size."""
+
+    # Ignoring any of the following would change the results.
+
+    def register_custom_ops_library(self, path: str) -> NoReturn:
+        raise InputError(
+            f"cannot load {path}, which is built for onnxruntime: give its operators as kernels= or a plugin"
+        )
+
+    def add_initializer(self, *_: Any) -> NoReturn:
+        raise InputError("SessionOptions cannot supply initializers: store them in the model, or feed them")
+
+    add_external_initializers = add_external_initializers_from_files_in_memory = add_initializer
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class RunOptions:
+    """Only `terminate` has an effect."""
+
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    only_execute_path_to_fetches: bool = False
+    _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+    _control: _native.Control = field(default_factory=_native.Control, init=False, repr=False)
+
+    @property
+    def terminate(self) -> bool:
+        """While it is set, from any thread, runs that were given this object fail at their next step."""
+        return self._control.terminate
+
+    @terminate.setter
+    def terminate(self, value: bool) -> None:
+        self._control.terminate = bool(value)
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        return _entry(self._entries, key)
