@@ -1,0 +1,73 @@
+"""onnx-light tune"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from .._tuning import ActiveValues, cache, report
+from .._tuning.keys import this_machine
+from .._tuning.model import ModelTuner
+from . import options
+from .tuning_options import add_common_arguments, budget, display, print_json
+
+_MILLISECONDS = 30_000
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_session_arguments(parser)
+    options.add_input_arguments(parser)
+    add_common_arguments(parser)
+    parser.add_argument(
+        "--maximum-duration-ms",
+        type=budget,
+        metavar="N",
+        help=f"for the whole model; default: {_MILLISECONDS}",
+    )
+
+
+def _print(data: report.Data) -> None:
+    for schema in data["schemas"]:
+        before, after = schema["before"], schema["after"]
+        changes = [
+            f"{name} {value} -> {after[name]}" for name, value in before.items() if value != after[name]
+        ]
+        print(f"{schema['share']:6.1%}  {schema['name']}: {', '.join(changes) or 'kept'}")
+    untried = f"; {data['untried']} more need a higher --maximum-duration-ms" if data["untried"] else ""
+    print(f"trials: {data['trials']}{untried}")
+    print(f"before: {data['before_seconds'] * 1e3:.4f} ms")
+    print(f"after:  {data['after_seconds'] * 1e3:.4f} ms ({data['speedup']:.2f}x): {data['verdict']}")
+    print("cache {status}: {path}".format(**data["cache_update"]))
+
+
+def main(arguments: argparse.Namespace) -> None:
+    session = options.open_session(arguments)
+    feeds = options.feeds_for(session, arguments)
+    path, machine = cache.cache_path(arguments.cache), this_machine(session._threads)
+    cache.update(path, machine, {})
+    active = ActiveValues(machine.threads, path)
+    milliseconds = arguments.maximum_duration_ms or _MILLISECONDS
+    with display(1, arguments.verbose) as progress:
+        progress.begin(Path(arguments.model).name)
+        result = ModelTuner(session, feeds, active, milliseconds / 1000, progress).tune()
+    updated = bool(result.changes) and cache.update(path, machine, result.changes)
+    schemas = []
+    for tunable, share in result.shares.items():
+        before = active(tunable.kernel, tunable.dtype)
+        values = {"before": before, "after": before | result.changes.get(tunable.key, {})}
+        schemas.append({**tunable.key._asdict(), "name": str(tunable), "share": share, **values})
+    data = {
+        "tuning_options": {"maximum_duration_ms": milliseconds, "threads": machine.threads},
+        "schemas": schemas,
+        "trials": result.trials,
+        "untried": result.untried,
+        "before_seconds": result.before_seconds,
+        "after_seconds": result.after_seconds,
+        "speedup": result.before_seconds / result.after_seconds,
+        "verdict": result.verdict,
+        "cache_update": {"status": "updated" if updated else "unchanged", "path": str(path)},
+    }
+    if arguments.json:
+        print_json(data)
+    else:
+        _print(data)
