@@ -40,7 +40,10 @@ class Kernel:
     def name(self) -> str:
         return f"{self.library}:{device_name(self.device)}:{self.domain or 'ai.onnx'}:{self.op_type}"
 
-    def __call__(self, *inputs: Any, **attributes: Any) -> Any:
+    def _covers(self, opset: int) -> bool:
+        return self.since <= opset and (self.until is None or opset <= self.until)
+
+    def __call__(self, /, *inputs: Any, **attributes: Any) -> Any:
         if self.native:
             raise InputError(f"{self.name} is native and runs only inside a session")
         return self._target(*inputs, **attributes)
@@ -63,8 +66,16 @@ def kernel(
     """
     if not isinstance(op_type, str) or not op_type or not isinstance(domain, str):
         raise InputError('name the operator, as in @onnx_light.kernel("MyOp", domain="my.domain")')
+    if not all(type(opset) is int for opset in (since, since if until is None else until)) or not (
+        1 <= since <= (since if until is None else until)
+    ):
+        raise InputError(f"the kernel for {op_type} needs 1 <= since <= until, not {since!r} and {until!r}")
+    if dtypes is not None and (isinstance(dtypes, str) or not isinstance(dtypes, Iterable)):
+        dtypes = [dtypes]
     try:
         allowed = None if dtypes is None else tuple(map(to_dtype, dtypes))
+        if allowed is not None and not (allowed and all(allowed)):
+            raise ValueError("expected one or more element types, or None for any")
     except (ValueError, TypeError) as error:
         raise InputError(f"dtypes of the kernel for {op_type}: {error}") from None
 
@@ -97,3 +108,17 @@ def as_kernel(candidate: Any) -> Kernel:
     name, _, version = candidate.__name__.rpartition("_")
     op_type, since = (name, int(version)) if name and version.isdecimal() else (candidate.__name__, 1)
     return kernel(op_type, candidate.op_domain or "", since=since)(candidate)
+
+
+def as_kernels(candidates: Iterable[Any]) -> list[Kernel]:
+    """In the order given, except that the OpRun classes of one operator go from the newest opset down."""
+    kernels = [as_kernel(candidate) for candidate in candidates]
+    versions: dict[tuple[str, str], list[int]] = {}
+    for position, found in enumerate(kernels):
+        if is_op_run(found._target):
+            versions.setdefault((found.domain, found.op_type), []).append(position)
+    for positions in versions.values():
+        newest_first = sorted((kernels[position] for position in positions), key=lambda found: -found.since)
+        for position, found in zip(positions, newest_first, strict=True):
+            kernels[position] = found
+    return kernels

@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ._errors import InputError, suggest
 from ._graph import canonical_domain
-from ._kernel import CPU, Kernel, as_kernel
-from ._plugins import BUILTIN, REFERENCE, SESSION, USER, Library, new_manager, plugins
+from ._kernel import CPU, Kernel, as_kernel, as_kernels
+from ._plugins import (
+    BUILTIN,
+    BUILTIN_ALIAS,
+    REFERENCE,
+    SESSION,
+    SESSION_GROUP,
+    USER,
+    Library,
+    library_of,
+    new_manager,
+    plugins,
+)
 
 _explicit: dict[Any, Kernel] = {}  # by what was passed in, oldest first
 
@@ -24,11 +35,12 @@ def register_kernel(kernel: Kernel | type) -> Kernel | type:
 
 def unregister_kernel(kernel: Kernel | type) -> bool:
     """Undoes `register_kernel` for later sessions, and says whether it was registered."""
-    return _explicit.pop(kernel, None) is not None
+    return isinstance(kernel, Hashable) and _explicit.pop(kernel, None) is not None
 
 
 def _global_libraries() -> list[Library]:
-    return [Library(USER, kernels=tuple(reversed(list(_explicit.values())))), *plugins().active()]
+    explicit = as_kernels(reversed(list(_explicit.values())))
+    return [Library(USER, kernels=tuple(explicit)), *plugins().active()]
 
 
 def registered_kernels() -> list[Kernel]:
@@ -36,19 +48,45 @@ def registered_kernels() -> list[Kernel]:
     return [kernel for library in _global_libraries() for kernel in library.kernels]
 
 
-def _names(argument: str, names: Iterable[str]) -> list[str]:
-    found = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [None]
-    if not all(isinstance(name, str) for name in found):
-        raise InputError(f"{argument} must be a list of names, not {names!r}")
-    return list(dict.fromkeys(map(str, found)))
+def _listed(argument: str, items: Any, what: str) -> list[Any]:
+    if not isinstance(items, Iterable) or isinstance(items, str | bytes):
+        raise InputError(f"{argument} must be a list of {what}, not {items!r}")
+    return list(items)
 
 
-def _own_kernels(kernels: Iterable[Any]) -> tuple[Kernel, ...]:
-    if not isinstance(kernels, Iterable):
-        raise InputError(f"kernels must be a list of kernels, not {kernels!r}")
-    # Of the versions of one operator, the newest that the model allows is used.
-    own = sorted(map(as_kernel, kernels), key=lambda kernel: -kernel.since)
-    return tuple(replace(kernel, library=SESSION) for kernel in own)
+def _session_libraries(given: Iterable[object]) -> list[Library]:
+    unique = {
+        item if isinstance(item, str) else id(item): item for item in _listed("plugins", given, "names")
+    }
+    return [
+        plugins().optional(item) if isinstance(item, str) else library_of(item) for item in unique.values()
+    ]
+
+
+def unknown_library(name: object, known: Iterable[str]) -> InputError:
+    state, known = plugins(), list(known)
+    if not isinstance(name, str):
+        return InputError(f"a library is given by its name, not as {name!r}")
+    if name in state.failures:
+        return InputError(f"the library {name!r} did not load: {state.failures[name]}")
+    if name in state.disabled and any(name in points for points in state.entry_points.values()):
+        return InputError(f"the library {name!r} is disabled by ONNX_LIGHT_DISABLE_PLUGINS")
+    if name in state.entry_points[SESSION_GROUP]:
+        return InputError(f"{name!r} is a session plugin: ask for it with plugins= or --plugin")
+    hint = suggest(name, known) or f" There are: {', '.join(known)}."
+    return InputError(f"there is no library {name!r}.{hint}")
+
+
+def _select(names: Sequence[str], shared: dict[str, Library], first: list[str]) -> list[Library]:
+    """The shared libraries among `names`. Those in `first` come ahead of them wherever they are named."""
+    chosen = {}
+    for name in _listed("libraries", names, "names"):
+        name = BUILTIN if name == BUILTIN_ALIAS else name
+        if isinstance(name, str) and name in shared:
+            chosen[name] = shared[name]
+        elif name not in first:
+            raise unknown_library(name, shared)
+    return list(chosen.values())
 
 
 class Registry:
@@ -57,24 +95,26 @@ class Registry:
     def __init__(
         self,
         kernels: Iterable[Any] = (),
-        plugin_names: Iterable[str] = (),
+        session_plugins: Iterable[object] = (),
         libraries: Sequence[str] | None = None,
+        registered: Sequence[Kernel] | None = None,
     ) -> None:
-        self.own_kernels = _own_kernels(kernels)
-        optional = [plugins().optional(name) for name in _names("plugins", plugin_names)]
+        """`registered` stands in for the kernels of `register_kernel`, in order of preference."""
+        own = as_kernels(_listed("kernels", kernels, "kernels"))
+        self.own_kernels = tuple(replace(kernel, library=SESSION) for kernel in own)
+        first = [Library(SESSION, kernels=self.own_kernels), *_session_libraries(session_plugins)]
         shared = {library.name: library for library in (*_global_libraries(), Library(REFERENCE))}
+        if registered is not None:
+            shared[USER] = Library(USER, kernels=tuple(registered))
         self.builtin = shared[BUILTIN]
         chosen = list(shared.values())
         if libraries is not None:
-            known = {**shared, "onnx_kernels": self.builtin}
-            names = [n for n in _names("libraries", libraries) if all(n != found.name for found in optional)]
-            for name in names:
-                if name not in known:
-                    raise InputError(self._unknown(name, shared))
-            chosen = list({known[name].name: known[name] for name in names}.values())
-        self.libraries = [Library(SESSION, kernels=self.own_kernels), *optional, *chosen]
+            chosen = _select(libraries, shared, [library.name for library in first])
+        # A plugin that is also asked for by this session moves to the front.
+        moved = {id(library.plugin) for library in first if library.plugin is not None}
+        self.libraries = [*first, *(library for library in chosen if id(library.plugin) not in moved)]
         self.rank = {library.name: rank for rank, library in reversed(list(enumerate(self.libraries)))}
-        self.protected = {SESSION, *(library.name for library in optional)} | {
+        self.protected = {library.name for library in first} | {
             library.name
             for library in chosen
             if library.priority >= 0 and library.name not in (BUILTIN, REFERENCE)
@@ -87,7 +127,7 @@ class Registry:
                 if kernel.device == CPU:
                     self.kernels.setdefault((kernel.domain, kernel.op_type), []).append(kernel)
         # The core's schemas and rewrites serve every library, so they stay when its kernels are left out.
-        everything = list({library.name: library for library in (*self.libraries, self.builtin)}.values())
+        everything = list({id(library): library for library in (*self.libraries, self.builtin)}.values())
         self.schemas = {
             (canonical_domain(schema.domain), schema.op_type): schema
             for library in reversed(everything)
@@ -98,18 +138,7 @@ class Registry:
             key=lambda entry: entry[1].order,
         )
         manager = new_manager()
-        for library in everything:
+        for rank, library in reversed(list(enumerate(everything))):  # pluggy calls the last one first
             if library.plugin is not None and not manager.is_registered(library.plugin):
-                manager.register(library.plugin, library.name)
+                manager.register(library.plugin, f"{rank}:{library.name}")
         self.hook = manager.hook
-
-    @staticmethod
-    def _unknown(name: str, known: Iterable[str]) -> str:
-        state = plugins()
-        if name in state.failures:
-            return f"the library {name!r} did not load: {state.failures[name]}"
-        if name in state.disabled:
-            return f"the library {name!r} is disabled by ONNX_LIGHT_DISABLE_PLUGINS"
-        return (
-            f"there is no library {name!r}.{suggest(name, known) or ' There are: ' + ', '.join(known) + '.'}"
-        )

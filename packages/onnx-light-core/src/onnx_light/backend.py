@@ -5,6 +5,7 @@ Further keyword arguments go to `InferenceSession`.
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,7 +21,18 @@ from ._session import InferenceSession
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
-_OPTIONS = ("threads", "kernels", "plugins", "libraries", "optimize")
+_OPTIONS = [
+    p.name for p in inspect.signature(InferenceSession).parameters.values() if p.kind == p.KEYWORD_ONLY
+]
+
+
+def _by_name(names: Sequence[str], inputs: Any) -> Mapping[str, Any]:
+    if isinstance(inputs, Mapping):
+        return inputs
+    values = inputs if isinstance(inputs, list | tuple) else [inputs]
+    if len(values) != len(names):
+        raise InputError(f"expected {len(names)} inputs {list(names)}, got {len(values)}")
+    return dict(zip(names, values, strict=True))
 
 
 class _Prepared(BackendRep):
@@ -30,17 +42,12 @@ class _Prepared(BackendRep):
 
     def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
         """Takes the inputs by name, in order, or as a single array."""
-        if not isinstance(inputs, Mapping):
-            names = [declared.name for declared in self.session.get_inputs()]
-            values = inputs if isinstance(inputs, list | tuple) else [inputs]
-            if len(values) != len(names):
-                raise InputError(f"expected {len(names)} inputs {names}, got {len(values)}")
-            inputs = dict(zip(names, values, strict=True))
-        return self._outputs(*self.session.run(None, inputs))
+        names = [declared.name for declared in self.session.get_inputs()]
+        return self._outputs(*self.session.run(None, _by_name(names, inputs)))
 
 
 def supports_device(device: str) -> bool:
-    return device.partition(":")[0].upper() == "CPU"
+    return str(device).partition(":")[0].upper() == "CPU"
 
 
 def is_compatible(model: onnx.ModelProto, device: str = "CPU", **_: Any) -> bool:
@@ -66,11 +73,7 @@ def run_node(
     **options: Any,
 ) -> tuple[Any, ...]:
     """Runs one node, at `opset_version` or else the newest opset."""
-    names = [name for name in node.input if name]
-    if not isinstance(inputs, Mapping):
-        if len(inputs) != len(names):
-            raise InputError(f"expected {len(names)} inputs {names}, got {len(inputs)}")
-        inputs = dict(zip(names, inputs, strict=True))
+    inputs = _by_name([name for name in node.input if name], inputs)
     declared = [
         helper.make_tensor_value_info(name, DType.of(value.dtype), None)
         if isinstance(value, np.ndarray | np.generic)

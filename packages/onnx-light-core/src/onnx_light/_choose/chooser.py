@@ -9,13 +9,17 @@ from typing import Any
 from .. import _native
 from .._dtypes import DType
 from .._errors import Decline, KernelError, OnnxLightError, describe, suggest
-from .._graph import Node
+from .._graph import Node, Value
 from .._infer import Inference
 from .._infer.signatures import signature
 from .._kernel import Kernel
 from .._plugins import BUILTIN, REFERENCE
 from .._registry import Registry
-from .python_kernels import PythonKernels, with_checks
+from .python_kernels import PythonKernels, by_dtype, with_checks
+
+
+class NoKernel(KernelError):
+    """Every kernel declined the node, or there is none."""
 
 
 @dataclass(frozen=True)
@@ -53,17 +57,46 @@ class Chooser:
         self._answers: dict[tuple[Node, Kernel], tuple[list[Any], Any]] = {}
 
     def choose(self, node: Node) -> Choice:
-        declined: list[str] = []
-        for kernel in self._candidates(node):
-            answer = self._offer(kernel, node, remember=False)
-            if not isinstance(answer, str):
-                return Choice(kernel, answer, tuple(declined), node.tuning)
-            declined.append(f"{kernel.name} declined: {answer}")
+        choice, declined = self._first(self._candidates(node), node)
+        if choice is not None:
+            return choice
         if declined:
-            raise KernelError(f"no kernel takes {node}: {'; '.join(declined)}")
+            raise NoKernel(f"no kernel takes {node}: {'; '.join(declined)}")
         known = [f"{domain or 'ai.onnx'}:{op_type}" for domain, op_type in self._registry.kernels]
-        hint = suggest(f"{node.domain or 'ai.onnx'}:{node.op_type}", known)
-        raise KernelError(f"no kernel is registered for {node} at opset {node.opset}.{hint}")
+        name = f"{node.domain or 'ai.onnx'}:{node.op_type}"
+        namesakes = [other for other in known if other.rpartition(":")[2] == node.op_type]
+        hint = f" Did you mean {namesakes[0]!r}?" if namesakes else suggest(name, known)
+        raise NoKernel(f"no kernel is registered for {node} at opset {node.opset}.{hint}")
+
+    def _first(self, kernels: Iterator[Kernel], node: Node) -> tuple[Choice | None, list[str]]:
+        """The first of these that takes the node, and the reasons of those before it."""
+        declined, other_opsets = [], []
+        for kernel in kernels:
+            if not kernel._covers(node.opset):
+                span = f"{kernel.since} to {kernel.until}" if kernel.until else f"from {kernel.since}"
+                other_opsets.append(f"{kernel.name} is for opsets {span}, and the node has {node.opset}")
+                declined += other_opsets[-1:] * (kernel.library != BUILTIN)
+                continue
+            answer = self._offer(kernel, node, remember=False)
+            if isinstance(answer, str):
+                declined.append(f"{kernel.name} declined: {answer}")
+                continue
+            tuning = node.tuning
+            if not kernel.native:
+                answer = self._checked(kernel, answer, node)
+            if kernel.dtypes is not None and not _first_dtype(node):
+                names = ", ".join(dtype.name for dtype in kernel.dtypes)
+                declined.append(f"the input's type is not known before the run, and it takes only {names}")
+                other = self._first(kernels, node)[0]
+                node.tuning = tuning
+                answer = by_dtype(kernel.dtypes, answer, other and other.prepared)
+            return Choice(kernel, answer, tuple(declined), tuning), declined
+        return None, declined or other_opsets
+
+    def _checked(self, kernel: Kernel, function: Callable[..., Any], node: Node) -> Callable[..., Any]:
+        # Later nodes were folded and fused by the inferred shapes, so other shapes would give wrong numbers.
+        trusted = kernel.library in (BUILTIN, REFERENCE)
+        return with_checks(function, node.outputs, self._inference.max_outputs(node), shapes=not trusted)
 
     def accepts(self, node: Node) -> bool:
         return any(not isinstance(self._offer(kernel, node), str) for kernel in self._registered(node))
@@ -82,42 +115,49 @@ class Chooser:
                 for kernel in self._registry.kernels.get(key[:2], ())
                 if kernel.library != library and (kernel.library in protected or rank[kernel.library] < ahead)
             ]
-        for kernel in self._guards[key]:
-            if _covers(kernel, node) and not isinstance(self._offer(kernel, node), str):
-                return kernel.name
+        guards = self._guards[key]
+        # Only the kernel that would get the node counts.
+        for kernel in self._registered(node) if guards else ():
+            if not isinstance(self._offer(kernel, node), str):
+                return kernel.name if kernel in guards else None
+            if kernel is guards[-1]:
+                break
         return None
 
     def evaluate(self, node: Node) -> Sequence[Any] | None:
-        for kernel in self._candidates(node):
-            try:
-                if not kernel.native and callable(function := self._offer(kernel, node, remember=False)):
-                    return function(*(value and value.constant for value in node.inputs))
-            except Exception:  # left for the run, which may never reach this node, to report
+        try:
+            choice = self._first((k for k in self._candidates(node) if not k.native), node)[0]
+            if choice is None or not callable(choice.prepared):
                 return None
-        return None
+            return choice.prepared(*(value and value.constant for value in node.inputs))
+        except Exception:  # left for the run, which may never reach this node, to report
+            return None
 
     def _registered(self, node: Node) -> list[Kernel]:
-        return [k for k in self._registry.kernels.get((node.domain, node.op_type), ()) if _covers(k, node)]
+        return [
+            k for k in self._registry.kernels.get((node.domain, node.op_type), ()) if k._covers(node.opset)
+        ]
 
     def _candidates(self, node: Node) -> Iterator[Kernel]:
+        """For the node's operator, whatever their opsets."""
         rank = self._registry.rank
-        kernels = self._registered(node)
+        kernels = self._registry.kernels.get((node.domain, node.op_type), ())
         last = rank.get(REFERENCE)
         yield from (kernel for kernel in kernels if last is None or rank[kernel.library] < last)
         if last is not None:
             if signature(node.domain, node.op_type, node.opset) and not _has_body(node):
                 yield Kernel(_last_resort, node.op_type, node.domain, REFERENCE)
             yield from (kernel for kernel in kernels if rank[kernel.library] > last)
-        if BUILTIN not in rank and _has_body(node):  # whichever libraries compute, the core steers
-            yield from (
-                k for k in self._registry.builtin.kernels if k.op_type == node.op_type and _covers(k, node)
-            )
+        if _has_body(node):  # whichever libraries compute, the core steers
+            builtin = self._registry.builtin.kernels
+            yield from (k for k in builtin if k.op_type == node.op_type and k not in kernels)
 
     def _offer(self, kernel: Kernel, node: Node, *, remember: bool = True) -> Any:
         """The prepared kernel, or its reason for declining."""
         node.tuning = self._tuned(kernel, _first_dtype(node)) if kernel.tuning else {}
         inputs, answer = self._answers.pop((node, kernel), (None, None))
-        if inputs != node.inputs:
+        seen = [(value, value and value.dtype) for value in node.inputs]
+        if inputs != seen:
             try:
                 answer = self._prepare(kernel, node)
             except Decline as reason:
@@ -130,28 +170,31 @@ class Chooser:
                     f"{node}, kernel {kernel.name}: {error if plain else describe(error)}"
                 ) from error
         if remember and not kernel.native and kernel.library != BUILTIN and not _has_body(node):
-            self._answers[node, kernel] = list(node.inputs), answer
+            self._answers[node, kernel] = seen, answer
         return answer
 
     def _prepare(self, kernel: Kernel, node: Node) -> Any:
-        dtype = _first_dtype(node)
-        if kernel.dtypes is not None and dtype not in kernel.dtypes:
-            names = ", ".join(allowed.name for allowed in kernel.dtypes)
-            raise Decline(
-                f"it takes {names}, and the input is {dtype.name if dtype else 'of an unknown type'}"
-            )
         if kernel.native:
             for value in node.inputs:
-                if value is not None and value.dtype in (DType.UNDEFINED, DType.STRING):
-                    raise Decline(f"{value.name!r} is not known to be a tensor of numbers")
+                if value is not None and value.dtype == DType.STRING:
+                    raise Decline(f"{value.name!r} is not a tensor of numbers")
+                if value is not None and not value.dtype:
+                    raise Decline(f"{value.name!r} is not known to be a tensor of numbers{_untyped(value)}")
+        # Where the type is not known yet, a Python kernel's limit is applied at run time.
+        dtype = _first_dtype(node)
+        if kernel.dtypes is not None and dtype not in kernel.dtypes and (dtype or kernel.native):
+            names = ", ".join(allowed.name for allowed in kernel.dtypes)
+            raise Decline(f"it takes {names}, and the input is {dtype.name}")
+        if kernel.native:
             return _native.offer(kernel._target, node, node.tuning.values())
-        function = _last_resort(node) if kernel.library == REFERENCE else self._python.set_up(kernel, node)
-        dtypes = [value.dtype if value.name else DType.UNDEFINED for value in node.outputs]
-        return with_checks(function, dtypes, self._inference.max_outputs(node))
+        return _last_resort(node) if kernel.library == REFERENCE else self._python.set_up(kernel, node)
 
 
-def _covers(kernel: Kernel, node: Node) -> bool:
-    return kernel.since <= node.opset and (kernel.until is None or node.opset <= kernel.until)
+def _untyped(value: Value) -> str:
+    source = value.producer
+    if source is None or signature(source.domain, source.op_type, source.opset):
+        return ""
+    return f" (give {source.domain}:{source.op_type} a Schema, or the value a type in the model)"
 
 
 def _has_body(node: Node) -> bool:

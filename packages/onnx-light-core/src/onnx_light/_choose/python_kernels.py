@@ -12,7 +12,7 @@ import numpy as np
 
 from .._dtypes import DType, dense
 from .._errors import Decline
-from .._graph import Node
+from .._graph import Node, Shape, Value
 from .._kernel import Kernel, is_op_run
 from .._mapped import settle
 
@@ -57,7 +57,10 @@ class PythonKernels:
             return op_run(target, node)
         if isinstance(target, type):
             _settle_constants(node)
-            return target(node)
+            instance = target(node)
+            if not callable(instance):
+                raise ValueError(f"the class {target.__name__} needs a method __call__(self, *inputs)")
+            return instance
         if kernel not in self._parameters:
             self._parameters[kernel] = _parameters(target)
         parameters, count = self._parameters[kernel], len(node.inputs)
@@ -92,31 +95,65 @@ def as_runtime_value(value: Any) -> Any:
     return array.astype(str).astype(object) if array.dtype.kind in "UST" else dense(array)
 
 
-def _checked(index: int, value: Any, expected: DType) -> Any:
+def _checked(index: int, value: Any, expected: DType, shape: Shape | None) -> Any:
     value = as_runtime_value(value)
     if isinstance(value, np.ndarray):
         found = DType.of(value.dtype)
         if not found or (expected and found != expected):
             wanted = expected.numpy if expected else "a type that ONNX has"
             raise ValueError(f"it returned {value.dtype} as output {index}, and {wanted} is expected")
+        if shape is not None and value.shape != shape and not _fits(value.shape, shape):
+            dims = ", ".join(str(dim) if isinstance(dim, int) else "?" for dim in shape)
+            raise ValueError(
+                f"it returned shape {list(value.shape)} as output {index}, and [{dims}] is expected"
+            )
     elif expected or not (value is None or isinstance(value, list | dict)):
         wanted = f"an array of {expected.numpy}" if expected else "an array, a list, a dict or None"
         raise ValueError(f"it returned {type(value).__name__} as output {index}, and {wanted} is expected")
     return value
 
 
+def _fits(sizes: tuple[int, ...], shape: Shape) -> bool:
+    return len(sizes) == len(shape) and all(
+        size == dim for size, dim in zip(sizes, shape, strict=True) if isinstance(dim, int)
+    )
+
+
 def with_checks(
-    function: Callable[..., Any], dtypes: Sequence[DType], most: int
+    function: Callable[..., Any], outputs: Sequence[Value], most: int, *, shapes: bool
 ) -> Callable[..., tuple[Any, ...]]:
-    """Returns exactly one checked value for each of `dtypes`. The function may give up to `most`."""
-    count = len(dtypes)
+    """Returns exactly one checked value for each of `outputs`. The function may give up to `most`."""
+    count = len(outputs)
+    dtypes = [value.dtype if value.name else DType.UNDEFINED for value in outputs]
+    expected = [value.shape if shapes and value.name else None for value in outputs]
 
     def step(*inputs: Any) -> tuple[Any, ...]:
-        with np.errstate(all="ignore"):
-            result = function(*inputs)
+        try:
+            with np.errstate(all="ignore"):
+                result = function(*inputs)
+        except Decline as reason:
+            raise ValueError(f"it declined during a run ({reason}); only a class's __init__ can") from reason
         results = result if isinstance(result, tuple) else (result,)
         if not count <= len(results) <= max(most, count, 1):
-            raise ValueError(f"it returned {len(results)} outputs, and the node has {count}")
-        return tuple(map(_checked, range(count), results, dtypes))
+            given = "one list" if isinstance(result, list) else f"{len(results)} output(s)"
+            hint = "; several outputs go in a tuple" if isinstance(result, list) else ""
+            raise ValueError(f"it returned {given}, and the node has {count}{hint}")
+        return tuple(map(_checked, range(count), results, dtypes, expected))
+
+    return step
+
+
+def by_dtype(dtypes: Sequence[DType], function: Callable[..., Any], otherwise: Any) -> Callable[..., Any]:
+    """Calls `function` if the first input has one of these types, and else the next kernel's."""
+
+    def step(*inputs: Any) -> Any:
+        first = inputs[0] if inputs else None
+        found = DType.of(first.dtype) if isinstance(first, np.ndarray) else None
+        if found in dtypes:
+            return function(*inputs)
+        if not callable(otherwise):
+            names = ", ".join(dtype.name for dtype in dtypes)
+            raise ValueError(f"it takes {names}, and the input is {found.name if found else 'no tensor'}")
+        return otherwise(*inputs)
 
     return step

@@ -23,11 +23,22 @@ def _writable(value: Any) -> Any:
 
 
 def op_run(cls: type, node: Node) -> Callable[..., Any]:
-    run_params = {"log": lambda *_: None, "opsets": {node.domain: node.opset}, "new_ops": {}, "verbose": 0}
-    operator = cls(
-        node_proto(node), {**run_params, "existing_functions": {}, "evaluator_cls": ReferenceEvaluator}
-    )
-    return lambda *inputs: tuple(operator.run(*inputs))
+    run_params = {
+        "log": lambda *_: None,
+        "opsets": {node.domain: node.opset},
+        "new_ops": {},
+        "verbose": 0,
+        "existing_functions": {},
+        "evaluator_cls": ReferenceEvaluator,
+    }
+    operator = cls(node_proto(node), run_params)
+    lock = threading.Lock()  # these classes are written for an evaluator that runs on one thread
+
+    def step(*inputs: Any) -> tuple[Any, ...]:
+        with lock:
+            return tuple(operator.run(*inputs))
+
+    return step
 
 
 class LastResort:

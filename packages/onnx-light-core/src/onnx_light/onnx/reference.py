@@ -2,49 +2,93 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from .._dtypes import DType
-from .._errors import InputError, OnnxLightWarning
+from .._errors import InputError
 from .._feeds import coerce_feeds
 from .._graph import Node, ValueType, canonical_domain
-from .._kernel import Kernel, as_kernel, kernel
+from .._kernel import Kernel, as_kernels, kernel
 from .._limits import Limits
 from .._load import Source, load
 from .._load.protos import node_proto
 from .._plan import Plan
+from .._plugins import SESSION, Library
 from .._session import InferenceSession
 
 __all__ = ["ReferenceEvaluator"]
 
+_Retyped = tuple[tuple[str, ValueType], ...]
+_MOST_SESSIONS = 8
 
-def _as_model(proto: Any, opsets: Mapping[str, int] | None, functions: Sequence[Any]) -> Any:
-    untyped = helper.make_empty_tensor_value_info
-    imports = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
-    if isinstance(proto, onnx.FunctionProto):
-        imports = {entry.domain: entry.version for entry in proto.opset_import}
-        nodes = list(proto.node)
-    elif isinstance(proto, onnx.NodeProto):
-        nodes = [proto]
-    elif not isinstance(proto, onnx.GraphProto):
+
+def _bind(nodes: Iterable[onnx.NodeProto], given: Mapping[str, Any]) -> None:
+    """Replaces the references to a function's attributes by their values, and drops those without one."""
+    for node in nodes:
+        for attribute in list(node.attribute):
+            name, value = attribute.name, given.get(attribute.ref_attr_name)
+            if not attribute.ref_attr_name:
+                _bind(attribute.g.node, given)
+            elif value is None:
+                node.attribute.remove(attribute)
+            elif isinstance(value, onnx.AttributeProto):
+                attribute.CopyFrom(value)
+                attribute.name = name
+            else:
+                attribute.CopyFrom(_attribute(name, value, attribute.type))
+
+
+def _attribute(name: str, value: Any, kind: Any) -> onnx.AttributeProto:
+    try:
+        if kind == onnx.AttributeProto.TENSOR and not isinstance(value, onnx.TensorProto):
+            value = numpy_helper.from_array(np.asarray(value))
+        elif isinstance(value, np.ndarray):
+            value = value.tolist()
+        value = float(value) if kind == onnx.AttributeProto.FLOAT else value
+        return helper.make_attribute(name, value, attr_type=kind or None)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{value!r} does not suit the attribute {name!r}: {error}") from None
+
+
+def _function(item: Any) -> onnx.FunctionProto:
+    """From itself, or from an evaluator of it: ours or onnx.reference's."""
+    proto = getattr(item, "proto_", item)
+    if not isinstance(proto, onnx.FunctionProto):
+        raise InputError(
+            f"functions must hold FunctionProtos or their evaluators, not {type(proto).__name__}"
+        )
+    return proto
+
+
+def _as_model(
+    proto: Any, opsets: Mapping[str, int] | None, functions: Sequence[Any], attributes: Mapping[str, Any]
+) -> Any:
+    if not isinstance(proto, onnx.GraphProto | onnx.FunctionProto | onnx.NodeProto):
         if opsets is not None or functions:
             raise InputError("a model brings its own opsets and functions")
         return proto
+    imports = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
+    graph = proto
     if not isinstance(proto, onnx.GraphProto):
         inputs, outputs = (
-            [untyped(n) for n in dict.fromkeys(names) if n] for names in (proto.input, proto.output)
+            [helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(names) if name]
+            for names in (proto.input, proto.output)
         )
-        proto = helper.make_graph(nodes, proto.name or "graph", inputs, outputs)
+        nodes = [proto] if isinstance(proto, onnx.NodeProto) else proto.node
+        graph = helper.make_graph(nodes, proto.name or "graph", inputs, outputs)
+        if isinstance(proto, onnx.FunctionProto):
+            imports = {entry.domain: entry.version for entry in proto.opset_import}
+            _bind(graph.node, {**{default.name: default for default in proto.attribute_proto}, **attributes})
     return helper.make_model(
-        proto,
+        graph,
         opset_imports=[helper.make_opsetid(*entry) for entry in (opsets or imports).items()],
-        functions=[getattr(function, "_proto", function) for function in functions],
+        functions=[_function(item) for item in functions],
     )
 
 
@@ -73,11 +117,13 @@ class ReferenceEvaluator:
         new_ops: Sequence[Kernel | type] | None = None,
     ) -> None:
         self.verbose = verbose
-        self._proto = proto if isinstance(proto, onnx.FunctionProto) else None
-        self._source = Source(_as_model(proto, opsets, functions or ()))
-        self._new_ops = [as_kernel(candidate) for candidate in new_ops or ()]
+        self.proto_ = proto
+        self._given = opsets, functions or ()
+        self._source = Source(_as_model(proto, *self._given, {}))
+        self._new_ops = as_kernels(new_ops or ())
         self._custom: dict[tuple[str, str], Kernel] = {}
-        self._sessions: dict[tuple[bool, Any], InferenceSession] = {}
+        self._sessions: dict[tuple[Any, ...], InferenceSession] = {}
+        self._last: tuple[_Retyped, bytes] = (), b""  # the feeds' types and the attributes of the last run
         # Kernels may still be registered, so the plan waits for the first run.
         model = load(self._source, Limits())
         self._inputs, self._value_names = model.inputs, model.value_names
@@ -87,45 +133,59 @@ class ReferenceEvaluator:
 
     def register_custom_kernel(self, domain: str, op_type: str, fn: Callable[..., Any]) -> None:
         """From the next run on, `fn(node, *inputs)` computes this operator; `node` is a NodeProto."""
+        if not callable(fn):
+            raise InputError(f"the kernel for {op_type} must be callable, not {fn!r}")
 
         class Custom:
             def __init__(self, node: Node) -> None:
-                self._node, self._several = node_proto(node), len(node.outputs) > 1
+                self._node = node_proto(node)
+                # Only where the one output may be a sequence is a list that value.
+                self._lists_outputs = len(node.outputs) != 1 or bool(node.outputs[0].dtype)
 
             def __call__(self, *inputs: Any) -> Any:
                 result = fn(self._node, *inputs)
-                return tuple(result) if self._several and isinstance(result, list) else result
+                return tuple(result) if self._lists_outputs and isinstance(result, list) else result
 
         self._custom[canonical_domain(domain), op_type] = kernel(op_type, domain)(Custom)
-        self._sessions.clear()
+        self._sessions = {}
 
     def unregister_custom_kernel(self, domain: str, op_type: str) -> bool:
         """Says whether there was one."""
-        self._sessions.clear()
-        return self._custom.pop((canonical_domain(domain), op_type), None) is not None
+        if self._custom.pop((canonical_domain(domain), op_type), None) is None:
+            return False
+        self._sessions = {}
+        return True
 
     def used_kernels(self) -> list[str]:
         """`domain:Op` for each node, in running order."""
-        return [f"{step.domain or 'ai.onnx'}:{step.op_type}" for step in self._session(False, ()).explain()]
+        steps = self._session(False, *self._last).explain()
+        return [f"{step.domain or 'ai.onnx'}:{step.op_type}" for step in steps]
 
     def run(
         self,
         output_names: Sequence[str] | None,
         feed_inputs: Mapping[str, Any],
-        *,
+        attributes: Mapping[str, Any] | None = None,
         intermediate: bool = False,
     ) -> Any:
-        """A list of the named values or the outputs; with `intermediate`, a dict of every value."""
+        """A list of the named values or the outputs; with `intermediate`, a dict of every value.
+
+        `attributes` are those of the function that this evaluator runs.
+        """
+        if attributes and not isinstance(self.proto_, onnx.FunctionProto):
+            raise InputError("attributes are for an evaluator of a function")
+        bound = _as_model(self.proto_, *self._given, attributes).SerializeToString() if attributes else b""
         feeds = feed_inputs
         if isinstance(feeds, Mapping):  # onnx.reference ignores what the graph does not name
             feeds = {name: value for name, value in feeds.items() if name in self._value_names}
         tracing = self.verbose >= 2
-        session = self._session(not (intermediate or tracing), self._retyped(feeds))
+        self._last = variant = self._retyped(feeds), bound
+        session = self._session(not (intermediate or tracing), *variant)
         names = self._value_names if intermediate else output_names
-        results = session._run(names, feeds, on_step=self._trace if tracing else None)
+        results = session._run(names, feeds, on_step=self._trace) if tracing else session.run(names, feeds)
         return dict(zip(self._value_names, results, strict=True)) if intermediate else results
 
-    def _retyped(self, feeds: Mapping[str, Any]) -> tuple[tuple[str, ValueType], ...]:
+    def _retyped(self, feeds: Mapping[str, Any]) -> _Retyped:
         """The types of those feeds that are not as declared."""
         found = []
         for name, declared in self._inputs.items():
@@ -140,17 +200,22 @@ class ReferenceEvaluator:
             found.append((name, _type_of(feeds[name])))
         return tuple(found)
 
-    def _session(self, optimize: bool, retyped: tuple[tuple[str, ValueType], ...]) -> InferenceSession:
-        if (optimize, retyped) not in self._sessions:
+    def _session(self, optimize: bool, retyped: _Retyped, bound: bytes) -> InferenceSession:
+        """`bound` is the function with its attributes filled in, or empty."""
+        key, sessions = (optimize, retyped, bound), self._sessions
+        if (session := sessions.get(key)) is None:
             replaced = [k for k in self._new_ops if (k.domain, k.op_type) not in self._custom]
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "the kernel for .* matches no node", OnnxLightWarning)
-                self._sessions[optimize, retyped] = InferenceSession(
-                    self._source.with_input_types(dict(retyped)),
-                    kernels=[*self._custom.values(), *replaced],
-                    optimize=optimize,
-                )
-        return self._sessions[optimize, retyped]
+            # As a plugin's, and unlike those in `kernels=`, these need not match a node.
+            own = tuple(replace(k, library=SESSION) for k in (*self._custom.values(), *replaced))
+            session = InferenceSession(
+                (Source(bound) if bound else self._source).with_input_types(dict(retyped)),
+                plugins=list[Any]([Library(SESSION, kernels=own)]),
+                optimize=optimize,
+            )
+            if len(sessions) >= _MOST_SESSIONS:
+                sessions.clear()
+            sessions[key] = session
+        return session
 
     def _trace(self, plan: Plan, index: int, inputs: list[Any], outputs: list[Any]) -> None:
         step = plan.steps[index]

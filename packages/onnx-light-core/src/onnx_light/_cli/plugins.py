@@ -1,0 +1,77 @@
+"""onnx-light plugins"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from .. import __version__
+from .._errors import OnnxLightError, OnnxLightWarning, describe
+from .._plugins import BUILTIN, GLOBAL_GROUP, SESSION_GROUP, Library, plugins
+
+_COLUMNS = ("name", "package", "version", "scope", "priority", "kernels", "schemas", "rewrites", "status")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _entry(name: str, group: str, found: Library | None, error: str | None = None) -> dict[str, Any]:
+    point = plugins().entry_points.get(group, {}).get(name)
+    package = point.dist if point else None
+    core = ("onnx-light-core", __version__) if found and name == BUILTIN else (None, None)
+    return {
+        "name": name,
+        "package": package.name if package else core[0],
+        "version": package.version if package else core[1],
+        "scope": {GLOBAL_GROUP: "global", SESSION_GROUP: "session"}.get(group),
+        "priority": found.priority if found and found.name != BUILTIN else None,
+        "kernels": len(found.kernels) if found else None,
+        "schemas": len(found.schemas) if found else None,
+        "rewrites": len(found.rewrites) if found else None,
+        "status": "loaded" if found else "failed" if error else "disabled",
+        "error": error,
+    }
+
+
+def _entries() -> Iterator[dict[str, Any]]:
+    """Those that every session has come first, in order of preference."""
+    state = plugins()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", OnnxLightWarning)  # the table says it
+        active = state.active()
+    yield from (_entry(library.name, GLOBAL_GROUP, library) for library in active)
+    for name in state.entry_points[SESSION_GROUP]:
+        try:
+            yield _entry(name, SESSION_GROUP, None if name in state.disabled else state.optional(name))
+        except OnnxLightError as error:
+            yield _entry(name, SESSION_GROUP, None, describe(error.__cause__ or error))
+    for name in state.entry_points[GLOBAL_GROUP]:
+        if name in state.failures or name in state.disabled:
+            yield _entry(name, GLOBAL_GROUP, None, state.failures.get(name))
+    yield from (_entry(name, "", None, cause) for name, cause in state.unusable)
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    """One line a row, whatever the cells hold."""
+    cells = [["-" if cell is None else _printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def _printable(text: str) -> str:
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in " ".join(text.split()))
+
+
+def main(arguments: argparse.Namespace) -> None:
+    entries = list(_entries())
+    if arguments.json:
+        print(json.dumps({"plugins": entries}, indent=2, sort_keys=True))
+        return
+    for entry in entries:
+        entry["status"] += f": {entry['error']}" if entry["error"] else ""
+    print_table([_COLUMNS, *([entry[column] for column in _COLUMNS] for entry in entries)])
