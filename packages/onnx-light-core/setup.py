@@ -1,14 +1,17 @@
+import json
 import os
 import sys
 from glob import glob
+from pathlib import Path
 
 from pybind11.setup_helpers import ParallelCompile, Pybind11Extension
 from setuptools import setup
 
 INCLUDE = "src/onnx_light/include"
-FLAGS = ["/O2"] if sys.platform == "win32" else ["-O3", "-ffp-contract=off", "-pthread", "-Wall", "-Wextra"]
+BUILD = json.loads(Path("native/build.json").read_text())  # CMake reads it too
+FLAGS = ["/O2", *BUILD["flags"]["msvc"]] if sys.platform == "win32" else ["-O3", *BUILD["flags"]["gnu"]]
 SOURCES = [
-    path for folder in ("python", "runtime", "kernels") for path in sorted(glob(f"native/{folder}/*.cpp"))
+    path for folder in ("python", *BUILD["folders"]) for path in sorted(glob(f"native/{folder}/*.cpp"))
 ]
 
 ParallelCompile("ONNX_LIGHT_BUILD_JOBS").install()
