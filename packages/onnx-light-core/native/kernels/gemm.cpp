@@ -17,7 +17,9 @@ struct Gemm : KernelBase {
         beta(context.Float("beta", 1)),
         transpose_a(context.Int("transA", 0) != 0),
         transpose_b(context.Int("transB", 0) != 0),
-        minimum_tasks(context.Tuned("parallel.minimum_tasks")) {}
+        minimum_tasks(context.Tuned("parallel.minimum_tasks")) {
+    DeclineUnless(context.opset() < 29 || context.input_rank(0) == 2, "it takes a matrix as A only");
+  }
 
   void Run(KernelCall& call) const override {
     call.Input(0).dtype() == kDouble ? Multiply<double>(call) : Multiply<float>(call);

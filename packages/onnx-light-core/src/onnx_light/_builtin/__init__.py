@@ -9,6 +9,7 @@ from .._native_kernels import native_kernels
 from .._rewrite import Rewrite
 from .._schema import Schema
 from . import control_flow, dims
+from .log_softmax import log_softmax
 from .simplify import simplify
 
 
@@ -24,4 +25,4 @@ def onnx_light_schemas() -> list[Schema]:
 
 @hookimpl
 def onnx_light_rewrites() -> list[Rewrite]:
-    return [Rewrite("simplify", simplify, order) for order in (100, 900)]
+    return [log_softmax, *(Rewrite("simplify", simplify, order) for order in (100, 900))]

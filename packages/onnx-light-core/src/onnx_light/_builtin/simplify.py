@@ -23,7 +23,10 @@ def simplify(editor: Editor) -> None:
     for value in (*graph.inputs, *graph.captured.values()):
         dimensions.meet(value)
     for node in editor.nodes():
-        if not node.domain and node.outputs and not editor._kernels.guard(node, editor._library):
+        guard = not node.domain and editor._kernels.guard(node, editor._library)
+        if guard and all(value is None or value.constant is not None for value in node.inputs):
+            node._notes = tuple(dict.fromkeys((*node._notes, f"{guard} displaced constant folding")))
+        if not node.domain and node.outputs and not guard:
             _refresh(editor, node)
             results = list(node.outputs)
             if folder.fold(node) or _share(editor, node, seen):

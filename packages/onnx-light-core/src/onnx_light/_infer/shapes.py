@@ -93,6 +93,8 @@ def _matmul(node: Node) -> Guess:
 
 @_rule("Gemm")
 def _gemm(node: Node) -> Guess:
+    if node.opset >= 29 and len(_of(node)) != 2:
+        raise ValueError("from opset 29 on, A may have any rank")
     a, b = (node.input(i).shape or (None, None) for i in range(2))
     return [a[bool(node.attributes.get("transA"))], b[not node.attributes.get("transB")]]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._dtypes import Array
 from .._errors import ModelError
-from .._graph import Graph, Node, Value, canonical_domain
+from .._graph import Dim, Graph, Node, Value, canonical_domain
 from .._graph.graph import in_running_order
 from .._infer import Inference
 from .._limits import Limits
@@ -99,6 +99,18 @@ class Editor:
         except ModelError:  # the node is malformed, which its own kernel reports best
             return None
 
+    def assume(self, value: Value, shape: Sequence[Dim]) -> None:
+        """States the shape of a new value, where the rewrite knows it better than inference does."""
+        value.shape = tuple(shape)
+
+    def may_remove(self, node: Node) -> bool:
+        """False if the node has a kernel that must run; `explain()` then names this rewrite as displaced."""
+        guard = self._kernels.guard(node, self._library)
+        note = f"{guard} displaced the rewrite {self._rewrite!r} of {self._library}"
+        if guard and note not in node._notes:
+            node._notes += (note,)
+        return not guard
+
     def replace(self, old: Value | Sequence[Value], new: Value | Sequence[Value]) -> bool:
         """Makes all that reads the old values read the new ones, and drops the nodes left unused.
 
@@ -173,10 +185,7 @@ class Editor:
         allowed = True
         while pending and len(covered) < _LOOK_BACK:
             node = pending.pop()
-            if guard := self._kernels.guard(node, self._library):
-                note = f"{guard} displaced the rewrite {self._rewrite!r} of {self._library}"
-                node._notes += (note,) * (note not in node._notes)
-                allowed = False
+            allowed &= self.may_remove(node)
             if node.op_type in ("Shape", "Size"):
                 continue
             for value in node.inputs:

@@ -1,0 +1,185 @@
+#include "product.h"
+
+#include <algorithm>
+
+namespace onnx_light_cpu {
+namespace {
+
+constexpr int64_t kMostRows = 384;  // of one block
+constexpr int64_t kNoOffset = 0;
+
+// The size of the fewest equal pieces that are at most `most` long, in whole units.
+int64_t EvenPiece(int64_t total, int64_t most, int64_t unit) {
+  return RoundUp(CeilDiv(total, CeilDiv(total, most)), unit);
+}
+
+// A stretch of the shared dimension: whole segments, or a part of one.
+struct Stretch {
+  int64_t segment, segments, start, depth;
+};
+
+}  // namespace
+
+int Panels::width(int64_t panel) const {
+  return static_cast<int>(std::min<int64_t>(Gemm().panel_columns, columns - panel * Gemm().panel_columns));
+}
+
+int64_t Panels::step(int64_t panel) const {
+  return width(panel) == Gemm().panel_columns ? row_step : RoundUp(width(panel), Gemm().lanes);
+}
+
+float* Panels::start(int64_t panel) const {
+  return const_cast<float*>(width(panel) == Gemm().panel_columns ? data + panel * panel_step : narrow);
+}
+
+Panels Panels::Over(float* memory, int64_t depth, int64_t columns) {
+  const int64_t width = Gemm().panel_columns;
+  return {depth, columns, memory, depth * width, width, memory + columns / width * depth * width};
+}
+
+void Panels::Fill(int64_t panel, const float* from, int64_t from_row, int64_t from_column) const {
+  if (depth == 0) return;
+  Gemm().pack(from + panel * Gemm().panel_columns * from_column, from_row, from_column, depth, width(panel),
+              start(panel), step(panel));
+}
+
+void Panels::Fill(const float* from, int64_t from_row, int64_t from_column) const {
+  for (int64_t panel = 0; panel < count(); ++panel) Fill(panel, from, from_row, from_column);
+}
+
+void Panels::Fill(KernelCall& call, const float* from, int64_t from_row, int64_t from_column) const {
+  if (depth == 0) return;
+  call.ParallelRanges(count(), 16384 / panel_step, [&](int64_t begin, int64_t end) {
+    // A few rows of many panels at a time, so that a row-major source is read in long runs.
+    const int64_t rows = from_column == 1 ? 32 : depth;
+    for (int64_t k = 0; k < depth; k += rows) {
+      for (int64_t panel = begin; panel < end; ++panel) {
+        Gemm().pack(from + k * from_row + panel * Gemm().panel_columns * from_column, from_row, from_column,
+                    std::min(rows, depth - k), width(panel), start(panel) + k * step(panel), step(panel));
+      }
+    }
+  });
+}
+
+Blocking::Blocking(const KernelContext& context)
+    : block_bytes(context.Tuned("blocking.kilobytes") << 10),
+      depth(context.Tuned("blocking.depth")),
+      minimum_work(context.Tuned("parallel.minimum_work")),
+      tasks_per_thread(context.Tuned("parallel.tasks_per_thread")) {}
+
+std::vector<Parameter> Blocking::Parameters() {
+  const Blocking usual;
+  return {{"blocking.kilobytes", usual.block_bytes >> 10, 1, 1 << 16, {64, 128, 256, 512, 1024}},
+          {"blocking.depth", usual.depth, 4, 1 << 14, {128, 256, 384, 768, 1536}},
+          {"parallel.minimum_work", usual.minimum_work, 1, int64_t{1} << 40, {1 << 15, 1 << 17, 1 << 19}},
+          {"parallel.tasks_per_thread", usual.tasks_per_thread, 1, 64, {1, 2, 4, 8}}};
+}
+
+int64_t Blocking::RowsPerBlock(int64_t shared) const {
+  const int64_t tile = Gemm().tile_rows, stretch = shared > 0 ? EvenPiece(shared, depth, 4) : 1;
+  return std::clamp<int64_t>(block_bytes / 4 / stretch, tile, kMostRows) / tile * tile;
+}
+
+void MultiplyBlock(const Product& product, const Blocking& blocking, int64_t first, int64_t last,
+                   int64_t first_panel, int64_t last_panel) {
+  if (first >= last) return;
+  const GemmTable& simd = Gemm();
+  const RowSource& a = product.a;
+  const Panels& b = product.b;
+  const int64_t length = b.depth / a.segments;
+  const int64_t most_depth = length > blocking.depth ? EvenPiece(length, blocking.depth, 16) : length;
+  const int64_t most_segments =
+      EvenPiece(a.segments, std::max<int64_t>(1, blocking.depth / std::max<int64_t>(length, 1)), 1);
+  const auto stretch_at = [&](int64_t segment, int64_t start) {
+    return Stretch{segment, std::min(most_segments, a.segments - segment), start,
+                   std::min(most_depth, length - start)};
+  };
+  const auto weights = [&](const Stretch& s, int64_t panel) {
+    return b.start(panel) + (s.segment * length + s.start) * b.step(panel);
+  };
+  const int64_t most_rows = EvenPiece(last - first, blocking.RowsPerBlock(b.depth), simd.tile_rows);
+  const float* starts[kMostRows];
+
+  for (int64_t row = first; row < last; row += most_rows) {
+    PanelProduct p{};
+    p.rows = std::min(most_rows, last - row);
+    p.c_step = product.c_step;
+    p.alpha = product.alpha;
+    p.addend_step = product.addend_step;
+    if (a.locate) a.locate(a, row, p.rows, starts);
+    p.row_starts = a.locate ? starts : nullptr;
+    p.a = a.locate ? nullptr : a.data + row * a.step;
+    p.a_step = a.step;
+
+    for (Stretch s = stretch_at(0, 0), next; s.segments > 0; s = next) {
+      next = s.start + s.depth < length ? stretch_at(s.segment, s.start + s.depth)
+                                        : stretch_at(s.segment + s.segments, 0);
+      const bool opening = s.segment == 0 && s.start == 0, closing = next.segments == 0;
+      const int64_t* offsets = a.segment_offsets ? a.segment_offsets + s.segment : &kNoOffset;
+      const int64_t shifted = *offsets + s.start;
+      p.segment_offsets = s.segments == 1 ? &shifted : offsets;
+      p.segments = s.segments;
+      p.depth = s.depth;
+      p.accumulate = product.accumulate || !opening;
+      p.activation = closing ? product.activation : Activation{};
+
+      for (int64_t panel = first_panel; panel < last_panel; ++panel) {
+        const int64_t column = panel * simd.panel_columns;
+        p.columns = b.width(panel);
+        p.b = weights(s, panel);
+        p.b_step = b.step(panel);
+        p.upcoming = panel + 1 < last_panel   ? weights(s, panel + 1)
+                     : !closing               ? weights(next, first_panel)
+                     : row + p.rows < last    ? b.start(first_panel)
+                     : last_panel < b.count() ? b.start(last_panel)
+                                              : product.upcoming;
+        if (b.row_step != simd.panel_columns) p.upcoming = nullptr;  // B is read where it lies
+        p.upcoming_bytes = s.segments * s.depth * simd.panel_columns * 4;
+        p.c = product.c + row * product.c_step + column;
+        p.bias = opening && product.bias ? product.bias + column : nullptr;
+        p.addend = opening && product.addend ? product.addend + row * product.addend_step + column : nullptr;
+        simd.multiply(p);
+      }
+    }
+  }
+}
+
+void Multiply(KernelCall& call, const Product* products, size_t count, const Blocking& blocking,
+              int64_t rows) {
+  int64_t panels = 0, columns = 0;
+  for (size_t i = 0; i < count; ++i) panels += products[i].b.count(), columns += products[i].b.columns;
+  if (rows == 0 || panels == 0) return;
+  const int64_t tile = Gemm().tile_rows, tiles = CeilDiv(rows, tile), depth = products[0].b.depth,
+                threads = call.threads();
+  // A single row is bound by reading the weights, which costs about as much as four rows of arithmetic.
+  const double work = static_cast<double>(std::max<int64_t>(rows, 4)) * static_cast<double>(columns) *
+                      static_cast<double>(depth + 8);
+  const auto worth =
+      static_cast<int64_t>(std::min(2 * work / static_cast<double>(blocking.minimum_work), 1e6));
+  const int64_t wanted =
+      threads == 1 || worth < 2 ? 1 : std::min(RoundUp(worth, 2), threads * blocking.tasks_per_thread);
+
+  // Every block of rows reads all the weights, and every group of panels all of A: split what is larger.
+  int64_t blocks = CeilDiv(rows, blocking.RowsPerBlock(depth));
+  if (wanted > 1 && (blocks > 1 || rows >= columns)) blocks = RoundUp(blocks, threads);
+  if (rows >= 2 * columns || panels * blocks < wanted)
+    blocks = std::max(blocks, std::min(wanted, RoundUp(CeilDiv(tiles, 8), threads)));
+  if (panels * blocks < wanted) blocks = CeilDiv(wanted, panels);
+  blocks = wanted == 1 ? 1 : std::min(blocks, tiles);
+  const int64_t groups = std::min(panels, CeilDiv(wanted, blocks));
+
+  call.ParallelFor(blocks * groups, [&](int64_t task, int) {
+    const int64_t block = task / groups, group = task % groups;
+    const int64_t first = tiles * block / blocks * tile,
+                  last = std::min(rows, tiles * (block + 1) / blocks * tile);
+    int64_t begin = panels * group / groups, end = panels * (group + 1) / groups;
+    for (size_t i = 0; i < count && end > 0; ++i) {
+      const int64_t own = products[i].b.count();
+      if (begin < own)
+        MultiplyBlock(products[i], blocking, first, last, std::max<int64_t>(begin, 0), std::min(end, own));
+      begin -= own, end -= own;
+    }
+  });
+}
+
+}  // namespace onnx_light_cpu

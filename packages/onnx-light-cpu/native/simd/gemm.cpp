@@ -1,0 +1,132 @@
+#include "gemm.h"
+
+#include "gemm_tile.h"
+
+namespace onnx_light_cpu::OL_TARGET {
+namespace {
+
+// One step of a tile: A is read where it lies, a value at a time, so it is never packed.
+template <int kRows, int kVectors>
+OL_INLINE void Step(const float* const* a, int64_t k, const float* b, Vec (&sums)[kRows][kVectors]) {
+  Vec row[kVectors];
+  OL_UNROLL for (int v = 0; v < kVectors; ++v) row[v] = Load(b + v * kLanes);
+  OL_UNROLL for (int r = 0; r < kRows; ++r) {
+    const Vec factor = Splat(a[r][k]);
+    OL_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = Fma(factor, row[v], sums[r][v]);
+  }
+}
+
+template <int kRows, int kVectors>
+void Tile(const PanelProduct& p, int64_t first, Lookahead& lookahead) {
+  // Eight sums must be in flight to hide the latency of an FMA, so low tiles sum several steps side by side.
+  constexpr int kChains = kRows * kVectors <= 2 ? 4 : kRows * kVectors <= 6 ? 2 : 1;
+  Vec sums[kChains][kRows][kVectors];
+  OL_UNROLL for (int c = 0; c < kChains; ++c) Clear(sums[c]);
+  PrefetchResult<kRows, kVectors>(p, first);
+
+  const float* b = p.b;
+  const int64_t b_step = p.b_step, depth = p.depth, ahead_step = lookahead.step;
+  uintptr_t ahead = lookahead.address;
+  for (int64_t segment = 0; segment < p.segments; ++segment) {
+    const float* a[kRows];
+    OL_UNROLL for (int r = 0; r < kRows; ++r) a[r] = RowStart(p, first + r) + p.segment_offsets[segment];
+    int64_t k = 0;
+    for (; k + 4 <= depth; k += 4) {
+      OL_UNROLL for (int i = 0; i < 4; ++i, b += b_step) {
+        Step(a, k + i, b, sums[i % kChains]);
+        if (i % kStepsPerPrefetch == 0) Prefetch(ahead += ahead_step);
+      }
+    }
+    for (; k < depth; ++k, b += b_step) Step(a, k, b, sums[0]);
+  }
+  lookahead.address = ahead;
+
+  OL_UNROLL for (int c = 1; c < kChains; ++c) {
+    OL_UNROLL for (int r = 0; r < kRows; ++r) {
+      OL_UNROLL for (int v = 0; v < kVectors; ++v) sums[0][r][v] += sums[c][r][v];
+    }
+  }
+  Finish(p, first, sums[0]);
+}
+
+template <int kVectors>
+constexpr TileFunction kTiles[kTileRows] = {Tile<1, kVectors>, Tile<2, kVectors>, Tile<3, kVectors>,
+                                            Tile<4, kVectors>, Tile<5, kVectors>, Tile<6, kVectors>};
+
+void Multiply(const PanelProduct& p) {
+  const int vectors = (p.columns + kLanes - 1) / kLanes;
+  const TileFunction* tiles = vectors == 1 ? kTiles<1> : kTiles<2>;
+  if constexpr (kPanelVectors == 4)
+    tiles = vectors == 4 ? kTiles<kPanelVectors> : vectors == 3 ? kTiles<kPanelVectors - 1> : tiles;
+  ForEachTile(p, tiles, p.segments * (p.depth / 4 * 4) / kStepsPerPrefetch);
+}
+
+void Pack(const float* from, int64_t row_step, int64_t column_step, int64_t depth, int columns, float* to,
+          int64_t to_step) {
+  if (column_step == 1) {
+    for (int64_t k = 0; k < depth; ++k) {
+      for (int j = 0; j < columns; j += kLanes)
+        Store(to + k * to_step + j, LoadUpTo(from + k * row_step + j, columns - j));
+    }
+    return;
+  }
+  for (int j = 0; j < columns; j += kLanes) {
+    const int64_t width = Least(kLanes, columns - j);
+    int64_t k = 0;
+    for (; row_step == 1 && k + kLanes <= depth; k += kLanes) {
+      Vec square[kLanes];
+      OL_UNROLL for (int i = 0; i < kLanes; ++i) square[i] =
+          i < width ? Load(from + (j + i) * column_step + k) : Vec{};
+      TransposeSquare(square);
+      OL_UNROLL for (int i = 0; i < kLanes; ++i) Store(to + (k + i) * to_step + j, square[i]);
+    }
+    for (; k < depth; ++k) {
+      for (int i = 0; i < kLanes; ++i)
+        to[k * to_step + j + i] = i < width ? from[k * row_step + (j + i) * column_step] : 0;
+    }
+  }
+}
+
+// Each lane of the result is the sum of one vector.
+template <int kCount = kLanes>
+OL_INLINE Vec SumEach(Vec* vectors) {
+  constexpr int kDistance = kCount / 2;
+  OL_UNROLL for (int i = 0; i < kDistance; ++i) {
+    const Vec a = vectors[i], b = vectors[i + kDistance];
+    vectors[i] = __builtin_shufflevector(a, b, OL_EACH_LANE(OL_UPPER)) +
+                 __builtin_shufflevector(a, b, OL_EACH_LANE(OL_LOWER));
+  }
+  if constexpr (kDistance == 1) {
+    return vectors[0];
+  } else {
+    return SumEach<kDistance>(vectors);
+  }
+}
+
+void Dots(const float* const* a, int64_t a_rows, const float* b, int64_t b_step, int64_t b_rows,
+          int64_t depth, float alpha, float* y, int64_t y_step) {
+  for (int64_t j = 0; j < b_rows; j += kLanes) {
+    const float* rows[kLanes];
+    OL_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] = b + Least(j + i, b_rows - 1) * b_step;
+    for (int64_t r = 0; r < a_rows; ++r) {
+      Vec sums[kLanes] = {};
+      int64_t k = 0;
+      for (; k + kLanes <= depth; k += kLanes) {
+        const Vec x = Load(a[r] + k);
+        OL_UNROLL for (int i = 0; i < kLanes; ++i) sums[i] = Fma(x, Load(rows[i] + k), sums[i]);
+      }
+      if (k < depth) {
+        const Vec x = LoadFirst(a[r] + k, depth - k);
+        OL_UNROLL for (int i = 0; i < kLanes; ++i) sums[i] =
+            Fma(x, LoadFirst(rows[i] + k, depth - k), sums[i]);
+      }
+      StoreUpTo(y + r * y_step + j, SumEach(sums) * alpha, b_rows - j);
+    }
+  }
+}
+
+}  // namespace
+
+extern const GemmTable kGemm = {kLanes, kTileRows, kPanelVectors * kLanes, Multiply, Pack, Dots};
+
+}  // namespace onnx_light_cpu::OL_TARGET

@@ -1,0 +1,48 @@
+// The instruction sets, and how a kernel reaches the functions that were compiled for this processor.
+//
+// Every .cpp file of this folder is compiled once for each target of targets.json, with OL_TARGET as its
+// namespace. Those files keep to raw pointers and to functions of that namespace: a template or inline
+// function from outside it might be the copy that the linker keeps, and then crash an older processor.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace onnx_light_cpu {
+
+enum class SimdLevel { kNone, kSse2, kAvx, kAvx2, kAvx512, kNeon };
+
+// The processor's best, capped by ONNX_LIGHT_CPU_SIMD. Throws if that names no level.
+SimdLevel ActiveLevel();
+const char* ActiveLevelName();
+// Extensions of AVX-512; false below that level.
+bool HasVnni();
+bool HasBfloat16();
+
+// Declares the table `k<Name>` that each target defines, and the function `Name()` that gives the active one.
+#if defined(__x86_64__) || defined(_M_X64)
+#define OL_SIMD_TABLE(Table, Name)                                                       \
+  namespace baseline {                                                                   \
+  extern const Table k##Name;                                                            \
+  }                                                                                      \
+  namespace avx2 {                                                                       \
+  extern const Table k##Name;                                                            \
+  }                                                                                      \
+  namespace avx512 {                                                                     \
+  extern const Table k##Name;                                                            \
+  }                                                                                      \
+  inline const Table& Name() {                                                           \
+    static const Table& table = ActiveLevel() == SimdLevel::kAvx512 ? avx512::k##Name    \
+                                : ActiveLevel() == SimdLevel::kAvx2 ? avx2::k##Name      \
+                                                                    : baseline::k##Name; \
+    return table;                                                                        \
+  }
+#else
+#define OL_SIMD_TABLE(Table, Name) \
+  namespace baseline {             \
+  extern const Table k##Name;      \
+  }                                \
+  inline const Table& Name() { return baseline::k##Name; }
+#endif
+
+}  // namespace onnx_light_cpu

@@ -1,0 +1,46 @@
+"""SIMD kernels for onnx-light. Installing the package registers them."""
+
+from __future__ import annotations
+
+import enum
+
+import onnx_light
+
+__all__ = ["SimdLevel", "detect_simd_level", "has_cpu_kernels", "register_kernels"]
+__version__ = "0.1.0"
+
+
+class SimdLevel(enum.IntEnum):
+    NONE = 0
+    SSE2 = 1
+    AVX = 2
+    AVX2 = 3
+    AVX512 = 4
+    NEON = 5
+
+
+def detect_simd_level() -> SimdLevel:
+    """The processor's best level, capped by ONNX_LIGHT_CPU_SIMD as it was at first use."""
+    from . import _cpu
+
+    try:
+        return SimdLevel(_cpu.simd_level())
+    except RuntimeError as error:
+        raise onnx_light.OnnxLightError(str(error)) from None
+
+
+def has_cpu_kernels() -> bool:
+    """Whether the compiled kernels load and suit the installed core."""
+    try:
+        from . import _cpu
+
+        return bool(onnx_light.native_kernels(_cpu.kernels()))
+    except (ImportError, RuntimeError, onnx_light.OnnxLightError):
+        return False
+
+
+def register_kernels() -> None:
+    """Gives the kernels to all later sessions, even if the entry point is disabled. A repeat does nothing."""
+    from . import _plugin
+
+    onnx_light.register_plugin(_plugin, "onnx_light_cpu")

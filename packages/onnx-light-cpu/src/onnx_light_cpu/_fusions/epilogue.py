@@ -1,0 +1,63 @@
+"""What a matrix product or a convolution can do to its result before it stores it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from onnx_light import Array, DType, Editor, Value
+
+from .matching import along_last_axis, other_input, reader, same_shape, scalar
+from .operations import activation
+
+
+@dataclass
+class Epilogue:
+    """result = activation(product * scale + bias + addend), with a scale and a bias along the last axis."""
+
+    result: Value
+    scale: Array | None = None
+    bias: Array | None = None
+    addend: Value | None = None
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+
+def _moderate(factors: Array) -> bool:
+    """Moving other factors into the weights could overflow or underflow where the model does not."""
+    size = np.abs(factors)
+    return bool(np.all((size < 1e6) & ((size > 1e-12) | (size == 0))))
+
+
+def absorb(editor: Editor, product: Value, bias: Array | None = None) -> Epilogue:
+    """As many of the nodes after a product, to which `bias` is added already, as an epilogue can do."""
+    found = Epilogue(product, bias=bias)
+    while (node := reader(found.result, "Add", "Sub", "Mul", "Div")) and editor.may_remove(node):
+        x, other = found.result, other_input(node, found.result)
+        vector = along_last_axis(other, x)
+        if (
+            other is None
+            or other.dtype != DType.FLOAT
+            or (node.op_type in ("Sub", "Div") and node.inputs[0] is not x)
+        ):
+            break
+        if vector is None:
+            if node.op_type == "Add" and same_shape(other, x):
+                found.addend, found.result = other, node.outputs[0]
+            break
+        if node.op_type in ("Add", "Sub"):
+            term = vector if node.op_type == "Add" else -vector
+            found.bias = term if found.bias is None else found.bias + term
+        else:
+            if node.op_type == "Div" and not scalar(other, x):
+                break
+            factor = vector if node.op_type == "Mul" else 1 / vector
+            if not _moderate(scale := factor if found.scale is None else found.scale * factor):
+                break
+            found.scale, found.bias = scale, None if found.bias is None else found.bias * factor
+        found.result = node.outputs[0]
+    last = found.result.consumers[0] if found.result.uses == 1 and found.result.consumers else None
+    if last and (function := activation(last)) and editor.may_remove(last):
+        found.attributes, found.result = function.as_attributes(), last.outputs[0]
+    return found

@@ -1,0 +1,93 @@
+"""Computes float16 nodes in float, and rounds only where a float16 value is really needed.
+
+A Cast in the model still rounds. Between other nodes the result is closer to the exact one than float16's.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnx_light import Array, DType, Editor, Node, Rewrite, Value
+
+from . import order
+from .operations import BINARY, UNARY
+
+_COMPUTING = frozenset(
+    [
+        *BINARY,
+        *UNARY,
+        *(
+            "Sum",
+            "Clip",
+            "Gelu",
+            "MatMul",
+            "Gemm",
+            "Conv",
+            "ConvTranspose",
+            "Softmax",
+            "LogSoftmax",
+            "Attention",
+        ),
+        *("MaxPool", "AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2"),
+        *("LayerNormalization", "RMSNormalization", "BatchNormalization", "InstanceNormalization"),
+        *("RotaryEmbedding", "LSTM", "GRU"),
+    ]
+)
+# They follow the nodes before them, so that a Reshape between two products is no reason to round.
+_MOVING = frozenset(
+    [
+        "Reshape",
+        "Transpose",
+        "Squeeze",
+        "Unsqueeze",
+        "Flatten",
+        "Concat",
+        "Split",
+        "Slice",
+        "Expand",
+        "Where",
+        "IsNaN",
+    ]
+)
+
+
+def widen_float16(editor: Editor) -> None:
+    wide: dict[Value, Value] = {}  # the float form of a float16 value
+    narrowed: set[Value] = set()
+
+    def widened(value: Value | None) -> Value | Array | None:
+        if value is None or value.dtype != DType.FLOAT16:
+            return value
+        if value.constant is not None:
+            return value.constant.astype(np.float32)
+        if value not in wide or not wide[value].uses:
+            wide[value] = editor.op("Cast", value, to=int(DType.FLOAT))
+        return wide[value]
+
+    def wanted(node: Node) -> bool:
+        if node.domain or not any(value and value.dtype == DType.FLOAT16 for value in node.inputs):
+            return False
+        return node.op_type in _COMPUTING or (
+            node.op_type in _MOVING and not narrowed.isdisjoint(node.inputs)
+        )
+
+    for node in editor.nodes():
+        new = (
+            editor.like(node, *map(widened, node.inputs)).producer if node.outputs and wanted(node) else None
+        )
+        if new is None:
+            continue
+        results = []
+        for old, result in zip(node.outputs, new.outputs, strict=True):
+            if old.shape is not None:
+                editor.assume(result, old.shape)
+            results.append(
+                editor.op("Cast", result, to=int(old.dtype)) if old.dtype == DType.FLOAT16 else result
+            )
+        if editor.replace(node.outputs, results):
+            pairs = [(a, b) for a, b in zip(results, new.outputs, strict=True) if a is not b]
+            wide.update(pairs)
+            narrowed.update(a for a, _ in pairs)
+
+
+REWRITES = [Rewrite("widen_float16", widen_float16, order.WIDEN)]

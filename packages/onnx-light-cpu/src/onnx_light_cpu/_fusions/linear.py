@@ -1,0 +1,83 @@
+"""Products with a constant matrix become `Linear`, with their bias, residual and activation."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from onnx_light import DType, Editor, Node, Schema, Value, pattern
+
+from . import order
+from .epilogue import absorb
+from .matching import DOMAIN, along_last_axis, is_op
+
+LINEAR = f"{DOMAIN}:Linear"
+_MOST_PARTS = 4  # as in matmul.cpp
+
+
+@pattern("MatMul", "Gemm", order=order.LINEAR)
+def linear(editor: Editor, node: Node) -> None:
+    x, weight, product, attributes = node.input(0), node.input(1), node.outputs[0], node.attributes
+    if x.dtype != DType.FLOAT or weight.constant is None or weight.rank != 2 or attributes.get("transA"):
+        return
+    transposed, alpha, bias = bool(attributes.get("transB")), float(attributes.get("alpha", 1)), None
+    if node.op_type == "Gemm" and (x.rank != 2 or set(attributes) - {"alpha", "beta", "transA", "transB"}):
+        return
+    if node.optional(2) and attributes.get("beta", 1):
+        if (bias := along_last_axis(node.optional(2), product)) is None:
+            return
+        bias = bias * np.float32(attributes.get("beta", 1))
+    with np.errstate(all="ignore"):
+        found = absorb(editor, product, bias)
+        if found.result is product and not any(
+            is_op(n, "MatMul", "Gemm", LINEAR) and n is not node for n in x.consumers
+        ):
+            return
+        matrix: Any = weight
+        if found.scale is not None and found.scale.size and np.all(found.scale == found.scale[0]):
+            alpha *= float(found.scale[0])
+        elif found.scale is not None:
+            matrix = weight.constant * (found.scale[:, None] if transposed else found.scale)
+    if matrix is weight and weight.constant.flags.f_contiguous and not weight.constant.flags.c_contiguous:
+        matrix, transposed = weight.constant.T, not transposed  # a folded Transpose is still a view
+    inputs = x, found.addend, matrix, found.bias
+    new = editor.op(
+        "Linear", *inputs, domain=DOMAIN, alpha=[alpha], transposed=[int(transposed)], **found.attributes
+    )
+    editor.replace(found.result, new)
+
+
+def _is_plain(node: Node, x: Value) -> bool:
+    single = is_op(node, LINEAR) and len(node.outputs) == 1
+    return single and node.inputs[:2] == [x, None] and set(node.attributes) == {"alpha", "transposed"}
+
+
+@pattern(LINEAR, order=order.MERGE)
+def merge_projections(editor: Editor, node: Node) -> None:
+    """Such as query, key and value: the input is read once, and the threads meet once."""
+    x = node.input(0)
+    parts = [other for other in x.consumers if _is_plain(other, x)][:_MOST_PARTS] if x.uses <= 64 else []
+    if node not in parts or len(parts) < 2:
+        return
+    new = editor.op(
+        "Linear",
+        x,
+        None,
+        *(part.optional(i) for part in parts for i in (2, 3)),
+        domain=DOMAIN,
+        outputs=len(parts),
+        **{name: [part.attributes[name][0] for part in parts] for name in ("alpha", "transposed")},
+    )
+    if new.producer:
+        editor.replace([part.outputs[0] for part in parts], new.producer.outputs)
+
+
+def _infer(node: Node) -> list[tuple[DType, Any]]:
+    shape, transposed = node.input(0).shape, node.attributes["transposed"]
+    widths = [(node.input(2 + 2 * i).shape or ())[not flag] for i, flag in enumerate(transposed)]
+    return [(DType.FLOAT, (*shape[:-1], width) if shape else None) for width in widths]
+
+
+REWRITES = [linear, merge_projections]
+SCHEMAS = [Schema("Linear", DOMAIN, _infer)]

@@ -1,0 +1,28 @@
+"""The entry point."""
+
+from __future__ import annotations
+
+import onnx_light
+
+from . import _cpu, _fusions
+
+
+@onnx_light.hookimpl
+def onnx_light_kernels() -> list[onnx_light.Kernel]:
+    return onnx_light.native_kernels(_cpu.kernels())
+
+
+@onnx_light.hookimpl
+def onnx_light_schemas() -> list[onnx_light.Schema]:
+    return _fusions.SCHEMAS
+
+
+@onnx_light.hookimpl
+def onnx_light_rewrites() -> list[onnx_light.Rewrite]:
+    return _fusions.REWRITES
+
+
+@onnx_light.hookimpl
+def onnx_light_priority() -> int:
+    """Below the default, so that a kernel from any other plugin wins over ours and over our fusions."""
+    return -1
