@@ -6,10 +6,10 @@
 #include <pybind11/numpy.h>
 
 #include "../runtime/value.h"
+#include "gil.h"
 
 namespace onnx_light::python {
 
-namespace py = pybind11;
 using namespace internal;
 using core::runtime::Fail;
 using core::runtime::Require;
@@ -45,9 +45,8 @@ inline int32_t NativeDtype(py::handle object) {
 }
 
 inline void ReleaseObject(void* object) {
-  const PyGILState_STATE state = PyGILState_Ensure();
-  Py_DECREF(static_cast<PyObject*>(object));
-  PyGILState_Release(state);
+  const WithGil gil;
+  SleepIfExiting([&] { Py_DECREF(static_cast<PyObject*>(object)); });
 }
 
 // Shares the memory of an array that has a NativeDtype. Any other object becomes an opaque value.
@@ -105,7 +104,10 @@ inline py::object Surrender(const std::shared_ptr<BufferPool>& pool, const Value
   }
   // A small view must not keep a large buffer alive.
   const bool lend = value.exclusive() && !value.strides && value.root().bytes() <= 2 * bytes;
-  return Lend(lend ? value : *DenseCopy(pool, value), true);
+  const ValueRef result = lend ? ValueRef(Retain(&value)) : DenseCopy(pool, value);
+  Value& root = const_cast<Value&>(result->root());
+  if (root.pool) root.pool->Refund(std::exchange(root.block.charged, 0));  // results are not the session's
+  return Lend(*result, true);
 }
 
 // A tensor that stays inside the runtime between runs, where kernels may grow it in place.

@@ -45,6 +45,7 @@ py::object Offer(const py::capsule& kernel, py::handle node, py::handle tuning) 
 }  // namespace
 
 PYBIND11_MODULE(_native, m) {
+  ImportNumpyAllocatorApi();
   m.attr("ABI_VERSION") = OL_ABI_VERSION;
   m.attr("api") = py::capsule(&kApi, OL_API_CAPSULE);
   m.attr("builtins") = py::capsule(kernels::Builtins().get(), OL_KERNELS_CAPSULE);

@@ -55,11 +55,11 @@ class RunObserver : public Observer {
   void AfterStep(size_t step, const Call& call) override {
     Stamp();
     if (!ReadsValues()) return;
-    const py::gil_scoped_acquire gil;
+    const WithGil gil;
     py::list inputs, outputs;
     for (size_t i = 0; i < call.num_inputs; ++i) inputs.append(Peek(call.pool, call.input(i)));
     for (size_t i = 0; i < call.num_outputs; ++i) outputs.append(Peek(call.pool, call.outputs[i].get()));
-    extras_.on_step(step, inputs, outputs);
+    CallPython(extras_.on_step, py::make_tuple(step, inputs, outputs));
   }
   void ReportTimes() const {
     for (size_t i = 0; i + 1 < stamps_.size(); i += 2) {
@@ -84,7 +84,10 @@ class PythonPlan {
   // coerce(feeds) is the slow way in: it returns the inputs in order, converted, or raises the user's error.
   // own(value) makes a string tensor, sequence or map the caller's.
   PythonPlan(std::shared_ptr<Resources> resources, py::object coerce, py::object own)
-      : plan_(std::move(resources)), coerce_(std::move(coerce)), own_(std::move(own)) {}
+      : plan_(std::move(resources)), coerce_(std::move(coerce)), own_(std::move(own)) {
+    const auto& pool = plan_.resources().pool;
+    if (pool->limited()) allocator_ = NumpyAllocator::Capsule(pool);
+  }
 
   // `dims` is None for any rank. A dimension is its size, -1 for any, or -2 - n for the size named n.
   int AddInput(py::object name, int32_t dtype, py::handle dims) {
@@ -117,19 +120,20 @@ class PythonPlan {
   void Finish(py::handle outputs) { plan_.Finish(Integers<int>(outputs)); }
 
   py::list Run(py::handle feeds, const RunExtras& extras) const {
-    std::vector<ValueRef> inputs;
-    inputs.reserve(inputs_.size());
-    if (!ReadFeeds(feeds, inputs)) {
-      inputs.clear();
-      for (const py::handle value : coerce_(feeds)) inputs.push_back(Import(value));
-      Require(inputs.size() == inputs_.size(), "expected ", inputs_.size(), " inputs");
-    }
-    CheckNamedSizes(inputs);
-    const auto& pool = plan_.resources().pool;
-    pool->Age();
-    std::vector<ValueRef> results = Execute(inputs, extras);
-    py::list outputs(results.size());
     try {
+      std::vector<ValueRef> inputs;
+      inputs.reserve(inputs_.size());
+      if (!ReadFeeds(feeds, inputs)) {
+        inputs.clear();
+        for (const py::handle value : CallPython(coerce_, py::make_tuple(feeds)))
+          inputs.push_back(Import(value));
+        CheckTypes(inputs);
+      }
+      CheckNamedSizes(inputs);
+      const auto& pool = plan_.resources().pool;
+      pool->Age();
+      std::vector<ValueRef> results = Execute(inputs, extras, allocator_);
+      py::list outputs(results.size());
       if (Given(extras.kept)) {
         for (const size_t i : Integers<size_t>(extras.kept)) {
           Require(i < results.size() && results[i] && !results[i]->opaque(), "output ", i,
@@ -141,20 +145,23 @@ class PythonPlan {
       }
       for (size_t i = 0; i < results.size(); ++i) {
         const ValueRef result = std::move(results[i]);
-        if (result) outputs[i] = result->opaque() ? own_(Peek(pool, result.get())) : Surrender(pool, *result);
+        if (!result) continue;
+        outputs[i] = result->opaque() ? CallPython(own_, py::make_tuple(Peek(pool, result.get())))
+                                      : Surrender(pool, *result);
       }
+      return outputs;
     } catch (const core::runtime::Error& error) {
       RaiseFailure(-1, error.what());
     }
-    return outputs;
   }
 
-  // For subgraphs: inputs by position and unchecked, outputs read-only.
+  // For subgraphs: inputs by position, outputs read-only.
   py::list RunNested(py::handle values) const {
     std::vector<ValueRef> inputs;
     for (const py::handle value : values) inputs.push_back(ToValue(value));
+    CheckTypes(inputs);
     py::list outputs;
-    for (const ValueRef& result : Execute(inputs, {current_control})) {
+    for (const ValueRef& result : Execute(inputs, {current_control}, {})) {
       outputs.append(Peek(plan_.resources().pool, result.get()));
     }
     return outputs;
@@ -204,6 +211,20 @@ class PythonPlan {
     return true;
   }
 
+  // Native kernels were chosen for these types, and rely on them.
+  void CheckTypes(const std::vector<ValueRef>& values) const {
+    Require(values.size() == inputs_.size(), "expected ", inputs_.size(), " inputs");
+    for (size_t i = 0; i < values.size(); ++i) {
+      const int32_t expected = inputs_[i].dtype, found = values[i]->dtype;
+      if (found == expected || ElementSize(expected) == 0) continue;
+      const py::str text =
+          py::str("input {!r}: expected {}, got {}")
+              .format(inputs_[i].name, py::handle(numpy_dtypes[expected]),
+                      found ? py::str(numpy_dtypes[found]) : py::str("no tensor of numbers"));
+      RaiseFailure(-1, std::string(text).c_str());
+    }
+  }
+
   void CheckNamedSizes(const std::vector<ValueRef>& values) const {
     std::vector<int64_t> sizes(named_sizes_, -1);
     for (size_t k = 0; k < inputs_.size(); ++k) {
@@ -220,12 +241,14 @@ class PythonPlan {
     }
   }
 
-  std::vector<ValueRef> Execute(const std::vector<ValueRef>& inputs, const RunExtras& extras) const {
+  std::vector<ValueRef> Execute(const std::vector<ValueRef>& inputs, const RunExtras& extras,
+                                py::handle allocator) const {
     RunObserver observer(extras);
     std::vector<ValueRef> results;
     try {
       observer.CheckTerminated(static_cast<size_t>(-1));
-      const py::gil_scoped_release released;
+      const UsingAllocator limited(allocator);
+      const WithoutGil released;
       results = plan_.Run(inputs, observer.needed() ? &observer : nullptr);
     } catch (const StepError& error) {
       RaiseFailure(static_cast<int64_t>(error.step), error.what());
@@ -236,7 +259,7 @@ class PythonPlan {
 
   Plan plan_;
   std::shared_ptr<Arena> arena_ = std::make_shared<Arena>();
-  py::object coerce_, own_;
+  py::object coerce_, own_, allocator_;
   std::vector<Input> inputs_;
   size_t named_sizes_ = 0;
 };

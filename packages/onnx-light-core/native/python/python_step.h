@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../runtime/prepared.h"
-#include "arrays.h"
+#include "numpy_memory.h"
 
 namespace onnx_light::python {
 
@@ -16,17 +16,19 @@ inline py::object TakeRaised() {
 // The callable takes the inputs and returns a tuple with one item for each output.
 inline int RunPythonStep(const void* function, OlCall* raw) {
   Call& call = static_cast<Call&>(*raw);
-  const py::gil_scoped_acquire gil;
+  const WithGil gil;
   try {
     py::tuple arguments(call.num_inputs);
     for (size_t i = 0; i < call.num_inputs; ++i) arguments[i] = Peek(call.pool, call.input(i));
-    PyObject* result =
-        PyObject_Call(static_cast<PyObject*>(const_cast<void*>(function)), arguments.ptr(), nullptr);
-    if (!result) throw py::error_already_set();
-    const py::tuple results = py::reinterpret_steal<py::object>(result);
+    const py::tuple results = CallPython(static_cast<PyObject*>(const_cast<void*>(function)), arguments);
     for (size_t i = 0; i < call.num_outputs; ++i) call.outputs[i] = ToValue(py::object(results[i]));
     return OL_OK;
   } catch (const py::error_already_set& error) {
+    if (const std::string reason = std::exchange(refusal, "");
+        !reason.empty() && error.matches(PyExc_MemoryError)) {
+      kApi.set_error(reason.c_str());
+      return OL_FAILED;
+    }
     if (error.trace()) PyException_SetTraceback(error.value().ptr(), error.trace().ptr());
     Py_XDECREF(std::exchange(raised, error.value().inc_ref().ptr()));
     kApi.set_error("");

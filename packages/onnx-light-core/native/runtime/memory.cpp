@@ -26,6 +26,7 @@ constexpr size_t kLine = 64, kPage = 4096, kHugePage = size_t{2} << 20;
 constexpr size_t kMapFrom = size_t{128} << 10;  // mapped blocks go back to the system; the heap's may not
 constexpr size_t kLargest = size_t{1} << (sizeof(size_t) > 4 ? 46 : 31);
 constexpr uint64_t kIdleRuns = 64;
+constexpr size_t kMostIdle = 1024;  // blocks; Take looks through them one by one
 
 size_t RoundUp(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
 
@@ -96,13 +97,29 @@ size_t SizeClass(size_t bytes) {
 
 }  // namespace
 
-Block BufferPool::Take(size_t bytes) {
-  if (bytes > kLargest) Fail("out of memory: cannot allocate ", bytes, " bytes");
-  const std::lock_guard<std::mutex> hold(Lock());
-  if (limit_ && used_bytes_ + bytes > limit_) {
+void BufferPool::CheckRoom(size_t bytes) const {
+  if (limit_ && (bytes > limit_ || used_bytes_ + bytes > limit_)) {
     Fail("memory_limit of ", limit_, " bytes exceeded: ", used_bytes_, " are in use and ", bytes,
          " more are needed");
   }
+  if (bytes > kLargest) Fail("out of memory: cannot allocate ", bytes, " bytes");
+}
+
+void BufferPool::Charge(size_t bytes) {
+  const std::lock_guard<std::mutex> hold(Lock());
+  CheckRoom(bytes);
+  used_bytes_ += bytes;
+  while (limit_ && !idle_.empty() && used_bytes_ + idle_bytes_ > limit_) DropOldest();
+}
+
+void BufferPool::Refund(size_t bytes) {
+  const std::lock_guard<std::mutex> hold(Lock());
+  used_bytes_ -= bytes;
+}
+
+Block BufferPool::Take(size_t bytes) {
+  const std::lock_guard<std::mutex> hold(Lock());
+  CheckRoom(bytes);
   // The most recent block that fits closely, or else the smallest that fits loosely.
   size_t found = idle_.size();
   for (size_t i = idle_.size(); i-- > 0;) {
@@ -121,15 +138,16 @@ Block BufferPool::Take(size_t bytes) {
     while (!idle_.empty() && needed + idle_bytes_ > allowed) DropOldest();
     block = Allocate(SizeClass(bytes), false);
   }
-  used_bytes_ += block.capacity;
+  used_bytes_ += block.charged = block.capacity;
   peak_bytes_ = std::max(peak_bytes_, used_bytes_);
   return block;
 }
 
 void BufferPool::Give(Block block) {
   const std::lock_guard<std::mutex> hold(Lock());
-  used_bytes_ -= block.capacity;
+  used_bytes_ -= block.charged;
   if (closed_ || kExact) return Free(block);
+  if (idle_.size() == kMostIdle) DropOldest();
   idle_.push_back({block, runs_});
   idle_bytes_ += block.capacity;
 }

@@ -11,6 +11,7 @@ struct Block {
   char* base = nullptr;  // as allocated
   char* data = nullptr;  // 64-byte aligned
   size_t capacity = 0;   // from `data` on
+  size_t charged = 0;    // what it counts as, while it is in use
 };
 
 // Keeps freed blocks for reuse: fresh memory costs a page fault every 4 KiB, and recent memory is in cache.
@@ -24,6 +25,10 @@ class BufferPool {
 
   Block Take(size_t bytes);
   void Give(Block block);
+  // Count memory that comes from elsewhere as in use, and no longer so. Charge throws at the limit.
+  void Charge(size_t bytes);
+  void Refund(size_t bytes);
+  bool limited() const { return limit_ != 0; }
   // Marks the start of a run, and frees what many runs in a row have not needed.
   void Age();
   // Frees what is idle now, and from here on whatever is given back.
@@ -34,6 +39,7 @@ class BufferPool {
     Block block;
     uint64_t since;
   };
+  void CheckRoom(size_t bytes) const;
   void DropOldest();
 
   std::vector<Idle> idle_;  // oldest first

@@ -74,7 +74,9 @@ std::vector<size_t> Prepared::Pack(const Resources& resources, const std::shared
   if (!kernel_.pack) return {};
   std::vector<const OlTensor*> inputs;
   for (const ValueRef& constant : constants) inputs.push_back(constant.get());
-  Call call(resources.pool, resources.threads);
+  // Weights, and what it takes to pack them, are outside the memory limit.
+  const auto pool = resources.pool->limited() ? std::make_shared<BufferPool>() : resources.pool;
+  Call call(pool, resources.threads);
   call.num_inputs = inputs.size();
   call.inputs = inputs.data();
   call.arena = (arena_ = arena).get();

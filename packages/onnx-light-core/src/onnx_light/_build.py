@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-import warnings
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING
 from . import _native
 from ._choose import Chooser
 from ._dtypes import DType
-from ._errors import KernelError, ModelError, OnnxLightWarning, suggest
+from ._errors import KernelError, ModelError, OnnxLightError, describe, suggest
 from ._graph import Graph, Node, ValueType
 from ._infer import Inference
 from ._kernel import Kernel
 from ._limits import Limits
 from ._lower import Body, lower
 from ._plan import Plan
-from ._plugins import BUILTIN
+from ._plugins import BUILTIN, warn
 from ._registry import Registry
 from ._rewrite import apply_rewrites
 
@@ -48,16 +48,33 @@ class Interface:
     metadata: dict[str, object]
 
 
+_paused = False
+
+
 @contextmanager
 def _collector_paused() -> Iterator[None]:
     """A graph is many small objects that all stay alive; scanning them again and again frees nothing."""
-    enabled = gc.isenabled()
-    gc.disable()
+    global _paused
+    if not gc.isenabled():  # by the user, or by another thread that builds
+        yield
+        return
+    _paused = True
     try:
+        gc.disable()
         yield
     finally:
-        if enabled:
-            gc.enable()
+        _resume_collector()
+
+
+def _resume_collector() -> None:
+    global _paused
+    if _paused:
+        _paused = False
+        gc.enable()
+
+
+if hasattr(os, "register_at_fork"):  # the thread that paused it is not in the child
+    os.register_at_fork(after_in_child=_resume_collector)
 
 
 def _note_precision(graph: Graph, precision: str) -> None:
@@ -82,12 +99,24 @@ class Builder:
     def build(self, variant: Variant) -> tuple[Plan, Interface]:
         try:
             with _collector_paused():
-                model, chooser = self.prepare(variant)
-                plan = Plan(model.graph, chooser, self.resources, model.inputs, frozenset(model.defaulted))
+                built = self._build(variant)
         except (ModelError, KernelError) as error:
             if self.source.path is not None or isinstance(error, ModelError):
                 error.args = (f"{self.source}: {error}",)
             raise
+        except RecursionError:
+            raise ModelError(f"{self.source}: it is nested deeper than Python's stack allows") from None
+        except (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, MemoryError) as error:
+            if isinstance(error, OnnxLightError):
+                raise
+            raise ModelError(f"{self.source}: it cannot be planned: {describe(error)}") from error
+        if gc.isenabled():
+            gc.collect(0)  # the nodes that rewrites dropped or never used may hold weights
+        return built
+
+    def _build(self, variant: Variant) -> tuple[Plan, Interface]:
+        model, chooser = self.prepare(variant)
+        plan = Plan(model.graph, chooser, self.resources, model.inputs, frozenset(model.defaulted))
         return plan, Interface(
             model.inputs, model.defaulted, model.outputs, model.value_names, model.opsets, model.metadata
         )
@@ -134,8 +163,4 @@ class Builder:
                 operator = name.rpartition(":")[2].lower()
                 namesakes = sorted(found for found in present if found.rpartition(":")[2].lower() == operator)
                 hint = f" Did you mean {namesakes[0]!r}?" if namesakes else suggest(name, present)
-                warnings.warn(
-                    f"the kernel for {name} matches no node of the model.{hint}",
-                    OnnxLightWarning,
-                    stacklevel=5,
-                )
+                warn(f"the kernel for {name} matches no node of the model.{hint}")

@@ -40,7 +40,7 @@ def coerce_feeds(inputs: Mapping[str, ValueType], defaulted: Collection[str], fe
     for name, declared in inputs.items():
         try:
             values.append(_coerce(feeds.get(name), declared))
-        except (ValueError, TypeError, OverflowError, BufferError, RuntimeError) as error:
+        except (ValueError, TypeError, OverflowError, BufferError, RuntimeError, MemoryError) as error:
             raise InputError(f"input {name!r}: expected {_expected(declared)}, got {error}") from None
     return values
 
@@ -98,10 +98,16 @@ def _frozen(value: Any) -> Any:
 def _tensor(value: Any, dtype: DType) -> Array:
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise ValueError("a masked array; fill it first")
-    if isinstance(value, list | tuple | int | float | str) and not isinstance(value, np.generic):
+    if isinstance(value, list | tuple | int | float | complex | str | bytes) and not isinstance(
+        value, np.generic
+    ):
         return _from_python(value, dtype)
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-        value = np.from_dlpack(value)
+        try:
+            value = np.from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError):  # NumPy's DLPack has no bfloat16, say
+            if not hasattr(value, "__array__"):
+                raise
     elif not hasattr(value, "__array__"):
         raise ValueError(type(value).__name__)
     array = np.asarray(value)
@@ -131,6 +137,8 @@ def _from_python(value: Any, dtype: DType) -> Array:
         return _tensor(given, dtype)
     if given.dtype.kind in "OUS" or (given.dtype.kind == "c" and dtype.numpy.kind != "c"):
         raise ValueError(f"a list of {'text' if given.dtype.kind in 'US' else 'other values'}")
+    if given.dtype.kind == "f" and dtype in (DType.INT64, DType.UINT64) and (abs(given) >= 2**53).any():
+        return _large_integers(value, dtype)
     with np.errstate(all="ignore"):
         array = given.astype(dtype.numpy)
         if given.dtype.kind in "fc" and "INT" not in dtype.name and dtype != DType.BOOL:
@@ -142,10 +150,19 @@ def _from_python(value: Any, dtype: DType) -> Array:
     return array
 
 
+def _large_integers(value: Any, dtype: DType) -> Array:
+    """NumPy reads a list such as [1, 2**63] or [1.0, 2**53 + 1] as floats, and so rounds it."""
+    items, span = np.array(value, object), np.iinfo(dtype.numpy)
+    for item in items.flat:
+        if not span.min <= item <= span.max or item != int(item):
+            raise ValueError(f"the value {item}, which that type cannot hold")
+    return np.array([int(item) for item in items.flat], dtype.numpy).reshape(items.shape)
+
+
 def own(value: Any) -> Any:
     """A string tensor, sequence or map that shares no array with the runtime or the feeds."""
     if isinstance(value, np.ndarray):
         return value.copy()
-    if isinstance(value, list) and value and not isinstance(value[0], dict):
+    if isinstance(value, list) and not (value and isinstance(value[0], dict)):
         return [own(item) for item in value]
     return value

@@ -4,12 +4,23 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ._errors import InputError
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Limits:
+    """Bounds on what loading a model may take."""
+
     nesting_depth: int = 64
     """Of subgraphs and function calls inside each other."""
     expanded_nodes: int = 1_000_000
     """That inlining functions may add."""
     folded_bytes: int = 64 << 20
     """That constant folding may add to the weights. Past it, nodes are left for run time."""
+    sparse_bytes: int = 2 << 30
+    """That sparse tensors may take once they are dense."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, bool) or not hasattr(value, "__index__") or value < 0:
+                raise InputError(f"the limit {name} must be a whole number from 0 up, not {value!r}")

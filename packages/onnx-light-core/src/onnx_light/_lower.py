@@ -36,8 +36,9 @@ def lower(
         nodes, results = body
         for inner in nodes:
             graph.add(inner, position)
+        inlined = set(nodes)
         for output, result in zip(node.outputs, results, strict=True):
-            if result.producer in nodes and output.name:
+            if result.producer in inlined and output.name:
                 result.name, result.dtype = output.name, result.dtype or output.dtype
             graph.redirect(output, result)
         graph.remove(node)

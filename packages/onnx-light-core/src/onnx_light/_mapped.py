@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import mmap
 import os
+import stat
 from pathlib import Path
 from typing import Any
 
@@ -11,27 +13,42 @@ import numpy as np
 
 from ._dtypes import Array, dense
 
+_MAP_FROM = 1 << 20  # bytes: a smaller file is read, which holds no file descriptor
+
 
 class MappedFile(mmap.mmap):
     """A whole file, read-only. With `borrowed`, nothing that a session runs on may point into it."""
 
     borrowed: bool
 
-    @classmethod
-    def open(cls, path: Path, *, borrowed: bool) -> MappedFile:
+
+class Snapshot:
+    """The contents of a file. They outlive its removal or replacement, but not its being written over."""
+
+    def __init__(self, path: Path, *, borrowed: bool, mapped: bool = True) -> None:
+        self._path = path
+        self.data: bytes | MappedFile
         with path.open("rb") as file:
-            mapped = cls(file.fileno(), 0, access=mmap.ACCESS_READ)
-        mapped.borrowed = borrowed
-        return mapped
+            self._status = os.fstat(file.fileno())
+            if mapped and self._status.st_size >= _MAP_FROM:
+                self.data = MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)
+                self.data.borrowed = borrowed
+            elif stat.S_ISCHR(self._status.st_mode):  # it may never end
+                raise OSError(errno.EINVAL, "it is a device")
+            else:
+                self.data = file.read()
 
-
-def file_identity(path: Path) -> tuple[int, int, int] | None:
-    """(inode, size, time of the last write), or None if there is no such file."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns
+    def overwritten(self) -> bool:
+        if isinstance(self.data, bytes):
+            return False
+        try:
+            now, then = os.stat(self._path), self._status
+        except OSError:
+            return False
+        return os.path.samestat(now, then) and (now.st_size, now.st_mtime_ns) != (
+            then.st_size,
+            then.st_mtime_ns,
+        )
 
 
 def _file_of(array: Array) -> MappedFile | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -11,9 +12,9 @@ from . import _native
 from ._choose import Choice, Chooser
 from ._choose.python_kernels import as_runtime_value
 from ._dtypes import dense
-from ._errors import KernelError, OnnxLightError, describe
+from ._errors import KernelError, ModelError, OnnxLightError, describe
 from ._feeds import coerce_feeds, own
-from ._graph import Graph, Node, Symbolic, Value, ValueType
+from ._graph import Graph, Node, Shape, Symbolic, Value, ValueType
 from ._mapped import evict, settle
 
 _NO_SLOT = -1
@@ -39,6 +40,14 @@ class Step:
     """The steps of its bodies, by attribute."""
 
 
+def _best_guess(inferred: Shape | None, declared: Sequence[object] | None) -> Shape | None:
+    """A subgraph's output shape, for the empty result of a loop that never runs it."""
+    if declared is None or (inferred is not None and len(inferred) != len(declared)):
+        return inferred
+    pairs = zip(inferred or [None] * len(declared), declared, strict=True)
+    return tuple(a if isinstance(a, int) else b if isinstance(b, int) else 0 for a, b in pairs)
+
+
 class Plan:
     """A graph, ready to run. Making one uses the graph up."""
 
@@ -50,8 +59,12 @@ class Plan:
         inputs: Mapping[str, ValueType] | None = None,
         defaulted: Collection[str] = (),
     ) -> None:
+        self._graph = graph
         self.native = _native.Plan(resources, functools.partial(coerce_feeds, inputs or {}, defaulted), own)
-        self.output_types = [(value.dtype, value.shape) for value in graph.outputs]
+        self.output_types = [
+            (value.dtype, _best_guess(value.shape, declared))
+            for value, declared in itertools.zip_longest(graph.outputs, graph.declared_shapes)
+        ]
         self.steps: list[Step] = []
         self.nodes: list[Node] = []
         """One for each step, without the constants that were packed."""
@@ -69,11 +82,13 @@ class Plan:
             )
         unsupported: dict[tuple[str, str], KernelError] = {}
         for node in graph.nodes:
+            if (node.domain, node.op_type) in unsupported:
+                continue
             try:
                 subgraphs = self._plan_subgraphs(node, chooser, resources)
                 choice = chooser.choose(node)
             except KernelError as error:
-                unsupported.setdefault((node.domain, node.op_type), error)
+                unsupported[node.domain, node.op_type] = error
                 continue
             if not unsupported:
                 self._add(node, choice, subgraphs)
@@ -83,6 +98,13 @@ class Plan:
         self.native.finish([self._slot(value) for value in graph.outputs])
         del self._slots
 
+    def __del__(self) -> None:
+        """Nodes and values form cycles, which would keep the weights until the collector runs."""
+        for node in self._graph.nodes:
+            for value in (*node.inputs, *node.outputs):
+                if value is not None:
+                    value.producer, value._consumers = None, {}
+
     def _plan_subgraphs(self, node: Node, chooser: Chooser, resources: _native.Resources) -> dict[str, Plan]:
         graphs = {name: value for name, value in node.attributes.items() if isinstance(value, Graph)}
         plans = {name: Plan(graph, chooser, resources) for name, graph in graphs.items()}
@@ -90,7 +112,9 @@ class Plan:
         return plans
 
     def _slot(self, value: Value) -> int:
-        if value not in self._slots and value.constant is not None:
+        if value not in self._slots:
+            if value.constant is None:
+                raise ModelError(f"the value {value.name!r} is read in a graph that cannot see it")
             value.constant = settle(value.constant)
             self._slots[value] = self.native.add_constant(value.constant)
         return self._slots[value]

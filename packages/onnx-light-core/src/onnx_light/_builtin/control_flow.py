@@ -31,14 +31,35 @@ def _single(value: Array, what: str) -> Any:
     return value.item()
 
 
-def _stack(items: list[Array], described: tuple[DType, Shape | None], axis: int = 0) -> Array:
-    if items:
-        return np.stack(items, axis)
-    dtype, shape = described
-    empty = np.empty(
-        [0, *(dim if isinstance(dim, int) else 0 for dim in shape or ())], (dtype or DType.FLOAT).numpy
-    )
-    return np.moveaxis(empty, 0, axis) if shape is not None else empty
+class _Stack:
+    """A scan output. It grows in one array, where `memory_limit` sees it."""
+
+    def __init__(self, described: tuple[DType, Shape | None]) -> None:
+        dtype, shape = described
+        sizes = [dim if isinstance(dim, int) else 0 for dim in shape or ()]
+        self._rows: Array = np.empty([0, *sizes], (dtype or DType.FLOAT).numpy)
+        self._ranked = shape is not None
+        self._count = 0
+
+    def append(self, item: Array) -> None:
+        rows, count = self._rows, self._count
+        if not isinstance(item, np.ndarray):
+            raise ValueError(f"a scan output must be a tensor, and is a {type(item).__name__}")
+        if count and (item.shape != rows.shape[1:] or item.dtype != rows.dtype):
+            raise ValueError(
+                f"a scan output was {rows.dtype}{list(rows.shape[1:])}, "
+                f"and is {item.dtype}{list(item.shape)} in iteration {count}"
+            )
+        if count == len(rows):
+            self._rows = np.empty((count + count // 2 + 1, *item.shape), item.dtype)
+            if count:
+                self._rows[:count] = rows
+        self._rows[count, ...] = item
+        self._count += 1
+
+    def result(self, axis: int = 0, backward: int = 0) -> Array:
+        rows = self._rows[: self._count][:: -1 if backward else 1]
+        return np.moveaxis(rows, 0, axis) if self._count or self._ranked else rows
 
 
 @kernel("If")
@@ -51,8 +72,7 @@ def if_(*values: Any, node: Node, then_branch: Subgraph, else_branch: Subgraph) 
 def loop(*values: Any, node: Node, body: Subgraph) -> tuple[Any, ...]:
     own, captured = _split(node, values)
     limit, condition, *carried = list[Any]((*own, *[None] * (2 - len(own))))
-    described = body.output_types[1 + len(carried) :]
-    scanned: list[list[Array]] = [[] for _ in described]
+    scanned = [_Stack(described) for described in body.output_types[1 + len(carried) :]]
     condition = np.array(True) if condition is None else condition
     for iteration in itertools.count() if limit is None else range(_single(limit, "the trip count")):
         # The specification ignores the body's condition when the node has none; onnxruntime and every
@@ -63,7 +83,7 @@ def loop(*values: Any, node: Node, body: Subgraph) -> tuple[Any, ...]:
         carried = results[: len(carried)]
         for items, item in zip(scanned, results[len(carried) :], strict=True):
             items.append(item)
-    return (*carried, *map(_stack, scanned, described))[: len(node.outputs)]
+    return (*carried, *(stack.result() for stack in scanned))[: len(node.outputs)]
 
 
 @kernel("Scan", since=9)
@@ -94,18 +114,15 @@ def scan(
         raise ValueError(
             f"the scan inputs have different lengths: {[len(sequence) for sequence in sequences]}"
         )
-    described = body.output_types[len(state) :]
-    scanned: list[list[Array]] = [[] for _ in described]
+    scanned = [_Stack(described) for described in body.output_types[len(state) :]]
     for step in range(len(sequences[0])):
         results = body((*state, *(sequence[step, ...] for sequence in sequences)), captured)
         state = results[: len(state)]
         for items, item in zip(scanned, results[len(state) :], strict=True):
             items.append(item)
     axes, directions = (given or [0] * len(scanned) for given in (scan_output_axes, scan_output_directions))
-    outputs = zip(scanned, described, axes, directions, strict=True)
-    return (*state, *(_stack(items[:: -1 if back else 1], d, axis) for items, d, axis, back in outputs))[
-        : len(node.outputs)
-    ]
+    outputs = [stack.result(axis, back) for stack, axis, back in zip(scanned, axes, directions, strict=True)]
+    return (*state, *outputs)[: len(node.outputs)]
 
 
 @kernel("Scan", until=8)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -25,20 +26,30 @@ _KEPT = RANDOM | {"DequantizeLinear"}  # quantized kernels want the weight as it
 _NO_LARGER = frozenset(["Compress", "NonZero", "Reshape", "Slice", "Split", "Squeeze", "Unique", "Unsqueeze"])
 
 
+def _bytes(values: Iterable[Value | None]) -> int:
+    return sum(value.constant.nbytes for value in values if value and value.constant is not None)
+
+
+def _freed(node: Node) -> int:
+    return _bytes({value for value in node.inputs if value and value.uses == 1})
+
+
 class Folder:
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
-        self._budget = editor._limits.folded_bytes
+        # A chain that doubles its input at each step passes the test of `_growth`, so the sum is bounded too.
+        constants = {v for node in editor._graph.nodes for v in node.inputs if v}
+        self._room = 2 * _bytes(constants)
 
     def _growth(self, node: Node) -> float:
-        """The bytes that the result needs beyond twice those of the inputs, which allows for a wider type."""
+        """The bytes that the result needs beyond what the weights allow for, a wider type included."""
         total = 0
         for output in node.outputs:
             sizes = [dim for dim in output.shape or () if isinstance(dim, int)]
             if not output.dtype or len(sizes) != output.rank:
                 return 0 if node.op_type in _NO_LARGER else math.inf
             total += math.prod(sizes) * output.dtype.numpy.itemsize
-        return max(0, total - 2 * sum(v.constant.nbytes for v in node.inputs if v and v.constant is not None))
+        return max(0, total - min(2 * _bytes(node.inputs), self._room + _freed(node)))
 
     def fold(self, node: Node) -> bool:
         if node.domain or node.op_type in _KEPT or node._subgraphs():
@@ -46,13 +57,17 @@ class Folder:
         if any(value is not None and value.constant is None for value in node.inputs):
             return False
         growth, kernels = self._growth(node), self._editor._kernels
-        if growth > self._budget or kernels.guard(node, self._editor._library):
+        if growth > self._editor._allowance.folded_bytes or kernels.guard(node, self._editor._library):
             return False
         results = kernels.evaluate(node)
         if results is None or not all(isinstance(result, np.ndarray) for result in results):
             return False
-        self._budget -= int(growth)
         folded = [
             Value._of(result, output.name) for result, output in zip(results, node.outputs, strict=True)
         ]
-        return self._editor.replace(node.outputs, folded)
+        added = _bytes(folded) - _freed(node)
+        if not self._editor.replace(node.outputs, folded):
+            return False
+        self._editor._allowance.folded_bytes -= int(growth)
+        self._room = max(0, self._room + int(growth) - added)
+        return True

@@ -160,7 +160,8 @@ def _share(editor: Editor, node: Node, seen: dict[Hashable, Node]) -> bool:
     if node.op_type in RANDOM or node._subgraphs():
         return False
     attributes = tuple((name, _key(value)) for name, value in sorted(node.attributes.items()))
-    key = node.op_type, node.opset, tuple(map(_key, node.inputs)), attributes, len(node.outputs)
+    named = tuple(bool(value.name) for value in node.outputs)
+    key = node.op_type, node.opset, tuple(map(_key, node.inputs)), attributes, named
     twin = seen.get(key)
     # Each reader of a quantized weight keeps its own DequantizeLinear, so that it can be fused with it.
     if twin is None or twin not in editor._graph.nodes or node.op_type == "DequantizeLinear":

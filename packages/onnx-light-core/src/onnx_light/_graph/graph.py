@@ -146,6 +146,8 @@ class Graph:
         self.outputs: list[Value] = []
         self.captured: dict[int, Value] = {}
         """By position among the captures of the node that holds this graph."""
+        self.declared_shapes: list[tuple[int | str | None, ...] | None] = []
+        """Of a subgraph's outputs. They are not trusted, and serve only where it never runs."""
         self.nodes: dict[Node, None] = {}
 
     def set_outputs(self, outputs: Iterable[Value]) -> None:

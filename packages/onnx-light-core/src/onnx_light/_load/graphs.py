@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,8 +17,9 @@ from .._errors import ModelError
 from .._graph import Graph, Node, Value, canonical_domain
 from .._graph.graph import in_running_order
 from .._limits import Limits
+from .functions import Functions
 from .tensors import TensorReader
-from .types import tensor_dtype
+from .types import read_type, tensor_dtype
 
 _CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 _OMITTED = Value("")  # a function's input that the call leaves out
@@ -69,12 +70,18 @@ def _text(data: bytes) -> str:
 
 class GraphReader:
     def __init__(
-        self, tensors: TensorReader, functions: Iterable[onnx.FunctionProto], limits: Limits
+        self,
+        tensors: TensorReader,
+        functions: Iterable[onnx.FunctionProto],
+        limits: Limits,
+        *,
+        annotated: bool,
     ) -> None:
+        """With `annotated`, declared element types stand in where none can be inferred."""
         self._tensors = tensors
-        self._functions = {(canonical_domain(f.domain), f.name, f.overload): f for f in functions}
+        self._functions = Functions(functions, limits)
+        self._annotated = annotated
         self._limits = limits
-        self._expanded = 0
         self._numbers = itertools.count()
 
     def read_constants(self, proto: onnx.GraphProto, raw: Mapping[int, memoryview]) -> dict[str, Array]:
@@ -83,10 +90,17 @@ class GraphReader:
 
     def read_body(self, proto: onnx.GraphProto, graph: Graph, scope: Scope, outputs: Iterable[str]) -> None:
         """Fills a graph whose inputs and initializers are in `scope` already."""
-        hints = {info.name: tensor_dtype(info.type) for info in (*proto.value_info, *proto.output)}
+        annotations = (*proto.value_info, *proto.output) if self._annotated else ()
+        hints = {info.name: tensor_dtype(info.type) for info in annotations}
         for position, node in enumerate(self._read_nodes(proto.node, scope, hints)):
             graph.add(node, position)
-        graph.set_outputs(self._lookup(scope, name, "the graph's output") for name in outputs)
+        graph.set_outputs(self._result(scope, name, "the graph's output") for name in outputs)
+
+    def _result(self, scope: Scope, name: str, reader: object) -> Value:
+        value = self._lookup(scope, name, reader)
+        if value is _OMITTED:
+            raise ModelError(f"{reader} needs the value {name!r}, which the function's caller leaves out")
+        return value
 
     def _lookup(self, scope: Scope, name: str, reader: object) -> Value:
         value = scope.find(name)
@@ -95,8 +109,9 @@ class GraphReader:
         return value
 
     def _read_nodes(
-        self, protos: Iterable[onnx.NodeProto], scope: Scope, hints: Mapping[str, DType]
+        self, protos: Sequence[onnx.NodeProto], scope: Scope, hints: Mapping[str, DType]
     ) -> list[Node]:
+        self._functions.count(len(protos))
         # Outputs first, so that nodes may come in any order.
         pending = []
         for proto in protos:
@@ -127,9 +142,24 @@ class GraphReader:
             node.attributes[name] = self._attribute(attribute, where, captures, node)
         node.inputs += captures
         node.captures = len(captures)
-        function = self._functions.get((node.domain, node.op_type, proto.overload))
+        function = self._functions.called_by(proto)
         if function is not None:
-            node._body = functools.partial(self.instantiate, function, node, given, scope)
+            node._body = functools.partial(self._call, function, node, given, scope, captures)
+
+    def _call(
+        self,
+        function: onnx.FunctionProto,
+        call: Node,
+        given: Mapping[str, tuple[AttributeProto, Scope]],
+        caller: Scope,
+        captures: Mapping[Value, int],
+    ) -> tuple[list[Node], list[Value]]:
+        # Graphs among the arguments are read again, and inlining may have replaced what they capture.
+        first = len(call.inputs) - call.captures
+        for old, index in captures.items():
+            if (new := call.input(first + index)) is not old:
+                caller.names.update({name: new for name, value in caller.names.items() if value is old})
+        return self.instantiate(function, call, given, caller)
 
     def _bind(self, proto: onnx.NodeProto, scope: Scope) -> dict[str, tuple[AttributeProto, Scope]]:
         """A node's attributes, with references to its function's replaced by what the caller gave."""
@@ -202,6 +232,7 @@ class GraphReader:
         inputs = [info for info in proto.input if info.name not in constants]
         graph.inputs = [scope.define(info.name, Value(info.name, tensor_dtype(info.type))) for info in inputs]
         self.read_body(proto, graph, scope, [info.name for info in proto.output])
+        graph.declared_shapes = [read_type(info.type).shape for info in proto.output]
         return graph
 
     def instantiate(
@@ -217,11 +248,7 @@ class GraphReader:
             raise ModelError(
                 f"the function {identity} is recursive: {' -> '.join((*caller.calls, identity))}"
             )
-        self._expanded += len(function.node) + 1
-        if self._expanded > self._limits.expanded_nodes:
-            raise ModelError(
-                f"its functions expand past the limit expanded_nodes={self._limits.expanded_nodes}"
-            )
+        self._functions.expand(function)
         inputs = call.inputs[: len(call.inputs) - call.captures]
         if len(inputs) > len(function.input) or len(call.outputs) > len(function.output):
             raise ModelError(f"{call} has more inputs or outputs than its function")
@@ -236,7 +263,7 @@ class GraphReader:
             scope.define(name, value or _OMITTED)
         nodes = self._read_nodes(function.node, scope, {})
         wanted = zip(function.output, call.outputs, strict=False)
-        return nodes, [self._lookup(scope, name, call) if output.name else output for name, output in wanted]
+        return nodes, [self._result(scope, name, call) if output.name else output for name, output in wanted]
 
 
 def _trimmed(names: Iterable[str]) -> list[str]:

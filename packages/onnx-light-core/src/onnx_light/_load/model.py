@@ -87,7 +87,10 @@ def load(
     With `trust_names`, input dimensions that share a name are taken to be equal, and the plan checks that.
     """
     proto, weights = source.parse()
-    reader = GraphReader(TensorReader(source.path), proto.functions, limits)
+    # Annotations speak of the declared input types, and are stale once those are replaced.
+    reader = GraphReader(
+        TensorReader(source.external, limits), proto.functions, limits, annotated=not source.input_types
+    )
     scope, graph = Scope(read_opsets(proto.opset_import)), Graph()
     constants = reader.read_constants(proto.graph, weights)
     declared = {info.name: read_type(info.type) for info in proto.graph.input}
@@ -95,6 +98,8 @@ def load(
         isinstance(name, str) and name for name in declared
     ):
         raise ModelError("the names of its inputs are not all different, or not all text")
+    if not all(isinstance(info.name, str) for info in proto.graph.output):
+        raise ModelError("the name of an output is not UTF-8 text")
     for name in overridden:
         if name in constants:
             declared.setdefault(name, ValueType("tensor", DType.of(constants[name].dtype)))

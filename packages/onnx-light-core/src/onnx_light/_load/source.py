@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import TypeAlias
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 
 from .._errors import InputError, ModelError
 from .._graph import ValueType
-from .._mapped import MappedFile, file_identity
-from .wire import split_weights
+from .._mapped import MappedFile, Snapshot
+from .external import ExternalFiles
+from .lookalikes import lookalike
+from .text import is_text, parse_text
+from .wire import serialize_in_parts, split_weights
 
 ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | Source"
 
@@ -25,19 +28,33 @@ class Source:
         self.input_types: Mapping[str, ValueType] = {}
         """They replace the declared ones."""
         self._data: bytes | MappedFile
+        self._file: Snapshot | None = None
         if isinstance(model, onnx.ModelProto):
-            self._data = model.SerializeToString()
+            self._serialize(model)
         elif isinstance(model, bytes | bytearray | memoryview):
             self._data = bytes(model)
         elif isinstance(model, str | os.PathLike):
-            self.path = Path(model).absolute()
-            self._identity = file_identity(self.path)
+            self.path = Path(os.fsdecode(model)).absolute()
             try:
-                self._data = MappedFile.open(self.path, borrowed=True) if self.path.stat().st_size else b""
+                self._file = Snapshot(self.path, borrowed=True)
             except (OSError, ValueError) as error:
                 raise ModelError(f"{model}: {getattr(error, 'strerror', None) or error}") from None
+            self._data = self._file.data
         else:
             raise InputError(f"expected a path, bytes or an onnx.ModelProto, got {type(model).__name__}")
+        self.external = ExternalFiles(self.path)
+
+    def _serialize(self, model: onnx.ModelProto) -> None:
+        try:
+            self._data = model.SerializeToString()
+        except (ValueError, EncodeError):  # protobuf stops at 2 GB
+            try:
+                self._data = serialize_in_parts(model)
+            except (ValueError, EncodeError):
+                raise ModelError(
+                    "the model is too large for protobuf even without its initializers; "
+                    "save it with external data and open it by its path"
+                ) from None
 
     @classmethod
     def of(cls, model: ModelLike) -> Source:
@@ -53,14 +70,20 @@ class Source:
 
     def parse(self) -> tuple[onnx.ModelProto, dict[int, memoryview]]:
         """The model, and the data of its large initializers by index."""
-        # A file that was removed or replaced lives on in the mapping; one that was written over does not.
-        now = self.path and file_identity(self.path)
-        if now and self._identity and now[0] == self._identity[0] and now != self._identity:
+        if self._file and self._file.overwritten():
             raise ModelError("the file has changed since the session was made; make a new session")
         if not len(self._data):
             raise ModelError("it is empty")
         try:
             light, weights = split_weights(memoryview(self._data))
             return onnx.ModelProto.FromString(light), weights
-        except (ValueError, IndexError, DecodeError):
-            raise ModelError("it is not an ONNX model, or it is cut short") from None
+        except (ValueError, IndexError, DecodeError) as error:
+            too_deep = "depth" in str(error).lower()
+        head = self._data[:4096]
+        if kind := lookalike(head):
+            raise ModelError(f"it is {kind}")
+        if is_text(head, self.path.suffix if self.path else ""):
+            return parse_text(self._data[:]), {}
+        if too_deep:
+            raise ModelError("its subgraphs or types are nested deeper than protobuf reads")
+        raise ModelError("it is not an ONNX model, or it is cut short")

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
+
+import onnx
 
 _MODEL_GRAPH, _GRAPH_INITIALIZER, _TENSOR_RAW_DATA = 7, 5, 9  # field numbers in onnx.proto
 _LARGE = 16384
@@ -47,6 +50,20 @@ def _field(number: int, parts: list[bytes | memoryview]) -> list[bytes | memoryv
         header.append(length & 0x7F | 0x80)
         length >>= 7
     return [bytes([*header, length]), *parts]
+
+
+def _without(message: Any, name: str) -> bytes:
+    kept = {field.name: value for field, value in message.ListFields() if field.name != name}
+    return type(message)(**kept).SerializeToString()
+
+
+def serialize_in_parts(model: onnx.ModelProto) -> bytes:
+    """For a model past the 2 GB at which protobuf stops. `split_weights` can read the result."""
+    parts: list[bytes | memoryview] = [_without(model.graph, "initializer")]
+    for tensor in model.graph.initializer:
+        raw = _field(_TENSOR_RAW_DATA, [tensor.raw_data]) if tensor.HasField("raw_data") else []
+        parts += _field(_GRAPH_INITIALIZER, [_without(tensor, "raw_data"), *raw])
+    return b"".join([_without(model, "graph"), *_field(_MODEL_GRAPH, parts)])
 
 
 def split_weights(model: memoryview) -> tuple[bytes, dict[int, memoryview]]:

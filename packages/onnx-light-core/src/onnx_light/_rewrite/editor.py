@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,10 +13,10 @@ from .._errors import ModelError
 from .._graph import Dim, Graph, Node, Value, canonical_domain
 from .._graph.graph import in_running_order
 from .._infer import Inference
-from .._limits import Limits
 
 OPSET = 21  # of the standard nodes that rewrites make, whatever the model's
 _LOOK_BACK = 256  # no pattern covers more nodes
+_MOST_SOURCES = 512  # a chain that merges node by node would copy its names again at each step
 
 
 class Kernels(Protocol):
@@ -29,6 +30,13 @@ class Kernels(Protocol):
 
     def evaluate(self, node: Node) -> Sequence[Any] | None:
         """The outputs of a node whose inputs are all constant; None if they cannot be had now."""
+
+
+@dataclass
+class Allowance:
+    """What is left of the limits, for all graphs and passes of one plan."""
+
+    folded_bytes: int
 
 
 def _plain(value: Any) -> Any:
@@ -45,7 +53,7 @@ class Editor:
         graph: Graph,
         inference: Inference,
         kernels: Kernels,
-        limits: Limits,
+        allowance: Allowance,
         precision: str,
         library: str,
         rewrite: str,
@@ -55,7 +63,7 @@ class Editor:
         self._graph = graph
         self._inference = inference
         self._kernels = kernels
-        self._limits = limits
+        self._allowance = allowance
         self._library = library
         self._rewrite = rewrite
         self._current: Node | None = None
@@ -203,7 +211,9 @@ class Editor:
         heir = max(
             reversed(added), key=lambda node: (bool(node.domain), (node.domain, node.op_type) in kinds)
         )
-        heir._sources = tuple(dict.fromkeys(name for node in replaced for name in node._sources))
+        heir._sources = tuple(dict.fromkeys(name for node in replaced for name in node._sources))[
+            :_MOST_SOURCES
+        ]
         heir._notes = tuple(dict.fromkeys(note for node in replaced for note in node._notes))
         heir.name = heir._sources[0] if heir._sources else heir.name
 

@@ -9,7 +9,7 @@ from .._errors import ModelError, OnnxLightError, describe
 from .._graph import Graph, Node
 from .._infer import Inference
 from .._limits import Limits
-from .editor import Editor, Kernels
+from .editor import Allowance, Editor, Kernels
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,11 @@ def apply_rewrites(
     limits: Limits,
     precision: str,
 ) -> None:
+    allowance = Allowance(limits.folded_bytes)
     for part in graph.walk():
         part.prune(part.nodes)
         for library, rewrite in rewrites:
-            editor = Editor(part, inference, kernels, limits, precision, library, rewrite.name)
+            editor = Editor(part, inference, kernels, allowance, precision, library, rewrite.name)
             try:
                 rewrite.apply(editor)
             except OnnxLightError:

@@ -1,0 +1,51 @@
+"""A model's functions, and the bound on how far they expand."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import onnx
+
+from .._errors import ModelError
+from .._graph import canonical_domain
+from .._limits import Limits
+
+
+class Functions:
+    def __init__(self, functions: Iterable[onnx.FunctionProto], limits: Limits) -> None:
+        self._by_name = {(canonical_domain(f.domain), f.name, f.overload): f for f in functions}
+        self._limits = limits
+        self._sizes: dict[int, int] = {}  # by the id of a function in `_by_name`
+        self._expanded: int | None = None  # until the main graph is read
+
+    def called_by(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
+        return self._by_name.get((canonical_domain(node.domain), node.op_type, node.overload))
+
+    def expand(self, function: onnx.FunctionProto) -> None:
+        """Announces an expansion, and refuses at once one that is bound to pass the limit."""
+        self._expanded = self._expanded or 0
+        self._check(self._expanded + self._size(function.node, 0))
+
+    def count(self, nodes: int) -> None:
+        """To be told of all nodes that are read."""
+        if self._expanded is not None:
+            self._expanded += nodes
+            self._check(self._expanded)
+
+    def _check(self, nodes: int) -> None:
+        if nodes > (most := self._limits.expanded_nodes):
+            raise ModelError(f"its functions expand past the limit expanded_nodes={most}")
+
+    def _size(self, nodes: Iterable[onnx.NodeProto], depth: int) -> int:
+        """With every call expanded. Recursion and too deep a nesting are left to their own checks."""
+        if depth > self._limits.nesting_depth or not self._by_name:
+            return 0
+        size = 0
+        for node in nodes:
+            size += 1 + sum(self._size(a.g.node, depth + 1) for a in node.attribute if a.HasField("g"))
+            if (function := self.called_by(node)) is not None:
+                if id(function) not in self._sizes:
+                    self._sizes[id(function)] = 0
+                    self._sizes[id(function)] = self._size(function.node, depth + 1)
+                size += self._sizes[id(function)]
+        return size
