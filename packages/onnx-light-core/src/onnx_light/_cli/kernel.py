@@ -126,7 +126,7 @@ def _tune(arguments: argparse.Namespace, selection: Selection, threads: int) -> 
                 status = "updated" if changed else "unchanged"
             update = {"status": status, "path": str(path)}
             calibrations.append({**tunable.key._asdict(), **asdict(result), "cache_update": update})
-    if not any(calibration["runnable"] for calibration in calibrations):
+    if not any(calibration["selected_values"] for calibration in calibrations):
         raise OnnxLightError(f"cannot tune {tunables[0]}: {'; '.join(calibrations[0]['notes'])}")
     return {
         "selection": selection.describe(),

@@ -54,11 +54,10 @@ class Comparison:
 class Calibration:
     comparisons: list[Comparison] = field(default_factory=list)
     selected_values: Values = field(default_factory=dict)
-    """Only those that were measured: what is to be persisted."""
+    """What is to be persisted; nothing if the kernel ran on no workload."""
     notes: list[str] = field(default_factory=list)
     """What was left out, and why."""
     elapsed_seconds: float = 0
-    runnable: bool = True
 
 
 def _slower_somewhere(baseline: Array, rival: Array) -> bool:
@@ -92,6 +91,7 @@ class Calibrator:
         """Tries each parameter's candidates in turn. A value changes only for a gain above the noise."""
         parameters = self._tunable.parameters
         if not self._prepare(max(len(p.candidates) for p in parameters) + 2):
+            self._result.selected_values = dict(active) if self._cases else {}
             return self._finish()
         values, undecided = self._sound(active), []
         for position, parameter in enumerate(parameters):
@@ -103,8 +103,7 @@ class Calibrator:
                 comparison.selected_value = values[name] = comparison.values[_clear_winner(times)].value
             else:
                 undecided.append(name)
-            if comparison.rounds or values[name] != active[name]:
-                self._result.selected_values[name] = values[name]
+        self._result.selected_values = values
         if undecided:
             self._note(f"too little time to judge {', '.join(undecided)}; raise --maximum-duration-ms")
         return self._finish()
@@ -172,8 +171,7 @@ class Calibrator:
                 rate = self._cases[-1].seconds / size
             except (OnnxLightError, MemoryError) as error:
                 self._note(f"the workload {label(workload)} is skipped: {error}")
-        self._result.runnable = bool(self._cases)
-        return self._result.runnable
+        return bool(self._cases)
 
     def _checked(self, values: Values) -> list[Run]:
         return [case.checked(values) for case in self._cases]

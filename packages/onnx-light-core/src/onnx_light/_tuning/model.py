@@ -6,7 +6,6 @@ change is judged by the time of its own steps. What that proposes counts only if
 
 from __future__ import annotations
 
-import copy
 import itertools
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -76,7 +75,8 @@ class _Trial:
                     )
             return values
 
-        self._session, self._feeds = copy.copy(session), feeds
+        self._session, self._feeds = object.__new__(InferenceSession), feeds
+        vars(self._session).update(vars(session))  # copy.copy would pickle it and build it again
         self._session._start(replace(session._builder, tuned=tuned))
         self.plan, outputs = self._session._execute(Variant(), feeds)
         spoil(outputs)

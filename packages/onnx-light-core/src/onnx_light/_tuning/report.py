@@ -58,7 +58,8 @@ def assignments(values: Mapping[str, Any]) -> str:
 def _key_line(key: Data) -> str:
     return (
         f"library={key['library']} device={device_name(key['device'])} "
-        f"dtype={DType(key['element_type']).name} implementation={key['implementation']} abi={key['tuning_abi']}"
+        f"dtype={DType(key['element_type']).name} implementation={key['implementation']} "
+        f"abi={key['tuning_abi']}"
     )
 
 
