@@ -1,5 +1,7 @@
 """An ONNX runtime whose kernels are pip packages."""
 
+import importlib as _importlib
+
 from . import _plugins
 from ._dtypes import Array, DType
 from ._errors import Decline, OnnxLightError, OnnxLightWarning
@@ -69,5 +71,13 @@ __all__ = [
     "set_default_logger_verbosity",
     "unregister_kernel",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """The public modules are slow to import, so they wait for their first use."""
+    if name not in ("backend", "batch", "testing", "tools"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _importlib.import_module(f".{name}", __name__)
+
 
 _plugins.discover()

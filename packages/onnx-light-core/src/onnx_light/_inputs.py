@@ -5,6 +5,7 @@ from __future__ import annotations
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,23 +24,39 @@ def _load(path: str) -> Array | dict[str, Array]:
             return dict(loaded)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+    except MemoryError as error:
+        raise InputError(f"cannot read {path}: {error}") from None
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
         raise InputError(
             f"{path} is not a whole .npy or .npz file of plain arrays; pickles are never loaded"
         ) from None
 
 
-def read_inputs(archive: str | None, files: Iterable[tuple[str, str]]) -> dict[str, Any]:
-    """Single files win over the archive."""
-    feeds = {} if archive is None else _load(archive)
+def read_inputs(
+    archive: str | None, files: Iterable[tuple[str, str]], inputs: Mapping[str, ValueType]
+) -> dict[str, Any]:
+    """`archive` is a .npz file or a folder of ONNX's test data. Single files win over it."""
+    from ._test_data import read_folder, read_value
+
+    feeds: Any = {}
+    if archive is not None and Path(archive).is_dir():
+        feeds = read_folder(Path(archive), inputs)
+    elif archive is not None:
+        feeds = None if _is_protobuf(archive) else _load(archive)
     if not isinstance(feeds, dict):
         raise InputError(f"{archive} holds one array without a name: give it with --input NAME={archive}")
     for name, path in files:
-        array = _load(path)
-        if isinstance(array, dict):
+        if _is_protobuf(path):
+            feeds[name] = read_value(Path(path), inputs.get(name, ValueType()))
+        elif isinstance(array := _load(path), dict):
             raise InputError(f"{path} holds named arrays: give it with --inputs")
-        feeds[name] = array
+        else:
+            feeds[name] = array
     return feeds
+
+
+def _is_protobuf(path: str) -> bool:
+    return path.lower().endswith(".pb")
 
 
 def generate_inputs(

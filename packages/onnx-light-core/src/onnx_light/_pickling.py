@@ -40,16 +40,19 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(target)
 
 
-def _dump_kernel(kernel: Kernel) -> bytes:
-    problem = f"cannot pickle the kernel {kernel.name}"
-    if kernel.native:
-        raise OnnxLightError(f"{problem}: it is native. Install it as a plugin, which the copy loads by name")
+def _dump(item: object, label: str) -> bytes:
     file = io.BytesIO()
     try:
-        _Pickler(file).dump(kernel)
+        _Pickler(file).dump(item)
     except Exception as error:
-        raise OnnxLightError(f"{problem}: {describe(error)}") from error
+        raise OnnxLightError(f"cannot pickle {label}: {describe(error)}") from error
     return file.getvalue()
+
+
+def _dump_kernel(kernel: Kernel) -> bytes:
+    if kernel.native:
+        raise OnnxLightError(f"cannot pickle the native kernel {kernel.name}: give its plugin in plugins=")
+    return _dump(kernel, f"the kernel {kernel.name}")
 
 
 def _libraries(steps: Iterable[Step]) -> Iterator[str]:
@@ -59,32 +62,38 @@ def _libraries(steps: Iterable[Step]) -> Iterator[str]:
             yield from _libraries(body)
 
 
-def pack_source(source: Source) -> dict[str, Any]:
+def _pack_source(source: Source, nearby: bool) -> dict[str, Any]:
     """The model itself, unless it has external data: then its path, which the reader must have too."""
+    packed: dict[str, Any] = {"types": dict(source.input_types)}
+    if nearby and source.path is not None:
+        return {**packed, "model": str(source.path)}
     try:
         external = source.path is not None and external_files(source.parse()[0])
     except ModelError as error:
         raise ModelError(f"{source}: {error}") from None
     if external:
-        found = {"path": str(source.path), "digest": hashlib.sha256(source._data).hexdigest()}
-        return {**found, "types": dict(source.input_types)}
-    return {"bytes": bytes(source._data), "types": dict(source.input_types)}
+        return {**packed, "model": str(source.path), "digest": hashlib.sha256(source._data).hexdigest()}
+    return {**packed, "model": bytes(source._data)}
 
 
-def unpack_source(packed: Mapping[str, Any]) -> Source:
-    source = Source(packed["path"] if "path" in packed else packed["bytes"])
-    if "path" in packed and hashlib.sha256(source._data).hexdigest() != packed["digest"]:
+def _unpack_source(packed: Mapping[str, Any]) -> Source:
+    source = Source(packed["model"])
+    if "digest" in packed and hashlib.sha256(source._data).hexdigest() != packed["digest"]:
         raise ModelError(f"{source} is not the model that the session was pickled with")
     return source.with_input_types(packed["types"])
 
 
-def pack(builder: Builder, arguments: Mapping[str, Any], steps: Iterable[Step]) -> dict[str, Any]:
+def pack(
+    builder: Builder, arguments: Mapping[str, Any], steps: Iterable[Step], *, nearby: bool = False
+) -> dict[str, Any]:
+    """With `nearby`, it is for a child process that can read the model's file at once."""
     registry = builder.registry
     registered = [k for library in registry.libraries if library.name == USER for k in library.kernels]
     return {
         "format": _FORMAT,
-        "source": pack_source(builder.source),
-        "arguments": dict(arguments),
+        "source": _pack_source(builder.source, nearby),
+        "arguments": {name: value for name, value in arguments.items() if name != "plugins"},
+        "plugins": [_dump(plugin, f"the plugin {plugin!r}") for plugin in arguments["plugins"]],
         "kernels": list(map(_dump_kernel, registry.own_kernels)),
         "registered": list(map(_dump_kernel, registered)),
         "libraries": sorted(set(_libraries(steps))),
@@ -96,10 +105,12 @@ def unpack(state: Mapping[str, Any]) -> tuple[Source, list[Kernel], list[Kernel]
     if state.get("format") != _FORMAT:
         raise OnnxLightError("the session was pickled by a newer onnx-light: upgrade this one")
     try:
-        own, registered = ([pickle.loads(data) for data in state[key]] for key in ("kernels", "registered"))
+        own, registered, plugins = (
+            [pickle.loads(data) for data in state[key]] for key in ("kernels", "registered", "plugins")
+        )
     except Exception as error:
-        raise OnnxLightError(f"cannot load a kernel of the pickled session: {describe(error)}") from error
-    return unpack_source(state["source"]), own, registered, state["arguments"]
+        raise OnnxLightError(f"cannot load the pickled session's kernels: {describe(error)}") from error
+    return _unpack_source(state["source"]), own, registered, {**state["arguments"], "plugins": plugins}
 
 
 def warn_of_missing(state: Mapping[str, Any], builder: Builder) -> None:

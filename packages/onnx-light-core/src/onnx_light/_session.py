@@ -7,7 +7,7 @@ import operator
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from . import _native
 from ._build import Builder, Variant
@@ -37,7 +37,7 @@ class Settings:
 
     options: SessionOptions
     threads: int | None
-    plugins: Sequence[str]
+    plugins: Sequence[object]
     libraries: Sequence[str] | None
     optimize: bool
     precision: str
@@ -65,7 +65,7 @@ class InferenceSession(OrtMethods):
         providers: As in onnxruntime. If any are given, "CPUExecutionProvider" must be among them.
         threads: By default as in `sess_options`, or else the cores that this process may use.
         kernels: For this session only; they win over everything.
-        plugins: Names of `onnx_light.session_kernels` entry points to use in this session.
+        plugins: For this session only: names of `onnx_light.session_kernels` entry points, or plugin objects.
         libraries: The only libraries to use, in order of preference.
         optimize: False turns folding and fusion off.
         precision: "bfloat16" lets matrix products round their operands, where the processor is faster so.
@@ -84,7 +84,7 @@ class InferenceSession(OrtMethods):
         *,
         threads: int | None = None,
         kernels: Iterable[Kernel | type] | None = None,
-        plugins: Iterable[str] | None = None,
+        plugins: Iterable[object] | None = None,
         libraries: Sequence[str] | None = None,
         optimize: bool = True,
         precision: str = "float32",
@@ -144,6 +144,12 @@ class InferenceSession(OrtMethods):
         self._watched = self._hooked or self._recorder is not None
         hook.onnx_light_session_built(session=self)
 
+    def __copy__(self) -> Self:
+        """Shares the plans, which going through `__getstate__` would build again."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
     def __getstate__(self) -> dict[str, Any]:
         from ._pickling import pack
 
@@ -154,7 +160,7 @@ class InferenceSession(OrtMethods):
 
         source, kernels, registered, fields = unpack(state)
         settings = Settings(**fields)
-        registry = Registry([*kernels, *registered], settings.plugins, settings.libraries)
+        registry = Registry(kernels, settings.plugins, settings.libraries, registered)
         self._open(source, registry, settings)
         warn_of_missing(state, self._builder)
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import math
 from typing import Any
 
+from .._hub import local_model
 from .._inputs import generate_inputs, read_inputs
 from .._session import PRECISIONS, InferenceSession
 
@@ -13,6 +15,15 @@ def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, got {text!r}")
     return int(text)
+
+
+def non_negative(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a number from 0 up, got {text!r}")
 
 
 def _named_file(text: str) -> tuple[str, str]:
@@ -30,7 +41,7 @@ def _named_size(text: str) -> tuple[str, int]:
 
 
 def add_session_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an ONNX file")
+    parser.add_argument("model", metavar="MODEL", help="an ONNX file, or hf://OWNER/REPO/FILE")
     group = parser.add_argument_group("session")
     group.add_argument(
         "--threads", type=positive, metavar="N", help="default: the cores this process may use"
@@ -53,9 +64,16 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         "inputs", "Those that are not given are generated from their declared shapes."
     )
     group.add_argument(
-        "--input", type=_named_file, action="append", default=[], metavar="NAME=FILE", help="a .npy file"
+        "--input",
+        type=_named_file,
+        action="append",
+        default=[],
+        metavar="NAME=FILE",
+        help="a .npy or .pb file",
     )
-    group.add_argument("--inputs", metavar="FILE", help="a .npz file, keyed by input name")
+    group.add_argument(
+        "--inputs", metavar="PATH", help="a .npz file keyed by input name, or a folder of input_N.pb files"
+    )
     group.add_argument(
         "--dim",
         type=_named_size,
@@ -77,9 +95,9 @@ def session_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def open_session(arguments: argparse.Namespace) -> InferenceSession:
-    return InferenceSession(arguments.model, **session_options(arguments))
+    return InferenceSession(local_model(arguments.model), **session_options(arguments))
 
 
 def feeds_for(session: InferenceSession, arguments: argparse.Namespace) -> dict[str, Any]:
-    given = read_inputs(arguments.inputs, arguments.input)
+    given = read_inputs(arguments.inputs, arguments.input, session._interface.inputs)
     return generate_inputs(session._interface.inputs, given, dict(arguments.dim))

@@ -1,0 +1,99 @@
+"""Tables, progress bars and JSON for the commands that look inside a model."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+from rich.text import Text
+
+_JSON_FORMAT = 1
+_PIPE_WIDTH = 1000  # so that a row stays on one line for grep
+
+
+def add_json_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object instead of tables")
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    # JSON has no infinity, and the largest double still compares as one.
+    return sys.float_info.max if value == math.inf else value
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps({"format": _JSON_FORMAT, **_plain(result)}, indent=2, allow_nan=False, default=repr))
+
+
+def printable(text: object) -> str:
+    """Names come from the model, and must not reach a terminal as control codes."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def say(text: str) -> None:
+    print(printable(text))
+
+
+def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A heading that starts with ">" is of numbers. Cells are text, never markup."""
+    shown = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, pad_edge=False)
+    for column in columns:
+        number = column.startswith(">")
+        shown.add_column(
+            column.lstrip(">"), justify="right" if number else "left", no_wrap=number, overflow="fold"
+        )
+    for row in rows:
+        shown.add_row(*(Text("" if cell is None else printable(cell)) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
+    with console.capture() as captured:  # rich would exit by itself on a closed pipe
+        console.print(shown)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """On a terminal only. It has no thread of its own, which would disturb what is being timed."""
+    console = Console(stderr=True)
+    with Progress(
+        console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
+    ) as bar:
+        task, drawn = bar.add_task(label, total=100), 0
+
+        def advance(share: float) -> None:
+            nonlocal drawn
+            if int(100 * share) != drawn:
+                drawn = int(100 * share)
+                bar.update(task, completed=drawn, refresh=True)
+
+        bar.refresh()
+        yield advance
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    return f"{seconds * scale:.{2 if seconds * scale < 10 else 1}f} {unit}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
