@@ -30,7 +30,7 @@ def test_list_is_sorted_and_imports_nothing_heavy(disabled):
     assert {"ai.onnx:Gemm", "ai.onnx:Abs", "ai.onnx:Einsum", "ai.onnx.ml:Scaler"} <= set(names)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported
-    assert not imported & {"onnx", "google.protobuf", "rich", "filelock"}
+    assert not imported & {"onnx", "google.protobuf", "ml_dtypes", "rich", "filelock"}
 
 
 @plugin_or_not

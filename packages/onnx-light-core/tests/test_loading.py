@@ -7,7 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 from text_models import assert_same, check, f32, model
 
 from onnx_light import InferenceSession, OnnxLightError
-from onnx_light._dtypes import NUMPY
+from onnx_light._dtypes import numpy_dtypes
 from onnx_light._load.wire import serialize_in_parts
 
 X, Y = {"x": f32(1, 2)}, f32(-11, -22)
@@ -70,7 +70,7 @@ def test_text_formats(suffix, encoding, newline, tmp_path):
 
 @pytest.mark.parametrize("raw", [True, False])
 def test_initializers_of_every_type(raw):
-    for code, dtype in NUMPY.items():
+    for code, dtype in numpy_dtypes().items():
         values = (
             np.array(["a\0", "é", ""], object) if dtype.kind == "O" else np.array([1, 1, 1]).astype(dtype)
         )

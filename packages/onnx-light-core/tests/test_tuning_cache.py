@@ -138,7 +138,8 @@ def test_a_damaged_file_that_is_locked_does_not_stop_a_model(version_1):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_by_an_editor_is_read(version_1, encoding):
-    version_1.write_bytes(VERSION_1.read_text().replace("\n", "\r\n").encode(encoding))
+    text = VERSION_1.read_text().replace(": 2,", ": 2.0,").replace(": 8", ": 8.0").replace("\n", "\r\n")
+    version_1.write_bytes(text.encode(encoding))
     assert with_warnings(active_tasks) == (8, [])
 
 

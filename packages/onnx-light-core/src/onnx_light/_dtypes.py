@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import enum
+import functools
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -48,9 +48,9 @@ class DType(enum.IntEnum):
     @property
     def numpy(self) -> np.dtype[Any]:
         """Strings are object arrays, and types narrower than a byte take one byte an element."""
-        if self not in NUMPY:
+        if not self:
             raise ValueError("the element type is undefined")
-        return NUMPY[self]
+        return _PLAIN[self] if self in _PLAIN else numpy_dtypes()[self]
 
     @classmethod
     def of(cls, dtype: DTypeLike) -> DType:
@@ -58,7 +58,8 @@ class DType(enum.IntEnum):
         found = np.dtype(dtype)
         if found.kind in "UST":
             return cls.STRING
-        return _CODES.get(found if found.isnative else found.newbyteorder("="), cls.UNDEFINED)
+        found = found if found.isnative else found.newbyteorder("=")
+        return _PLAIN_CODES.get(found) or _codes().get(found, cls.UNDEFINED)
 
 
 _SPELLINGS = {
@@ -75,14 +76,29 @@ _SPELLINGS = {
     DType.FLOAT6E2M3: "float6_e2m3fn",
     DType.FLOAT6E3M2: "float6_e3m2fn",
 }
-NUMPY: dict[DType, np.dtype[Any]] = {
-    code: np.dtype(
-        getattr(ml_dtypes if code >= DType.BFLOAT16 else np, _SPELLINGS.get(code, code.name.lower()))
-    )
+_PLAIN: dict[DType, np.dtype[Any]] = {
+    code: np.dtype(getattr(np, _SPELLINGS.get(code, code.name.lower())))
     for code in DType
-    if code
+    if DType.UNDEFINED < code < DType.BFLOAT16
 }
-_CODES = {dtype: code for code, dtype in NUMPY.items()}
+_PLAIN_CODES = {dtype: code for code, dtype in _PLAIN.items()}
+
+
+@functools.cache
+def numpy_dtypes() -> dict[DType, np.dtype[Any]]:
+    """All of them. Some releases of ml_dtypes take a second to import, which listing kernels must not pay."""
+    import ml_dtypes
+
+    return _PLAIN | {
+        code: np.dtype(getattr(ml_dtypes, _SPELLINGS.get(code, code.name.lower())))
+        for code in DType
+        if code >= DType.BFLOAT16
+    }
+
+
+@functools.cache
+def _codes() -> dict[np.dtype[Any], DType]:
+    return {dtype: code for code, dtype in numpy_dtypes().items()}
 
 
 def to_dtype(value: Any) -> DType:

@@ -7,13 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from . import _native
-from ._dtypes import NUMPY, DType
+from ._dtypes import DType
 from ._errors import OnnxLightError
 from ._graph import canonical_domain
 from ._kernel import Kernel
 from ._tunable import Parameter, Tuning, Workload
-
-_native.set_dtypes({int(code): dtype for code, dtype in NUMPY.items() if code != DType.STRING})
 
 
 def get_include() -> str:

@@ -63,6 +63,12 @@ def _entry(position: int, entry: Any) -> tuple[tuple[Machine, Key], dict[str, An
     return (machine, key), entry["values"]
 
 
+def _number(text: str) -> float:
+    """Some JSON tools write 2 as 2.0."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
 def _load(path: Path) -> Entries:
     try:
         status = path.stat()
@@ -76,7 +82,7 @@ def _load(path: Path) -> Entries:
     if not data.strip():  # as mktemp leaves it
         return {}
     try:
-        document = json.loads(data)
+        document = json.loads(data, parse_float=_number)
     except (ValueError, RecursionError) as error:
         raise _Damaged(f"it is not JSON: {error}") from None
     version = document.get("version") if isinstance(document, dict) else None
@@ -161,7 +167,7 @@ def update(path: Path, machine: Machine, changes: Mapping[Key, Values]) -> bool:
                 (machine, key): entries.get((machine, key), {}) | values for key, values in changes.items()
             }
             if all(repr(entries.get((machine, key))) == repr(merged[machine, key]) for key in changes):
-                return False  # by repr, since True and 1.0 equal 1 and are not valid values
+                return False  # by repr, since True equals 1 and is no valid value
             _replace(path, merged)
             return True
     except (OSError, NotImplementedError, _NotOurs) as error:
