@@ -12,7 +12,7 @@ OL_INLINE void Step(const float* const* a, int64_t k, const float* b, Vec (&sums
   OL_UNROLL for (int v = 0; v < kVectors; ++v) row[v] = Load(b + v * kLanes);
   OL_UNROLL for (int r = 0; r < kRows; ++r) {
     const Vec factor = Splat(a[r][k]);
-    OL_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = Fma(factor, row[v], sums[r][v]);
+    OL_UNROLL for (int v = 0; v < kVectors; ++v) Accumulate(sums[r][v], factor, row[v]);
   }
 }
 
@@ -29,7 +29,7 @@ void Tile(const PanelProduct& p, int64_t first, Lookahead& lookahead) {
   uintptr_t ahead = lookahead.address;
   for (int64_t segment = 0; segment < p.segments; ++segment) {
     const float* a[kRows];
-    OL_UNROLL for (int r = 0; r < kRows; ++r) a[r] = RowStart(p, first + r) + p.segment_offsets[segment];
+    RowStarts(p, first, p.segment_offsets[segment], a);
     int64_t k = 0;
     for (; k + 4 <= depth; k += 4) {
       OL_UNROLL for (int i = 0; i < 4; ++i, b += b_step) {
@@ -37,6 +37,7 @@ void Tile(const PanelProduct& p, int64_t first, Lookahead& lookahead) {
         if (i % kStepsPerPrefetch == 0) Prefetch(ahead += ahead_step);
       }
     }
+#pragma GCC unroll 1
     for (; k < depth; ++k, b += b_step) Step(a, k, b, sums[0]);
   }
   lookahead.address = ahead;

@@ -21,8 +21,24 @@ OL_INLINE void Prefetch(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
-OL_INLINE const float* RowStart(const PanelProduct& p, int64_t row) {
-  return p.row_starts ? p.row_starts[row] : p.a + row * p.a_step;
+template <int kRows>
+OL_INLINE void RowStarts(const PanelProduct& p, int64_t first, int64_t offset, const float* (&rows)[kRows]) {
+  __asm__ volatile("" : "+r"(first));  // cheaper to work out for each segment than to keep on the stack
+  if (p.row_starts) {
+    OL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = p.row_starts[first + r] + offset;
+  } else {
+    OL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] =
+        r ? rows[r - 1] + p.a_step : p.a + first * p.a_step + offset;
+  }
+}
+
+// sum += a * b, in the sum's own register. Left to itself, GCC reorders a tile's steps until it spills.
+OL_INLINE void Accumulate(Vec& sum, Vec a, Vec b) {
+#if defined(OL_AVX2) || defined(OL_AVX512)
+  __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+  sum = Fma(a, b, sum);
+#endif
 }
 
 template <int kRows, int kVectors>
@@ -34,12 +50,15 @@ OL_INLINE void Clear(Vec (&sums)[kRows][kVectors]) {
 
 template <int kRows, int kVectors>
 OL_INLINE void PrefetchResult(const PanelProduct& p, int64_t first) {
-  OL_UNROLL for (int r = 0; r < kRows; ++r) {
-    OL_UNROLL for (int j = 0; j < kVectors * kLanes; j += 16) {
-      __builtin_prefetch(p.c + (first + r) * p.c_step + j, 1);
-      if (p.addend) __builtin_prefetch(p.addend + (first + r) * p.addend_step + j);
+  const auto fetch = [first](const float* start, int64_t step) OL_LAMBDA {
+    const float* row = start + first * step;
+    OL_UNROLL for (int r = 0; r < kRows; ++r, row += step) {
+      OL_UNROLL for (int j = 0; j < kVectors * kLanes; j += 16) __builtin_prefetch(row + j);
+      __asm__("" : "+r"(row));  // or the addresses are all kept, on the stack, for the epilogue
     }
-  }
+  };
+  fetch(p.c, p.c_step);
+  if (p.addend) fetch(p.addend, p.addend_step);
 }
 
 // The general epilogue, for sums that are in memory, kPanelVectors vectors to a row.
