@@ -1,5 +1,6 @@
 """Which kernel gets a node."""
 
+# ruff: noqa: F811 (the fixtures are imported)
 import subprocess
 import sys
 import warnings

@@ -1,5 +1,6 @@
 """Entry points, hooks, and the `plugins` command."""
 
+# ruff: noqa: F811 (the fixtures are imported)
 import importlib
 import json
 import os

@@ -63,7 +63,7 @@ def _session_libraries(given: Iterable[object]) -> list[Library]:
     ]
 
 
-def unknown_library(name: object, known: Iterable[str]) -> InputError:
+def _unknown(name: object, known: Iterable[str]) -> InputError:
     state, known = plugins(), list(known)
     if not isinstance(name, str):
         return InputError(f"a library is given by its name, not as {name!r}")
@@ -77,6 +77,20 @@ def unknown_library(name: object, known: Iterable[str]) -> InputError:
     return InputError(f"there is no library {name!r}.{hint}")
 
 
+def find_library(library: object) -> Library:
+    """From the name of a global or a session plugin, or from the plugin itself."""
+    if not isinstance(library, str):
+        return library_of(library)
+    shared = {found.name: found for found in _global_libraries()}
+    name = BUILTIN if library == BUILTIN_ALIAS else library
+    if name in shared:
+        return shared[name]
+    optional = plugins().entry_points[SESSION_GROUP]
+    if name not in optional:
+        raise _unknown(name, [*shared, *optional])
+    return plugins().optional(name)
+
+
 def _select(names: Sequence[str], shared: dict[str, Library], first: list[str]) -> list[Library]:
     """The shared libraries among `names`. Those in `first` come ahead of them wherever they are named."""
     chosen = {}
@@ -85,7 +99,7 @@ def _select(names: Sequence[str], shared: dict[str, Library], first: list[str]) 
         if isinstance(name, str) and name in shared:
             chosen[name] = shared[name]
         elif name not in first:
-            raise unknown_library(name, shared)
+            raise _unknown(name, shared)
     return list(chosen.values())
 
 

@@ -1,0 +1,89 @@
+"""onnx-light check"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import math
+from collections.abc import Sequence
+
+from .._check import Report, check, require_checked
+from .._errors import OnnxLightError
+from .plugins import print_table
+
+_SHOWN = 3  # mismatches for each kernel, without --verbose
+
+
+def _tolerance(text: str) -> float:
+    value = float(text)
+    if not 0 <= value < math.inf:
+        raise argparse.ArgumentTypeError(f"expected a number from 0 up, got {text!r}")
+    return value
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--library", required=True, metavar="NAME", help="as `onnx-light plugins` lists it")
+    parser.add_argument("--operator", action="append", metavar="OP", help="only this operator; repeatable")
+    parser.add_argument("--rtol", type=_tolerance, metavar="X", help="the relative tolerance of floats")
+    parser.add_argument("--atol", type=_tolerance, metavar="X", help="the absolute tolerance of floats")
+    parser.add_argument("--verbose", action="store_true", help="list every mismatch and disputed case")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _status(report: Report) -> str:
+    return "MISMATCH" if report.mismatches else "ok" if report.passed else "unchecked"
+
+
+def _row(report: Report) -> list[object]:
+    seconds, reference = report.seconds, report.reference_seconds
+    return [
+        report.name,
+        report.implementation,
+        _status(report),
+        report.passed,
+        len(report.mismatches),
+        len(report.disputed),
+        report.declined,
+        seconds and f"{seconds * 1e6:.1f} us",
+        seconds and reference and f"{reference / seconds:.2f}x",
+    ]
+
+
+def _print(reports: Sequence[Report], verbose: bool) -> None:
+    header = [
+        "kernel",
+        "implementation",
+        "status",
+        "passed",
+        "wrong",
+        "disputed",
+        "declined",
+        "time",
+        "speed",
+    ]
+    print_table([header, *map(_row, reports)])
+    for report in reports:
+        lines = report.mismatches if verbose else report.mismatches[:_SHOWN]
+        if hidden := len(report.mismatches) - len(lines):
+            lines = [*lines, f"and {hidden} more; --verbose lists them"]
+        lines = [*lines, *(f"(disputed) {line}" for line in report.disputed if verbose)]
+        if lines:
+            print(f"\n{report.name}", *lines, sep="\n  ")
+    statuses = [_status(report) for report in reports]
+    print(
+        f"\n{statuses.count('ok')} ok, {statuses.count('MISMATCH')} with mismatches, "
+        f"{statuses.count('unchecked')} unchecked; {sum(report.passed for report in reports)} cases passed"
+    )
+
+
+def main(arguments: argparse.Namespace) -> int:
+    reports = check(arguments.library, arguments.operator, (), arguments.rtol, arguments.atol, timed=True)
+    if arguments.json:
+        items = [dataclasses.asdict(report) | {"status": _status(report).lower()} for report in reports]
+        print(json.dumps({"kernels": items}, indent=2, sort_keys=True))
+    else:
+        _print(reports, arguments.verbose)
+    if problem := require_checked(reports):
+        raise OnnxLightError(problem)
+    return int(any(report.mismatches for report in reports))
