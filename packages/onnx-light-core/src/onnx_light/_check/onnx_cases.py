@@ -97,21 +97,22 @@ def at_opset(case: Case, kernel: Kernel) -> Case:
 
 
 def stretched(case: Case, rng: np.random.Generator) -> Iterator[Case]:
-    """ONNX's tensors are too small to have a tail. This lengthens one size wherever a float input has it."""
-    floats = {
+    """ONNX's tensors are too small to have a tail. This lengthens one size wherever an input has it."""
+    data = {
         name: value
         for name, value in case.feeds.items()
-        if isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.size
+        # A list of integers is most often a shape or axes.
+        if isinstance(value, np.ndarray) and value.size and (value.dtype.kind == "f" or value.ndim > 1)
     }
-    sizes = sorted({size for value in floats.values() for size in value.shape} - {1})
+    sizes = sorted({size for value in data.values() for size in value.shape} - {1})
     for old, new in ((old, new) for old in sizes for new in _STRETCHED if old < new):
-        shapes = {name: [new if size == old else size for size in x.shape] for name, x in floats.items()}
+        shapes = {name: [new if size == old else size for size in x.shape] for name, x in data.items()}
         if any(np.prod(shape) > _MOST_ELEMENTS for shape in shapes.values()):
             continue
         feeds = dict(case.feeds)
         for name, shape in shapes.items():
-            if tuple(shape) != floats[name].shape:
-                feeds[name] = rng.choice(floats[name].ravel(), shape)
+            if tuple(shape) != data[name].shape:
+                feeds[name] = rng.choice(data[name].ravel(), shape)
         model = onnx.ModelProto()
         model.CopyFrom(case.model)
         for info in (*model.graph.input, *model.graph.output):

@@ -24,13 +24,14 @@ from .compare import Tolerance, difference
 
 Verdict = tuple[Literal["passed", "disputed", "mismatch", "skipped"], str]
 
+THREADS = 2  # so that a kernel goes down its parallel path on any machine
 _SLOW = 5000  # elements; with no doubt to settle, onnx.reference is spared larger inputs
 
 
 def open_session(case: Case, *libraries: Library, optimize: bool = False) -> InferenceSession:
-    """With these libraries alone. Two threads take a kernel down its parallel path on any machine."""
+    """With these libraries alone."""
     own: list[Any] = list(libraries)
-    return InferenceSession(case.model, threads=2, plugins=own, libraries=[], optimize=optimize)
+    return InferenceSession(case.model, threads=THREADS, plugins=own, libraries=[], optimize=optimize)
 
 
 def _largest(case: Case) -> int:

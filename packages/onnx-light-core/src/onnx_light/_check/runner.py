@@ -7,13 +7,14 @@ import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from .._choose import NoKernel
 from .._dtypes import DType
 from .._errors import InputError, OnnxLightError, describe, suggest
 from .._infer.signatures import signature
 from .._kernel import CPU, Kernel
-from .._plugins import BUILTIN, Library
+from .._plugins import BUILTIN, Library, plugins
 from .._registry import find_library
 from .._session import InferenceSession
 from .case import Case, operator_of, opset_of, size_of, with_weights
@@ -21,7 +22,7 @@ from .compare import Tolerance, difference
 from .families import FAMILIES
 from .generated import custom_cases, family_cases, seeded
 from .onnx_cases import at_opset, onnx_cases, stretched
-from .references import References, Verdict, open_session
+from .references import THREADS, References, Verdict, open_session
 
 _STRETCHED_TESTS = 4  # of each operator's node tests
 _EXACT = Tolerance(0, 0, None)
@@ -29,7 +30,7 @@ _EXACT = Tolerance(0, 0, None)
 
 @dataclass
 class Report:
-    """How one kernel did, or the library's rewrites together."""
+    """How one kernel did, or the whole library on models with its rewrites applied."""
 
     name: str
     implementation: str
@@ -146,6 +147,8 @@ class _Checker:
 
     def _whole_models(self, operators: Sequence[str] | None) -> Iterator[Case]:
         yield from self._cases
+        if not self._library.rewrites:
+            return
         for op_type in [None] if operators is None else operators:
             for case in onnx_cases(op_type):
                 # The core's rewrites have nothing to do on a single node.
@@ -155,16 +158,19 @@ class _Checker:
             if operators is None or op_type in operators:
                 yield from family_cases(Kernel(None, op_type, since=13, dtypes=(DType.FLOAT,)))
 
-    def rewrites(self, operators: Sequence[str] | None, reports: dict[Kernel, Report]) -> Report:
+    def models(self, operators: Sequence[str] | None, reports: dict[Kernel, Report]) -> Report:
         """Runs models as a session would. Only so are the kernels reached that a rewrite brings in."""
         library = self._library
-        report = Report(f"{library.name}:rewrites", "python")
-        # Without its plugin, a library's hooks around runs stay out of it.
-        libraries = [replace(library, plugin=None)] * (library.name != BUILTIN)
+        report = Report(f"{library.name}:models", "-")
+        is_global = any(library is found for found in plugins().active())
+        options: dict[str, Any] = {
+            "libraries": [library.name, BUILTIN],
+            "plugins": [library] * (not is_global),
+        }
         for case in self._whole_models(operators):
-            verdict, used = self._optimized(case, [*libraries, self._builtin])
-            suspect = verdict[0] == "mismatch" and libraries and case not in self._cases
-            if suspect and self._optimized(case, [self._builtin])[0][0] == "mismatch":
+            verdict, used = self._optimized(case, **options)
+            suspect = verdict[0] == "mismatch" and library.name != BUILTIN and case not in self._cases
+            if suspect and self._optimized(case, libraries=[BUILTIN])[0][0] == "mismatch":
                 continue  # it is as wrong without this library
             own = [kernel for kernel in used if kernel in reports]
             steps = f" (through {', '.join(kernel.name for kernel in own)})" if own else ""
@@ -173,9 +179,9 @@ class _Checker:
                 reports[kernel].passed += verdict[0] == "passed"
         return report
 
-    def _optimized(self, case: Case, libraries: Sequence[Library]) -> tuple[Verdict, list[Kernel]]:
+    def _optimized(self, case: Case, **options: Any) -> tuple[Verdict, list[Kernel]]:
         try:
-            session = open_session(case, *libraries, optimize=True)
+            session = InferenceSession(case.model, threads=THREADS, **options)
         except OnnxLightError as error:
             return self._failure(case, error, False), []
         return self._verdict(case, session, False), list(
@@ -191,7 +197,7 @@ def check(
     atol: float | None = None,
     timed: bool = False,
 ) -> list[Report]:
-    """A report for each kernel, and a last one for the rewrites. `library` is a name or a plugin."""
+    """A report for each kernel, and a last one for whole models. `library` is a name or a plugin."""
     found = find_library(library)
     kernels = [kernel for kernel in found.kernels if kernel.device == CPU]
     wanted = None if operators is None else [operators] if isinstance(operators, str) else list(operators)
@@ -207,7 +213,9 @@ def check(
     given = [replace(case, name=case.name or f"case {index}") for index, case in enumerate(given)]
     checker = _Checker(found, given, References(found, find_library(BUILTIN), rtol, atol), timed)
     reports = {kernel: checker.kernel(kernel) for kernel in kernels}
-    whole = [checker.rewrites(wanted, reports)] if found.rewrites else []
+    own = {(kernel.domain, kernel.op_type) for kernel in found.kernels}
+    has_models = found.rewrites or any(operator_of(case) not in own for case in given)
+    whole = [checker.models(wanted, reports)] if has_models else []
     return [*reports.values(), *whole]
 
 
