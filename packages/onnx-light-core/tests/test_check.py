@@ -96,7 +96,7 @@ FAULTS = {
     "weights": (kernel("Sub", **F32)(BadWeights), "with constants"),
     "state": (kernel("Neg", **F32)(Forgetful), "in a second run"),
     "input": (kernel("Neg", **F32)(in_place), "writes to its inputs"),
-    "old opset": (kernel("Softmax", **F32)(softmax), r"Softmax-11\(float32\[2, 3, 9\]"),
+    "old opset": (kernel("Softmax", **F32)(softmax), "Softmax-11"),
     "no family": (kernel("Trilu")(last_column_left), "with size . as (17|67)"),
 }
 
@@ -168,6 +168,18 @@ def test_kernels_that_only_a_rewrite_brings_in_are_checked():
     assert own.passed > 10 and rewrites.name == "Plugin:models"
     with pytest.raises(AssertionError, match="through Plugin:CPU:my:Size"):
         check_library(Plugin(kernel("Size", "my")(lambda x: x), rewrites=[rename]), operators=["Size", "Abs"])
+
+
+def test_a_fusion_that_forgets_the_order_of_its_operands_is_caught():
+    @pattern("Sub")
+    def careless(editor, node):
+        for product, other in node.inputs, node.inputs[::-1]:
+            if product.producer and product.producer.op_type == "MatMul":
+                editor.replace(node.outputs[0], editor.op("Add", product, editor.op("Neg", other)))
+                return
+
+    with pytest.raises(AssertionError, match=r"dense network \d+: .*MatMul > Sub"):
+        check_library(Plugin(rewrites=[careless]), operators=["Sub"])
 
 
 def test_unknown_names_are_errors():

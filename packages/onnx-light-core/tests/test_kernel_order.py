@@ -200,7 +200,7 @@ def test_a_failing_rewrite_is_named():
 def test_a_kernel_that_matches_no_node_gets_one_warning_with_the_nearest(op_type, domain):
     with pytest.warns(OnnxLightWarning, match=r"matches no node.*Did you mean 'ai.onnx:Neg'") as caught:
         InferenceSession(unary("Neg"), kernels=[marker(7, op_type, domain)])
-    assert len(caught) == 1
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 def test_the_empty_domain_and_ai_onnx_are_one():
@@ -219,6 +219,13 @@ def test_the_last_resort_takes_what_the_others_decline_and_the_core_still_steers
         "onnx_light",
         {"onnx_reference"},
     )
+
+
+def test_the_last_resort_declines_what_it_is_known_to_get_wrong():
+    model = parse("g (float[1, 2, 2] x) => (float[1, 2, 2] y) { y = Softmax(x) }", opset=11)
+    session = InferenceSession(model, libraries=["onnx_reference", "onnx_light"], optimize=False)
+    assert run(session, np.zeros((1, 2, 2), np.float32)) == [[[0.25, 0.25], [0.25, 0.25]]]
+    assert "it applies the rule of opset 13" in session.explain()[0].reason
 
 
 def test_onnx_reference_is_imported_only_when_a_node_needs_it():

@@ -99,6 +99,12 @@ def test_an_unknown_operator_may_get_its_kernel_after_the_evaluator_is_made():
     assert evaluator.used_kernels() == ["my:Scale"]
 
 
+def test_a_custom_kernel_follows_the_type_of_the_feeds():
+    evaluator = ReferenceEvaluator(unary("my.Twice"))
+    evaluator.register_custom_kernel("my", "Twice", lambda node, x: x + x)
+    assert evaluator.run(None, {"x": X.astype(np.float64)})[0].dtype == np.float64
+
+
 def test_new_ops_win_and_need_not_be_used():
     class Neg(OpRun):
         def _run(self, x):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-import threading
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -20,6 +19,7 @@ from ._errors import InputError, OnnxLightError, OnnxLightWarning, describe, sug
 from ._kernel import Kernel, as_kernels
 from ._rewrite import Rewrite
 from ._schema import Schema
+from ._threads import ForkSafeLock
 
 GLOBAL_GROUP, SESSION_GROUP = "onnx_light.kernels", "onnx_light.session_kernels"
 BUILTIN, REFERENCE, USER, SESSION = "onnx_light", "onnx_reference", "user", "session"
@@ -153,7 +153,7 @@ class Plugins:
         self._active: dict[str, Library] = {}
         self._optional: dict[str, Library] = {}
         self._builtin: Library | None = None
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock()
 
     def _find(self) -> None:
         """One package at a time, so that damaged metadata in one of them does not stop the import."""

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from .._dtypes import Array, DType
@@ -59,7 +58,8 @@ class Maker:
             values = [half, half - 1, 1, 3] + [-half, 1 - half, -1, -3] * (self.dtype.numpy.kind == "i")
             return np.array(values, self.dtype.numpy)
         sizes = [0.0, 1e-4, 0.5, 1.0, 1.5, 2.5, 10.0, 20.0, 80.0, 100.0, 1e4]
-        sizes += [float(ml_dtypes.finfo(self.dtype.numpy).max), np.inf] * (self.op not in _NO_INFINITY)
+        largest = 3.3e38 if self.dtype == DType.BFLOAT16 else float(np.finfo(self.dtype.numpy).max)
+        sizes += [largest, np.inf] * (self.op not in _NO_INFINITY)
         special = [np.nan] * (self.op not in _NO_NAN)
         return np.array([*sizes, *(-size for size in sizes), *special]).astype(self.dtype.numpy)
 

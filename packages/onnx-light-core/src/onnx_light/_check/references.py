@@ -12,14 +12,17 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
 
 from .._builtin.fold import RANDOM
+from .._choose.reference import known_fault
 from .._dtypes import DType
 from .._graph import canonical_domain
 from .._plugins import BUILTIN, Library
 from .._rewrite import Editor, Rewrite
 from .._session import InferenceSession
-from .case import Case, operator_of
+from .case import Case, operator_of, opset_of
 from .compare import Tolerance, difference
 
 Verdict = tuple[Literal["passed", "disputed", "mismatch", "skipped"], str]
@@ -78,8 +81,12 @@ class References:
 
     @staticmethod
     def onnx(case: Case, like: list[Any]) -> list[Any] | None:
-        from onnx.reference import ReferenceEvaluator
-
+        for node in case.model.graph.node:
+            attributes = {
+                attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute
+            }
+            if not node.domain and known_fault(node.op_type, opset_of(case, ""), attributes):
+                return None
         try:
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
                 results: Any = ReferenceEvaluator(case.model).run(None, copy.deepcopy(dict(case.feeds)))

@@ -21,6 +21,7 @@ from .case import Case, operator_of, opset_of, size_of, with_weights
 from .compare import Tolerance, difference
 from .families import FAMILIES
 from .generated import custom_cases, family_cases, seeded
+from .networks import network_cases
 from .onnx_cases import at_opset, onnx_cases, stretched
 from .references import THREADS, References, Verdict, open_session
 
@@ -149,6 +150,9 @@ class _Checker:
         yield from self._cases
         if not self._library.rewrites:
             return
+        for case in network_cases():
+            if operators is None or any(node.op_type in operators for node in case.model.graph.node):
+                yield case
         for op_type in [None] if operators is None else operators:
             for case in onnx_cases(op_type):
                 # The core's rewrites have nothing to do on a single node.

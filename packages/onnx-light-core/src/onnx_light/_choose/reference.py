@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,20 @@ from onnx.reference import ReferenceEvaluator
 from .._errors import Decline
 from .._graph import Node
 from .._load.protos import input_types, node_proto
+from .._threads import ForkSafeLock
+
+
+def known_fault(op_type: str, opset: int, attributes: Mapping[str, Any]) -> str | None:
+    """How onnx.reference gets such a node of ai.onnx wrong, where it is known to."""
+    if op_type in ("Hardmax", "LogSoftmax", "Softmax") and opset < 13 and attributes.get("axis") != -1:
+        return "it applies the rule of opset 13 to older nodes"
+    if op_type == "BatchNormalization" and 9 <= opset < 14:
+        return "it mixes the batch's statistics in at opsets 9 to 13"
+    if op_type == "ConvTranspose" and attributes.get("group", 1) != 1:
+        return "it mishandles groups"
+    if op_type == "MaxPool" and attributes.get("auto_pad") in ("SAME_LOWER", b"SAME_LOWER"):
+        return "it rounds the output's size down under SAME_LOWER"
+    return None
 
 
 def _writable(value: Any) -> Any:
@@ -32,7 +45,7 @@ def op_run(cls: type, node: Node) -> Callable[..., Any]:
         "evaluator_cls": ReferenceEvaluator,
     }
     operator = cls(node_proto(node), run_params)
-    lock = threading.Lock()  # these classes are written for an evaluator that runs on one thread
+    lock = ForkSafeLock()  # these classes are written for an evaluator that runs on one thread
 
     def step(*inputs: Any) -> tuple[Any, ...]:
         with lock:
@@ -45,10 +58,12 @@ class LastResort:
     """onnx.reference's operator for a node."""
 
     def __init__(self, node: Node) -> None:
+        if not node.domain and (fault := known_fault(node.op_type, node.opset, node.attributes)):
+            raise Decline(fault)
         proto = node_proto(node, numbered=True)
         self._inputs = list(proto.input)
         self._dtypes = [value.dtype for value in node.outputs]
-        self._lock = threading.Lock()  # its operators keep state between calls
+        self._lock = ForkSafeLock()  # its operators keep state between calls
         inputs = [
             helper.make_value_info(n, kind)
             for n, kind in zip(proto.input, input_types(node), strict=True)
