@@ -104,7 +104,7 @@ def test_a_cached_value_that_has_become_wrong_is_replaced(demo, calibrate, cache
     assert persisted(cache_file) == {"demo:Step": {"block": 4}}
 
 
-@pytest.mark.parametrize("milliseconds", [5, 20, 60, 250])
+@pytest.mark.parametrize("milliseconds", [5, 20, 40, 250])
 def test_the_time_budget_is_kept(demo, calibrate, milliseconds):
     demo.add("Step", lambda size, a, b: size / 50 * (0.5 if a == 8 else 1), sizes=(25, 100), names="ab")
     calibration = calibrate("--maximum-duration-ms", milliseconds)

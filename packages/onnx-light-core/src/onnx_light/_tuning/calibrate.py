@@ -64,16 +64,12 @@ def _slower_somewhere(baseline: Array, rival: Array) -> bool:
     return any(measure.assured_speedup(b, a) > MARGIN for a, b in zip(baseline.T, rival.T, strict=True))
 
 
-def _clear_winner(times: Array) -> int:
-    """The rival that beats the first beyond doubt, without paying for it on any workload; else 0."""
-    totals = times.sum(axis=2)
-    winners = [
-        index
-        for index in range(1, len(times))
-        if measure.assured_speedup(totals[0], totals[index]) > MARGIN
-        and not _slower_somewhere(times[0], times[index])
-    ]
-    return min(winners, key=lambda index: float(np.median(totals[index])), default=0)
+def _challenger(times: Array) -> int:
+    """The most promising rival of the first, or 0."""
+    totals = np.median(times, axis=1).sum(axis=1)
+    fair = [index for index in range(len(times)) if not _slower_somewhere(times[0], times[index])]
+    best = min(fair, key=lambda index: totals[index])
+    return best if totals[0] > MARGIN * totals[best] else 0
 
 
 class Calibrator:
@@ -85,10 +81,14 @@ class Calibrator:
         self._start = measure.clock()
         self._deadline = self._start + budget.milliseconds / 1000
         self._cases: list[Case] = []
+        self._runs: dict[tuple[tuple[str, int], ...], list[Run]] = {}
         self._result = Calibration()
 
     def calibrate(self, active: Values) -> Calibration:
-        """Tries each parameter's candidates in turn. A value changes only for a gain above the noise."""
+        """Tries each parameter's candidates in turn. A value changes only for a gain above the noise.
+
+        The best of a first race must win a second, as some candidate always looks good by luck.
+        """
         parameters = self._tunable.parameters
         if not self._prepare(max(len(p.candidates) for p in parameters) + 2):
             self._result.selected_values = dict(active) if self._cases else {}
@@ -96,13 +96,20 @@ class Calibrator:
         values, undecided = self._sound(active), []
         for position, parameter in enumerate(parameters):
             name = parameter.name
-            aim = measure.clock() + (self._deadline - measure.clock()) / (len(parameters) - position)
+            start = measure.clock()
+            share = (self._deadline - start) / (len(parameters) - position)
             rivals = [values[name], parameter.default, *parameter.candidates]
-            comparison, times = self._compare(values, name, rivals, aim, insist=False)
-            if comparison.rounds >= measure.FEWEST_ROUNDS:
-                comparison.selected_value = values[name] = comparison.values[_clear_winner(times)].value
-            else:
+            comparison, times = self._compare(values, name, rivals, start + share / 2, insist=False)
+            if not comparison.rounds:
                 undecided.append(name)
+            elif index := _challenger(times):
+                challenger = values | {name: comparison.values[index].value}
+                times = self._race([self._checked(values), self._checked(challenger)], start + share)
+                if times.shape[1] < measure.FEWEST_ROUNDS:
+                    undecided.append(name)
+                elif measure.assured_speedup(*times.sum(axis=2)) > MARGIN and not _slower_somewhere(*times):
+                    values, comparison.selected_value = challenger, challenger[name]
+            self._runs = {known: runs for known, runs in self._runs.items() if dict(known) == values}
         self._result.selected_values = values
         if undecided:
             self._note(f"too little time to judge {', '.join(undecided)}; raise --maximum-duration-ms")
@@ -125,7 +132,7 @@ class Calibrator:
             return False
         try:
             runs = [self._checked(values) for values in (active, changed)]
-            totals = self._race(runs, self._deadline, insist=False).sum(axis=2)
+            totals = self._race(runs, self._deadline).sum(axis=2)
         except OnnxLightError:
             return True
         return measure.assured_speedup(totals[1], totals[0]) > MARGIN
@@ -174,7 +181,10 @@ class Calibrator:
         return bool(self._cases)
 
     def _checked(self, values: Values) -> list[Run]:
-        return [case.checked(values) for case in self._cases]
+        known = tuple(values.items())
+        if known not in self._runs:
+            self._runs[known] = [case.checked(values) for case in self._cases]
+        return self._runs[known]
 
     def _sound(self, active: Values) -> Values:
         """The values to start from."""
@@ -192,7 +202,14 @@ class Calibrator:
     def _sample(self, runs: Sequence[Run]) -> list[float]:
         return [case.sample(run) for case, run in zip(self._cases, runs, strict=True)]
 
-    def _race(self, rivals: Sequence[Sequence[Run]], aim: float, *, insist: bool) -> Array:
+    def _race(
+        self,
+        rivals: Sequence[Sequence[Run]],
+        aim: float,
+        fewest: int = measure.FEWEST_ROUNDS,
+        *,
+        insist: bool = False,
+    ) -> Array:
         span = self._deadline - self._start
         return measure.race(
             [functools.partial(self._sample, runs) for runs in rivals],
@@ -200,6 +217,7 @@ class Calibrator:
             aim=aim,
             deadline=self._deadline,
             most_rounds=_MOST_ROUNDS,
+            fewest_rounds=fewest,
             insist=insist,
             after_round=lambda: self._progress.advance(min(1, (measure.clock() - self._start) / span)),
         )
@@ -222,11 +240,13 @@ class Calibrator:
                     ) from error
                 comparison.rejected.append(Rejection(value, str(error)))
                 self._progress.note(f"{name}={value} is rejected: {error}")
-        times = self._race(list(runs.values()), aim, insist=insist)
+        if self._has_time_to_check():  # or the baseline alone would meet cold caches and sleeping workers
+            self._sample(runs[rivals[0]])
+        times = self._race(list(runs.values()), aim, 1, insist=insist)
         comparison.rounds = times.shape[1]
         if comparison.rounds:
             durations = np.median(times, axis=1).sum(axis=1).tolist()
             for value, seconds in zip(runs, durations, strict=True):
                 comparison.values.append(Timing(value, seconds, durations[0] / seconds))
-                self._progress.note(f"{name}={value}: {seconds * 1e3:.4f} ms over {comparison.rounds} rounds")
+                self._progress.note(f"{name}={value}: {seconds * 1e3:.4f} ms, rounds: {comparison.rounds}")
         return comparison, times

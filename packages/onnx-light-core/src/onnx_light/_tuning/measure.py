@@ -49,6 +49,7 @@ def race(
     aim: float,
     deadline: float,
     most_rounds: int,
+    fewest_rounds: int = FEWEST_ROUNDS,
     insist: bool = False,
     after_round: Callable[[], None] = lambda: None,
 ) -> Array:
@@ -61,7 +62,7 @@ def race(
     count = len(rivals)
     costs = [cost] * count
     rounds: list[list[Sequence[float]]] = []
-    while len(rounds) < most_rounds and (len(rounds) < FEWEST_ROUNDS or clock() + sum(costs) <= aim):
+    while len(rounds) < most_rounds and (len(rounds) < fewest_rounds or clock() + sum(costs) <= aim):
         samples = {}
         for turn in range(count):
             index, start = (turn + len(rounds)) % count, clock()
