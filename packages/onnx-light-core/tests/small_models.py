@@ -4,6 +4,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper, parser
 
+from onnx_light._cli import main
+
 HEADER = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3, "my.domain": 1]>\n'
 
 
@@ -47,3 +49,21 @@ def save(proto, folder, external=False):
     path = folder / "model.onnx"
     onnx.save(proto, path, save_as_external_data=external, location="weights.bin", size_threshold=64)
     return path
+
+
+def command(capsys, *arguments):
+    """Runs onnx-light in this process. Returns its exit status, output and errors."""
+    try:
+        status = main([str(argument) for argument in arguments])
+    except SystemExit as stop:
+        status = stop.code
+    return status, *capsys.readouterr()
+
+
+def failure(capsys, *arguments):
+    """The one line that a failing command prints."""
+    status, _, errors = command(capsys, *arguments)
+    assert status == 1
+    (line,) = errors.splitlines()
+    assert line.startswith("onnx-light: error: ")
+    return line

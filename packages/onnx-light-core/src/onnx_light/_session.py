@@ -21,7 +21,7 @@ from ._ort.options import GraphOptimizationLevel, RunOptions, SessionOptions
 from ._ort.recorder import Recorder
 from ._plan import Plan, Step
 from ._registry import Registry
-from ._threads import default_threads
+from ._threads import ForkSafeLock, default_threads
 from ._tuning import ActiveValues
 
 if TYPE_CHECKING:
@@ -104,6 +104,8 @@ class InferenceSession(OrtMethods):
             threads = _count("intra_op_num_threads", options.intra_op_num_threads)
         if precision not in PRECISIONS:
             raise InputError(f"precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
+        if not (limits is None or isinstance(limits, Limits)):
+            raise InputError(f"limits must be an onnx_light.Limits, not {limits!r}")
         settings = Settings(
             options,
             None if threads is None else min(_count("threads", threads), 256),
@@ -134,7 +136,7 @@ class InferenceSession(OrtMethods):
         self._builder = builder
         self._plan, self._interface = builder.build(Variant())
         self._plans: dict[Variant, Plan] = {}
-        self._building = threading.Lock()
+        self._building = ForkSafeLock()
         self._output_names = [name for name, _ in self._interface.outputs]
         self._positions = {name: position for position, name in enumerate(self._output_names)}
         hook = builder.registry.hook

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import zipfile
 from collections.abc import Iterator
@@ -61,7 +62,8 @@ def _save(path: Path, outputs: dict[str, Any]) -> None:
                     np.save(member, array, allow_pickle=False)
         scratch.replace(path)
     except OSError as error:
-        scratch.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            scratch.unlink()
         raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 

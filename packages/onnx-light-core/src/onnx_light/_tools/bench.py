@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import OnnxLightError, OnnxLightWarning, describe
+from .._external import external_files
 from .._pickling import pack
 from .._session import InferenceSession
 from .common import Model, Progress, feeds_of, non_negative, session_of
@@ -55,6 +56,14 @@ class Benchmark:
     """The other runtime's median over ours."""
     error: float | None
     """The largest difference between the two runtimes' outputs, as `compare` measures it."""
+
+
+def _for_peer(session: InferenceSession) -> str | bytes:
+    source = session._builder.source
+    proto, weights = source.parse()
+    if not weights and not external_files(proto):  # small, or in a text form that others do not read
+        return proto.SerializeToString()
+    return bytes(source._data) if source.path is None else str(source.path)
 
 
 def _footprint(session: InferenceSession, job: dict[str, Any]) -> tuple[float | None, int | None]:
@@ -119,12 +128,12 @@ def bench(
         check_peer(against)
     session = session_of(model, options)
     feeds = plain_feeds(session, feeds_of(session, feeds))
-    source, threads = session._builder.source, session._threads
+    threads = session._threads
     runners: list[Runner] = [functools.partial(session.run, None)]
     jobs: list[dict[str, Any]] = [{"runtime": OURS, "feeds": feeds}]
     outputs, error = session.run(None, feeds), None
     if against is not None:
-        given = bytes(source._data) if source.path is None else str(source.path)
+        given = _for_peer(session)
         try:
             runners.append(open_peer(against, given, threads, optimize=True))
             error = max(map(difference, outputs, runners[1](feeds)), default=0.0)

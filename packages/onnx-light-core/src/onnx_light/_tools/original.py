@@ -60,7 +60,7 @@ class Piece:
 class Original:
     def __init__(self, builder: Builder) -> None:
         self._proto, self._raw = builder.source.parse()
-        self._tensors = TensorReader(builder.source.path)
+        self._tensors = TensorReader(builder.source.external, builder.limits)
         graph = self._proto.graph
         self._nodes = list(graph.node)
         self._reads = [_reads(node) for node in self._nodes]
