@@ -178,7 +178,7 @@ def test_a_kernel_wins_over_constant_folding():
     assert "Neg" not in [step.op_type for step in InferenceSession(parse(FOLDABLE)).explain()]
     session = InferenceSession(parse(FOLDABLE), kernels=[marker(7)])
     assert run(session) == [5, 6, 10]
-    assert session.explain()[0].kernel == "session:CPU:ai.onnx:Neg"
+    assert "session:CPU:ai.onnx:Neg displaced constant folding" in session.explain()[0].reason
 
 
 def test_a_kernel_wins_over_simplification_and_shape_arithmetic():

@@ -39,6 +39,8 @@ class Library:
     kernels: tuple[Kernel, ...] = ()
     schemas: tuple[Schema, ...] = ()
     rewrites: tuple[Rewrite, ...] = ()
+    watches: bool = False
+    """Whether it has a hook around a session's build or runs."""
 
 
 def warn(message: str) -> None:
@@ -88,6 +90,10 @@ def _items(hook: pluggy.HookCaller, kind: type = object) -> tuple[Any, ...]:
     return tuple(items)
 
 
+def _takes_session(hook: pluggy.HookCaller) -> bool:
+    return hook.spec is not None and "session" in hook.spec.argnames
+
+
 def read_plugin(name: str, plugin: object) -> Library:
     """Calls the plugin's registry hooks, each once."""
     hook = _hooks_of(name, plugin)
@@ -101,6 +107,7 @@ def read_plugin(name: str, plugin: object) -> Library:
         tuple(replace(kernel, library=name) for kernel in as_kernels(_items(hook.onnx_light_kernels))),
         _items(hook.onnx_light_schemas, Schema),
         _items(hook.onnx_light_rewrites, Rewrite),
+        any(caller.get_hookimpls() for caller in vars(hook).values() if _takes_session(caller)),
     )
 
 

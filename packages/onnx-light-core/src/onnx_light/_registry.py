@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
+
+import pluggy
 
 from ._errors import InputError, suggest
 from ._graph import canonical_domain
@@ -103,6 +106,18 @@ def _select(names: Sequence[str], shared: dict[str, Library], first: list[str]) 
     return list(chosen.values())
 
 
+def _hooks(watchers: Iterable[object]) -> pluggy.HookRelay:
+    manager = new_manager()
+    for rank, plugin in reversed(list(enumerate(watchers))):  # pluggy calls the last one first
+        manager.register(plugin, str(rank))
+    return manager.hook
+
+
+@functools.cache
+def _no_hooks() -> pluggy.HookRelay:
+    return _hooks(())
+
+
 class Registry:
     """A snapshot: what is registered later does not reach it."""
 
@@ -151,8 +166,6 @@ class Registry:
             ((library.name, rewrite) for library in everything for rewrite in library.rewrites),
             key=lambda entry: entry[1].order,
         )
-        manager = new_manager()
-        for rank, library in reversed(list(enumerate(everything))):  # pluggy calls the last one first
-            if library.plugin is not None and not manager.is_registered(library.plugin):
-                manager.register(library.plugin, f"{rank}:{library.name}")
-        self.hook = manager.hook
+        # A manager takes longer to fill than a small model to load, and most sessions need none.
+        watchers = {id(library.plugin): library.plugin for library in everything if library.watches}
+        self.hook = _hooks(watchers.values()) if watchers else _no_hooks()

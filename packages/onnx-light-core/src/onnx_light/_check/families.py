@@ -263,6 +263,11 @@ def _pad(make: Maker) -> Iterator[Call]:
         yield ([x, _ints(*pads)], {"mode": mode}) if make.opset >= 11 else ([x], {"mode": mode, "pads": pads})
 
 
+def _range(make: Maker) -> Iterator[Call]:
+    for bounds in (0, 17, 1), (3, 3, 1), (5, 0, 1), (-9, 58, 3), (20, -13, -2):
+        yield [np.array(bound).astype(make.dtype.numpy) for bound in bounds], {}
+
+
 _FAMILIES: dict[Callable[[Maker], Iterator[Call]], str] = {
     _unary: """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu
         HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Round Selu
@@ -288,5 +293,6 @@ _FAMILIES: dict[Callable[[Maker], Iterator[Call]], str] = {
     _slice: "Slice",
     _repeat: "Expand Tile",
     _pad: "Pad",
+    _range: "Range",
 }
 FAMILIES = {op_type: family for family, names in _FAMILIES.items() for op_type in names.split()}
