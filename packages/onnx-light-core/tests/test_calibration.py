@@ -3,6 +3,8 @@
 # ruff: noqa: F811  (fixtures are imported)
 import itertools
 import json
+import re
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -127,6 +129,22 @@ def test_a_kernel_for_any_dtype_is_tuned_for_the_one_named(demo, calibrate, comm
     assert calibrate("--dtype", "INT32")["element_type"] == DType.INT32
     tunables = command("kernel", "--kernel", "Step", "--json").json["kernels"][0]["tunables"]
     assert [(t["element_type"], t["active_values"]["block"]) for t in tunables] == [(1, 2), (6, 8)]
+
+
+def test_the_manual_s_kernel_is_tuned_as_a_session_plugin(demo, command, tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[3] / "docs" / "tuning.md").read_text()
+    hook = "@onnx_light.hookimpl\ndef onnx_light_kernels():\n    return [project]\n"
+    (tmp_path / "projection.py").write_text(re.search(r"```python\n(.*?)```", manual, re.S)[1] + hook)
+    metadata = tmp_path / "projection-1.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: projection\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text("[onnx_light.session_kernels]\nprojection = projection\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    onnx_light._plugins.discover()
+    assert command("kernel", "--list", "--library", "projection").out == "my.domain:Project\n"
+    done = command("kernel", "--kernel", "project", "--library", "projection", "--tune", "--json")
+    [comparison] = done.json["calibrations"][0]["comparisons"]
+    assert [row["value"] for row in comparison["values"]] == [64, 16, 256]
 
 
 def test_every_registered_schema_runs_its_workloads_with_every_candidate():

@@ -29,7 +29,7 @@ from .outputs import agree, spoil
 _SMALLEST_SHARE = 0.01  # of a run; no gain in a kernel that takes less could be confirmed
 _MODEL_MARGIN = 1.01
 _CONFIRMATIONS = 2  # on new sessions each, since where a session's weights lie can itself be worth percents
-_SEARCH_SHARE = 0.6  # of the budget
+_BASELINE_SHARE, _SEARCH_SHARE = 0.15, 0.6  # of the budget: by when each ends
 _SLACK = 32  # rounding adds up along a model
 
 Changes = dict[Key, Values]
@@ -91,7 +91,7 @@ class _Trial:
         runs = []
         for _ in range(self.repeats):
             times: list[tuple[float, float]] = []
-            self._session._execute(Variant(), self._feeds, times=times)
+            self.outputs = self._session._execute(Variant(), self._feeds, times=times)[1]
             runs.append([end - start for start, end in times])
         return np.min(runs, axis=0)
 
@@ -130,14 +130,20 @@ class ModelTuner:
 
     def tune(self) -> ModelTuning:
         base = self._base
-        times = self._race([base.whole], measure.clock(), measure.FEWEST_ROUNDS)
+        times = measure.race(
+            [base.whole],
+            cost=base.seconds,
+            aim=self._deadline,
+            deadline=self._start + _BASELINE_SHARE * self._span,
+            most_rounds=15,
+        )
         seconds = float(np.median(times)) if times.size else base.seconds
         result = ModelTuning(seconds, seconds)
         if not self._steps:
             return replace(result, verdict="none of the model's kernels has tunable parameters")
-        if not agree(self._expected, self._session._execute(Variant(), self._feeds)[1], _SLACK):
-            raise OnnxLightError("cannot check tuned values: the model's outputs differ from run to run")
         steps = base.steps()
+        if not agree(self._expected, base.outputs, _SLACK):
+            raise OnnxLightError("cannot check tuned values: the model's outputs differ from run to run")
         shares = {key: float(steps[at].sum() / max(steps.sum(), 1e-9)) for key, at in self._steps.items()}
         ranked = sorted(shares, key=lambda key: -shares[key])
         result.shares = {self._owners[key]: shares[key] for key in ranked}
@@ -148,10 +154,12 @@ class ModelTuner:
             self._confirm(changes, result)
         elif proposed:
             result.verdict = "the values that suit this model would slow others"
+        elif result.trials:
+            result.verdict = "no other value is faster beyond the noise"
+        elif result.untried:
+            result.verdict = "the budget is too short for a model this slow"
         else:
-            result.verdict = (
-                "no other value is faster beyond the noise" if result.trials else "nothing was tried"
-            )
+            result.verdict = "its tunable kernels take too little of a run, or have no candidates"
         return result
 
     def _race(self, rivals: Sequence[Any], aim: float, most_rounds: int, cost: float = 0) -> Array:
