@@ -210,11 +210,11 @@ def test_a_native_kernel_in_a_new_process_obeys_the_tuned_value(tmp_path, comman
     onnx.save(chain("Abs", domain="", size=4096), tmp_path / "abs.onnx")
     assert python("-c", WORKERS, tmp_path / "abs.onnx").stdout == "0\n"
 
-    samples = iter([2.0] * 3 + [1.0] * 3)  # the first round: three workloads with each value
-    monkeypatch.setattr(workloads.Case, "sample", lambda case, run: next(samples))
-    monkeypatch.setattr("onnx_light._tuning.calibrate._MOST_ROUNDS", 1)
+    # The verdict is scripted: a value takes as many seconds as it says, so the smaller one wins.
+    monkeypatch.setattr(workloads.Case, "checked", lambda case, values: values["parallel.minimum_elements"])
+    monkeypatch.setattr(workloads.Case, "sample", lambda case, value: float(value))
     selection = ["--kernel", "Abs", "--dtype", "FLOAT", "--impl", "portable", "--threads", "2"]
-    sweep = ["--parameter", "parallel.minimum_elements=default,1024", "--maximum-duration-ms", "60000"]
+    sweep = ["--parameter", "parallel.minimum_elements=default,1024"]
     command("kernel", *selection, "--tune", *sweep)
 
     assert "active=1024 (cache)" in python("-m", "onnx_light", "kernel", *selection).stdout
