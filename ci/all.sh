@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Everything that gates a change. docs/development.md lists the longer checks that are run by hand.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+export ORT_DISABLE_TELEMETRY=1 OPENVINO_TELEMETRY_OPTOUT=1 ONNX_LIGHT_WERROR=1
+
+# The same C++ is built several times below.
+if ! command -v ccache > /dev/null && command -v apt-get > /dev/null && [ "$(id -u)" = 0 ]; then
+    apt-get update -qq && apt-get install -y -qq ccache
+fi
+if [ -d /usr/lib/ccache ]; then
+    export PATH="/usr/lib/ccache:$PATH" CCACHE_NOHASHDIR=1
+fi
+
+python3 -m venv .venv
+. .venv/bin/activate
+pip install --quiet tox cmake ninja
+
+tox -e lint
+tox
+.tox/tests/bin/python ci/operator_table.py --check
+bash ci/sdk.sh
+bash ci/packaging.sh

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Run it as `tox -e lint`.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+ruff check
+ruff format --check
+mypy
+git ls-files -z '*.h' '*.cpp' '*.cc' '*.c' ':!*/_templates/*' | xargs -0 clang-format --dry-run -Werror

@@ -1,0 +1,136 @@
+"""Convolutions and pools."""
+
+import random
+
+import numpy as np
+import pytest
+from graph_builder import Graph
+
+
+def window(pick, spatial, *, pads_below_kernel=False):
+    kernel = [pick.choice([1, 2, 3, 3, 5]) for _ in range(spatial)]
+    attributes = {
+        "strides": [pick.choice([1, 1, 2, 3]) for _ in kernel],
+        "dilations": [pick.choice([1, 1, 2]) for _ in kernel],
+    }
+    if pick.random() < 0.25:
+        attributes["auto_pad"] = pick.choice(["SAME_UPPER", "SAME_LOWER", "VALID"])
+    else:
+        attributes["pads"] = [pick.randrange(size if pads_below_kernel else 4) for size in kernel * 2]
+    sizes = [
+        (size - 1) * step + pick.choice([2, 3, 8, 21])
+        for size, step in zip(kernel, attributes["dilations"], strict=True)
+    ]
+    return kernel, sizes, attributes
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_convolution(seed):
+    g, pick = Graph(seed=seed), random.Random(seed)
+    kernel, sizes, attributes = window(pick, pick.choice([1, 2, 2]))
+    groups, channels, filters = pick.choice(
+        [(1, 1, 1), (1, 3, 17), (1, 20, 70), (1, 130, 5), (2, 5, 9), (3, 1, 2), (7, 1, 1), (37, 1, 1)]
+    )
+    x = g.input((pick.choice([0, 1, 1, 2, 3]), groups * channels, *sizes))
+    weights, bias = (
+        g.normal(groups * filters, channels, *kernel),
+        pick.choice([None, g.normal(groups * filters)]),
+    )
+    y = g("Conv", x, g.input(weights) if seed % 5 == 0 else weights, bias, group=groups, **attributes)
+    g.check(y, optimize=False, steps=["Conv"])
+    assert "ChannelsLastConv" in g.check(y)
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_transposed_convolution(seed):
+    g, pick = Graph(seed=seed), random.Random(seed)
+    kernel, sizes, attributes = window(pick, pick.choice([1, 2]), pads_below_kernel=True)
+    attributes.pop("auto_pad", None)
+    attributes["output_padding"] = [pick.randrange(stride) for stride in attributes["strides"]]
+    channels, filters = pick.choice([(1, 1), (3, 17), (20, 70)])
+    x = g.input((pick.choice([1, 2]), channels, *sizes))
+    y = g("ConvTranspose", x, g.normal(channels, filters, *kernel), g.normal(filters), **attributes)
+    g.check(y, optimize=False, steps=["ConvTranspose"])
+    assert "ChannelsLastConvTranspose" in g.check(g("Tanh", y))
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_pool(seed):
+    g, pick = Graph(seed=seed), random.Random(seed)
+    kernel, sizes, attributes = window(pick, pick.choice([1, 2, 2]), pads_below_kernel=True)
+    op_type = pick.choice(["MaxPool", "AveragePool"])
+    if "pads" in attributes:
+        attributes["ceil_mode"] = pick.randrange(2)
+    if op_type == "AveragePool":
+        attributes["count_include_pad"] = pick.randrange(2)
+    x = g.normal(pick.choice([1, 2]), pick.choice([1, 3, 16, 37]), *sizes)
+    x.flat[:: max(x.size // 3, 1)] = pick.choice([np.nan, np.inf, -np.inf, 0])
+    g.check(g(op_type, g.input(x), kernel_shape=kernel, **attributes), steps=[op_type])
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 1, 1), (1, 300, 7, 7), (3, 9, 70, 33), (2, 4, 5), (0, 3, 2, 2)])
+def test_global_average(shape):
+    g = Graph()
+    x = g.input(shape)
+    g.check(g("GlobalAveragePool", x), steps=["GlobalAveragePool"])
+    y = g("GlobalAveragePool", g("Conv", x, g.normal(shape[1], shape[1], *[1] * len(shape[2:]))))
+    assert "ChannelsLastGlobalAveragePool" in g.check(y)
+
+
+# These take Winograd's method: in one block for all threads, and in blocks for each.
+LARGE_3X3 = [
+    (1, 16, 16, 9, 9),
+    (1, 35, 21, 13, 18),
+    (2, 200, 190, 14, 14),
+    (3, 24, 40, 61, 50),
+    (9, 190, 200, 16, 16),
+]
+
+
+@pytest.mark.parametrize("pads", [[1, 1, 1, 1], [0, 2, 3, 0]])
+@pytest.mark.parametrize("activation", ["Relu", "Tanh"])
+@pytest.mark.parametrize("sizes", LARGE_3X3)
+def test_three_by_three_with_its_epilogue(sizes, activation, pads):
+    g, (batch, channels, filters, height, width) = Graph(), sizes
+    x = g.input((batch, channels, height, width))
+    y = g("Conv", x, g.normal(filters, channels, 3, 3, scale=0.01), g.normal(filters, scale=0.1), pads=pads)
+    residual = g.input(
+        g.normal(batch, filters, height + pads[0] + pads[2] - 2, width + pads[1] + pads[3] - 2, scale=0.1)
+    )
+    steps = g.check(g(activation, g("Add", y, residual)), tolerance=1e-5)
+    assert [step for step in steps if step != "Transpose"] == ["ChannelsLastConv"]
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_special_value_reaches_only_the_windows_that_hold_it(value):
+    g = Graph()
+    x = g.normal(1, 32, 20, 20)
+    x[0, 3, 9, 9] = value
+    y = g("Conv", g.input(x), g.normal(32, 32, 3, 3), pads=[1] * 4)
+    g.check(y)
+    assert (~np.isfinite(g.session(y).run(None, g.feeds)[0])).sum() == 9 * 32
+
+
+def test_a_network_is_transposed_once_at_each_end():
+    g = Graph()
+    x = g(
+        "Conv",
+        g("Pad", g.input((2, 3, 18, 18), ["n", 3, 18, 18]), [0, 0, 1, 1, 0, 0, 1, 1]),
+        g.normal(8, 3, 3, 3),
+    )
+    x = g("BatchNormalization", x, g.normal(8), g.normal(8), g.normal(8), np.abs(g.normal(8)) + 0.1)
+    x = g("MaxPool", g("Clip", x, 0.0, 6.0), kernel_shape=[2, 2], strides=[2, 2])
+    y = g("Conv", x, g.normal(8, 1, 3, 3), group=8, pads=[1] * 4)
+    y = g("Add", g("Mul", y, g("Sigmoid", g("ReduceMean", y, [2, 3]))), x)
+    first, second = g("Split", y, axis=1, num_outputs=2, outputs=2)
+    y = g("Conv", g("Concat", second, g("Slice", x, [1], [4], [1]), first, axis=1), g.normal(5, 11, 1, 1))
+    steps = g.check(y)
+    assert steps.count("Transpose") == 2
+    assert not {"Pad", "BatchNormalization", "Clip", "Conv"} & set(steps)
+
+
+def test_an_activation_before_a_padded_convolution_rides_on_its_copy():
+    g = Graph()
+    x = g("Conv", g.input((1, 4, 50)), g.normal(6, 4, 1))
+    y = g("Add", g("Conv", g("LeakyRelu", x, alpha=0.1), g.normal(6, 6, 5), pads=[4, 4], dilations=[2]), x)
+    g.check(y, steps=["Transpose", "ChannelsLastConv", "ChannelsLastConv", "Transpose"])
