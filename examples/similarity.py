@@ -27,9 +27,11 @@ SENTENCES = [
 
 def embed(session: onnx_light.InferenceSession, tokenizer: Tokenizer, texts: list[str]) -> onnx_light.Array:
     """One unit vector for each text: the mean of its tokens' vectors."""
-    rows = tokenizer.encode_batch(texts)
+    rows = tokenizer.encode_batch(texts)  # this tokenizer cuts or pads every text to 128 tokens
     ids = np.array([row.ids for row in rows], np.int64)
     mask = np.array([row.attention_mask for row in rows], np.int64)
+    longest = mask.sum(axis=1).max()
+    ids, mask = ids[:, :longest], mask[:, :longest]
     feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
     (tokens,) = session.run(None, feeds)
     vectors = (tokens * mask[..., None]).sum(axis=1)
@@ -43,8 +45,6 @@ def main() -> None:
     arguments = parser.parse_args()
 
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_padding()
-    tokenizer.enable_truncation(256)
     session = onnx_light.InferenceSession(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
 
     start = time.perf_counter()
