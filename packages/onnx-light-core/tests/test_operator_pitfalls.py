@@ -230,6 +230,7 @@ def test_empty_inner_dimension_and_zero_beta(check):
 
 IDENTITIES = {
     "Sum": 0,
+    "Mean": 0,
     "L1": 0,
     "L2": 0,
     "SumSquare": 0,

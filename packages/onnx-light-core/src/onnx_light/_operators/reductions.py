@@ -29,10 +29,12 @@ Axes = tuple[int, ...]
 
 
 def _mean(x: Array, axes: Axes) -> Array:
+    if not x.size:  # ONNX leaves the mean of nothing open; the native kernels give 0
+        return total(x, axes)
     if is_float(x.dtype):
         return mean(x, axes)
     # Quotients and remainders are summed apart, so nothing overflows; the result rounds toward zero.
-    count = max(1, math.prod(x.shape[axis] for axis in axes))
+    count = math.prod(x.shape[axis] for axis in axes)
     quotients, remainders = np.divmod(x if x.itemsize == 8 else x.astype(np.int64), count)
     carry, rest = np.divmod(total(remainders, axes), count)
     floor = total(quotients, axes) + carry
