@@ -140,6 +140,16 @@ def test_sequences_and_optionals():
     assert_same(optional.run(None, {"x": f32(4)})[0], f32(4))
 
 
+def test_a_map_takes_its_declared_types():
+    session = identity("map(string, float)")
+    (result,) = session.run(None, {"x": {"a": 1, "b": 0.5}})
+    assert result == {"a": 1, "b": 0.5} and {type(value) for value in result.values()} == {np.float32}
+    assert session.run(None, {"x": {}}) == [{}]
+    for wrong, cause in [({1: 1.0}, "holds int"), ({"a": "1"}, "text"), ([1.0], "got list")]:
+        with pytest.raises(OnnxLightError, match=rf"expected map\(string,tensor\(float\)\).*{cause}"):
+            session.run(None, {"x": wrong})
+
+
 @pytest.mark.parametrize("optimize", [True, False])
 @pytest.mark.parametrize("size", [4, 40_000])
 def test_results_belong_to_the_caller(size, optimize):

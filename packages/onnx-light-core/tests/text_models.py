@@ -1,5 +1,6 @@
 """Small models written in ONNX's text syntax, and ways to run them."""
 
+import mmap
 import subprocess
 import sys
 import textwrap
@@ -73,3 +74,22 @@ def run_script(text):
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
+
+
+LINKS = {
+    "element-wise": "t{0} = Add(v{0}, bias)  v{1} = Tanh(t{0})",
+    "layers": "t{0} = MatMul(v{0}, w)  v{1} = Softmax(t{0})",
+    "merging": "t{0} = Transpose <perm = [1, 2, 0]> (v{0})  v{1} = Transpose <perm = [0, 2, 1]> (t{0})",
+    "shapes": "t{0} = Shape(v{0})  v{1} = Reshape(v{0}, t{0})",
+    "functions": "t{0} = local.F(v{0})  v{1} = Add(t{0}, v0)",
+}
+
+
+def chain(kind, nodes):
+    links = "\n".join(LINKS[kind].format(i, i + 1) for i in range(nodes // 2))
+    graph = f"g (float[n, 4, 4] v0) => (v{nodes // 2}) {{ {links} }}"
+    return model(graph, "F (a) => (b) { b = Neg(a) }", bias=f32(1, 2, 3, 4), w=np.eye(4, dtype=np.float32))
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE

@@ -21,7 +21,8 @@ struct Softmax : KernelBase {
   void Normalize(KernelCall& call) const {
     const Tensor input = call.Input(0);
     const Shape shape = input.shape();
-    const int first = NormalizeAxis(axis, shape.size()), last = flattens ? shape.size() : first + 1;
+    const int first = flattens && axis == shape.size() ? shape.size() : NormalizeAxis(axis, shape.size());
+    const int last = flattens ? shape.size() : first + 1;
     const int64_t length = shape.Product(first, last), step = shape.Product(last, shape.size());
     T* output = call.Output(0, input.dtype(), shape).As<T>();
     if (input.size() == 0) return;

@@ -75,7 +75,7 @@ def _coerce(value: Any, declared: ValueType) -> Any:
     if declared.kind == "map":
         if not isinstance(value, Mapping):
             raise ValueError(type(value).__name__)
-        return dict(value)
+        return _map(value, declared.dtype, element)
     if declared.kind == "unknown" and (value is None or isinstance(value, list | dict)):
         return value
     tensor = value if isinstance(value, _native.StateTensor) else _tensor(value, declared.dtype)
@@ -86,6 +86,16 @@ def _coerce(value: Any, declared: ValueType) -> Any:
     ):
         raise ValueError(f"shape {list(shape)}")
     return tensor
+
+
+def _map(entries: Mapping[Any, Any], key_type: DType, element: ValueType) -> dict[Any, Any]:
+    """Keys are Python's own, and numbers among the values are NumPy scalars of the declared type."""
+    keys = _from_python(list(entries), key_type).tolist() if key_type else list(entries)
+    if element.kind == "tensor" and element.dtype and not any(map(np.ndim, entries.values())):
+        values = list(_from_python(list(entries.values()), element.dtype))
+    else:
+        values = [_frozen(_coerce(item, element)) for item in entries.values()]
+    return dict(zip(keys, values, strict=True))
 
 
 def _frozen(value: Any) -> Any:
