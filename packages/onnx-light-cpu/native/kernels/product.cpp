@@ -6,11 +6,12 @@ namespace onnx_light_cpu {
 namespace {
 
 constexpr int64_t kMostRows = 384;  // of one block
+constexpr int64_t kShallow = 128, kFewRows = 36;
 constexpr int64_t kNoOffset = 0;
 
 // The size of the fewest equal pieces that are at most `most` long, in whole units.
 int64_t EvenPiece(int64_t total, int64_t most, int64_t unit) {
-  return RoundUp(CeilDiv(total, CeilDiv(total, most)), unit);
+  return total <= most ? total : RoundUp(CeilDiv(total, CeilDiv(total, most)), unit);
 }
 
 // A stretch of the shared dimension: whole segments, or a part of one.
@@ -69,10 +70,10 @@ Blocking::Blocking(const KernelContext& context)
 
 std::vector<Parameter> Blocking::Parameters() {
   const Blocking usual;
-  return {{"blocking.kilobytes", usual.block_bytes >> 10, 1, 1 << 16, {64, 128, 256, 512, 1024}},
-          {"blocking.depth", usual.depth, 4, 1 << 14, {128, 256, 384, 768, 1536}},
+  return {{"blocking.kilobytes", usual.block_bytes >> 10, 1, 1 << 16, {96, 192, 512}},
+          {"blocking.depth", usual.depth, 4, 1 << 14, {256, 768, 1536}},
           {"parallel.minimum_work", usual.minimum_work, 1, int64_t{1} << 40, {1 << 15, 1 << 17, 1 << 19}},
-          {"parallel.tasks_per_thread", usual.tasks_per_thread, 1, 64, {1, 2, 4, 8}}};
+          {"parallel.tasks_per_thread", usual.tasks_per_thread, 1, 64, {2, 8, 16}}};
 }
 
 int64_t Blocking::RowsPerBlock(int64_t shared) const {
@@ -88,8 +89,9 @@ void MultiplyBlock(const Product& product, const Blocking& blocking, int64_t fir
   const Panels& b = product.b;
   const int64_t length = b.depth / a.segments;
   const int64_t most_depth = length > blocking.depth ? EvenPiece(length, blocking.depth, 16) : length;
-  const int64_t most_segments =
-      EvenPiece(a.segments, std::max<int64_t>(1, blocking.depth / std::max<int64_t>(length, 1)), 1);
+  const int64_t most_segments = b.depth <= blocking.depth
+                                    ? a.segments
+                                    : EvenPiece(a.segments, std::max<int64_t>(1, blocking.depth / length), 1);
   const auto stretch_at = [&](int64_t segment, int64_t start) {
     return Stretch{segment, std::min(most_segments, a.segments - segment), start,
                    std::min(most_depth, length - start)};
@@ -97,7 +99,10 @@ void MultiplyBlock(const Product& product, const Blocking& blocking, int64_t fir
   const auto weights = [&](const Stretch& s, int64_t panel) {
     return b.start(panel) + (s.segment * length + s.start) * b.step(panel);
   };
-  const int64_t most_rows = EvenPiece(last - first, blocking.RowsPerBlock(b.depth), simd.tile_rows);
+  // A shallow product is bound by its result, which is best written a few whole rows at a time.
+  const int64_t fitting =
+      b.depth <= kShallow || last - first <= kFewRows ? kFewRows : blocking.RowsPerBlock(b.depth);
+  const int64_t most_rows = EvenPiece(last - first, fitting, simd.tile_rows);
   const float* starts[kMostRows];
 
   for (int64_t row = first; row < last; row += most_rows) {

@@ -57,11 +57,11 @@ struct Product {
 
 struct Blocking {
   // A block of A stays in the second-level cache while the panels pass by it.
-  int64_t block_bytes = 256 << 10;
+  int64_t block_bytes = 192 << 10;
   // The most of the shared dimension that is summed before the result is updated.
   int64_t depth = 768;
   // Multiply-adds that are worth a second thread, and how finely they are shared out.
-  int64_t minimum_work = 1 << 17, tasks_per_thread = 4;
+  int64_t minimum_work = 1 << 17, tasks_per_thread = 8;
 
   Blocking() = default;
   explicit Blocking(const KernelContext& context);

@@ -112,6 +112,9 @@ OL_INLINE void Finish(const PanelProduct& p, int64_t first, Vec (&sums)[kRows][k
   }
   if (p.activation.operation == Operation::kRelu) {
     each([&](Vec& sum, int, int) OL_LAMBDA { sum = Greater(Vec{}, sum); });
+  } else if (p.activation.operation == Operation::kClip) {
+    const float low = p.activation.alpha, high = p.activation.beta;
+    each([&](Vec& sum, int, int) OL_LAMBDA { sum = Clamp(sum, low, high); });
   } else if (p.activation.operation != Operation::kIdentity) {
     float* values = spill();
     kElementwise.unary(p.activation, values, values, kRows * kPanelVectors * kLanes);
