@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from random import Random
+from typing import Any
 
 import numpy as np
 import onnx
@@ -144,7 +145,7 @@ def new_attribute(draft: Draft) -> None:
     node, random = draft.random.choice(draft.nodes), draft.random
     known = {a.name: a.type for other in draft.nodes for a in other.attribute}
     if onnx.defs.has(node.op_type, node.domain):
-        declared = onnx.defs.get_schema(node.op_type, node.domain).attributes
+        declared: Any = onnx.defs.get_schema(node.op_type, node.domain).attributes
         known = {name: attribute.type.value for name, attribute in declared.items()}
     if not known:
         return

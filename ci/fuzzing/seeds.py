@@ -37,6 +37,7 @@ def written() -> Iterator[Seed]:
         for info in list(model.graph.input):
             dtype = DType(info.type.tensor_type.elem_type).numpy
             shape = [dim.dim_value for dim in info.type.tensor_type.shape.dim]
+            values: Array
             if dtype.kind == "f":
                 values = random.uniform(0.1 if info.name.lower().startswith("scale") else -1, 1, shape)
             else:

@@ -26,7 +26,7 @@ from .mutations import MUTATIONS, Draft, spoil_bytes
 
 _MEMORY_LIMIT = 64 << 20
 _PATIENCE = 2.0  # seconds, after which a run is terminated: a mutated Loop may rightly never end
-_JUNK = (None, True, -1, 2**64, 1.5, "1", [], {}, float("nan"))
+_JUNK: tuple[Any, ...] = (None, True, -1, 2**64, 1.5, "1", [], {}, float("nan"))
 
 
 @dataclass

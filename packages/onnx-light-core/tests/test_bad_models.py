@@ -62,6 +62,12 @@ def test_other_files_are_named_for_what_they_are(cause, tmp_path, capsys):
     assert line.startswith(f"onnx-light: error: {path}: ")
 
 
+def test_the_suffix_decides_where_the_content_does_not(tmp_path):
+    (tmp_path / "model.json").write_text("// a comment\n{}")
+    with pytest.raises(OnnxLightError, match=r"not a model in JSON: .*line 1"):
+        InferenceSession(tmp_path / "model.json")
+
+
 def test_a_pickle_is_never_opened(tmp_path):
     class Payload:
         def __reduce__(self):

@@ -79,11 +79,11 @@ class Source:
             return onnx.ModelProto.FromString(light), weights
         except (ValueError, IndexError, DecodeError) as error:
             too_deep = "depth" in str(error).lower()
-        head = self._data[:4096]
+        head, suffix = self._data[:4096], self.path.suffix if self.path else ""
         if kind := lookalike(head):
             raise ModelError(f"it is {kind}")
-        if is_text(head, self.path.suffix if self.path else ""):
-            return parse_text(self._data[:]), {}
+        if is_text(head, suffix):
+            return parse_text(self._data[:], suffix), {}
         if too_deep:
             raise ModelError("its subgraphs or types are nested deeper than protobuf reads")
         raise ModelError("it is not an ONNX model, or it is cut short")

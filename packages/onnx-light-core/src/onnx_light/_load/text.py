@@ -9,7 +9,11 @@ import onnx
 
 from .._errors import ModelError
 
-_SUFFIXES = (".onnxtxt", ".onnxtext", ".textproto", ".txtpb", ".prototxt", ".pbtxt", ".json", ".onnxjson")
+_SUFFIXES = {
+    **dict.fromkeys([".onnxtxt", ".onnxtext"], "ONNX text"),
+    **dict.fromkeys([".textproto", ".txtpb", ".prototxt", ".pbtxt"], "protobuf text"),
+    **dict.fromkeys([".json", ".onnxjson"], "JSON"),
+}
 
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -42,7 +46,7 @@ def is_text(head: bytes, suffix: str) -> bool:
     return suffix.lower() in _SUFFIXES or _syntax_of(_decode(head, "replace")) is not None
 
 
-def parse_text(data: bytes) -> onnx.ModelProto:
+def parse_text(data: bytes, suffix: str) -> onnx.ModelProto:
     from google.protobuf import json_format, text_format
     from onnx import parser
 
@@ -51,7 +55,7 @@ def parse_text(data: bytes) -> onnx.ModelProto:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ModelError(f"line {line} is not {error.encoding.upper()}; save the file as UTF-8") from None
-    syntax, model = _syntax_of(text) or "ONNX text", onnx.ModelProto()
+    syntax, model = _syntax_of(text) or _SUFFIXES.get(suffix.lower(), "ONNX text"), onnx.ModelProto()
     try:
         if syntax == "JSON":
             json_format.Parse(text, model, max_recursion_depth=_DEEPEST)
