@@ -6,6 +6,6 @@ option(ONNX_LIGHT_BUILD_CPU "Build the CPU plugin too" ON)
 
 enable_testing()
 add_subdirectory(packages/onnx-light-core)
-if(ONNX_LIGHT_BUILD_CPU AND EXISTS "${PROJECT_SOURCE_DIR}/packages/onnx-light-cpu/CMakeLists.txt")
+if(ONNX_LIGHT_BUILD_CPU)
   add_subdirectory(packages/onnx-light-cpu)
 endif()

@@ -19,7 +19,7 @@ std::string NameOf(const OlKernel& kernel) {
          ":CPU:" + (*kernel.domain ? kernel.domain : "ai.onnx") + ":" + kernel.op_type;
 }
 
-// Only a constant's dimensions are given, since the kernel is kept for inputs of other sizes.
+// The kernel is kept for inputs of other sizes, which the ABI allows: dimensions are hints.
 NodeDescription::Operand Describe(const OlTensor* tensor, const ValueRef& constant) {
   NodeDescription::Operand operand;
   if (!tensor) return operand;
@@ -27,7 +27,7 @@ NodeDescription::Operand Describe(const OlTensor* tensor, const ValueRef& consta
   operand.is_constant = static_cast<bool>(constant);
   operand.dtype = tensor->dtype;
   operand.rank = tensor->rank;
-  for (int i = 0; i < tensor->rank; ++i) operand.shape.push_back(constant ? tensor->shape[i] : -1);
+  operand.shape.assign(tensor->shape, tensor->shape + tensor->rank);
   if (constant && constant->bytes() <= kVisibleConstantBytes) operand.constant = constant;
   return operand;
 }
@@ -72,9 +72,7 @@ std::shared_ptr<const Prepared> Dispatcher::AsStep() {
     OlKernel kernel{};
     kernel.run = [](const void* state, OlCall* call) -> int {
       try {
-        return static_cast<Dispatcher*>(const_cast<void*>(state))
-            ->KernelFor(*call)
-            .Run(static_cast<Call&>(*call));
+        return static_cast<Dispatcher*>(const_cast<void*>(state))->Run(static_cast<Call&>(*call));
       } catch (const std::exception& error) {
         kApi.set_error(error.what());
         return OL_FAILED;
@@ -91,16 +89,28 @@ std::string Dispatcher::last_used() const {
   return choices_.empty() ? "" : choices_.front().name;
 }
 
-const Prepared& Dispatcher::KernelFor(const OlCall& call) {
+int Dispatcher::Run(Call& call) {
+  const Choice& choice = ChoiceFor(call);
+  if (choice.released.empty()) return choice.prepared->Run(call);
+  // Kernels tell from a missing input that they have packed it.
+  std::vector<const OlTensor*> inputs(call.inputs, call.inputs + call.num_inputs);
+  for (const size_t i : choice.released) inputs[i] = nullptr;
+  const OlTensor* const* given = std::exchange(call.inputs, inputs.data());
+  const int status = choice.prepared->Run(call);
+  call.inputs = given;
+  return status;
+}
+
+const Dispatcher::Choice& Dispatcher::ChoiceFor(const OlCall& call) {
   const std::lock_guard<std::mutex> hold(mutex_);
   for (auto choice = choices_.begin(); choice != choices_.end(); ++choice) {
     bool same = true;
     for (size_t i = 0; same && i < call.num_inputs; ++i) same = choice->types[i] == TypeOf(call.inputs[i]);
     if (!same) continue;
     choices_.splice(choices_.begin(), choices_, choice);
-    return *choice->prepared;
+    return *choice;
   }
-  return *choices_.emplace_front(Choose(call)).prepared;
+  return choices_.emplace_front(Choose(call));
 }
 
 Dispatcher::Choice Dispatcher::Choose(const OlCall& call) {
@@ -119,8 +129,8 @@ Dispatcher::Choice Dispatcher::Choose(const OlCall& call) {
       choice.prepared = Prepared::Offer(*kernel, node_, reason);
     }
     if (choice.prepared) {
-      // The constants stay whatever it releases: a kernel for other input types may need them.
-      choice.prepared->Pack(*resources_, std::make_shared<Arena>(), constants_);
+      // Released constants are not freed: a kernel for other input types may need them.
+      choice.released = choice.prepared->Pack(*resources_, std::make_shared<Arena>(), constants_);
       return choice;
     }
     declined += (declined.empty() ? "" : "; ") + choice.name + " declined: " + reason;

@@ -26,9 +26,11 @@ class Dispatcher {
   struct Choice {
     std::vector<std::pair<int32_t, int32_t>> types;  // each input's element type and rank
     std::shared_ptr<Prepared> prepared;
+    std::vector<size_t> released;
     std::string name;
   };
-  const Prepared& KernelFor(const OlCall& call);
+  int Run(Call& call);
+  const Choice& ChoiceFor(const OlCall& call);
   Choice Choose(const OlCall& call);
 
   NodeDescription node_;

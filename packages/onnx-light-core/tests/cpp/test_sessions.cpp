@@ -123,6 +123,29 @@ TEST(KernelsArePreparedOnceForEachInputType) {
   Close(f(Random({3})), {}, {1});
 }
 
+TEST(APackedConstantIsNoLongerPassed) {
+  struct Packing : KernelBase {
+    using KernelBase::KernelBase;
+    void Pack(KernelCall& call) override {
+      CHECK(!call.Input(0));
+      kept = *call.Input(1).AsFloat();
+      call.ReleaseInput(1);
+    }
+    void Run(KernelCall& call) const override {
+      CHECK(call.Input(0) && !call.Input(1));
+      *call.Output(0, kFloat, {}).AsFloat() = kept;
+    }
+    float kept = 0;
+  };
+  RegisterKernelFn("test", "Pack", Device::kCPU, [](auto& c) { return std::make_unique<Packing>(c); });
+  GraphProto graph =
+      Graph({MakeNode("Pack", {"x", "w"}, {"p"}, {}, "test"), MakeNode("Add", {"p", "w"}, {"y"})});
+  graph.ref_initializer() = {{"w", Make({}, {3})}};
+  Fixture f(graph);
+  Close(f(Random({2})), {}, {6});
+  Close(f(Ints({2})), {}, {6});
+}
+
 TEST(InitializersAreCopiedAndInputsNeverWritten) {
   GraphProto graph = Graph({MakeNode("Gemm", {"x", "w", ""}, {"p"}, {{"transB", 1}, {"alpha", 2.0f}}),
                             MakeNode("Neg", {"p"}, {"n"}), MakeNode("Identity", {"w"}, {"same"}),

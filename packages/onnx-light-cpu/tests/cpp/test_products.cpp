@@ -1,0 +1,85 @@
+#include "support.h"
+
+using namespace check;
+
+namespace {
+
+// Rows, depth and columns, around the tiles and blocks of every level.
+constexpr int64_t kSizes[][3] = {{1, 1, 1},  {1, 67, 131}, {2, 0, 3},     {3, 5, 7},   {5, 531, 17},
+                                 {7, 33, 1}, {13, 19, 49}, {29, 131, 67}, {67, 9, 259}};
+
+}  // namespace
+
+TEST(Gemm) {
+  for (const auto& [m, k, n] : kSizes) {
+    const Tensor a = Random({m, k}), b = Random({k, n}), c = Random({n});
+    Values y = Multiplied(Read(a).data(), Read(b).data(), m, k, n);
+    for (int64_t i = 0; i < m * n; ++i) y[i] = 0.5 * y[i] + 2 * c.AsFloat()[i % n];
+    for (int variant = 0; variant < 8; ++variant) {
+      const int flip_a = variant & 1, flip_b = variant >> 1 & 1;
+      Close(Run("Gemm",
+                {flip_a ? Transposed(a, {1, 0}) : a, {flip_b ? Transposed(b, {1, 0}) : b, variant > 3}, c},
+                {{"transA", flip_a}, {"transB", flip_b}, {"alpha", 0.5}, {"beta", 2.0}}),
+            {m, n}, y, 1e-5, 2e-5);
+    }
+  }
+}
+
+TEST(BatchedMatMul) {
+  for (const auto& [m, k, n] : kSizes) {
+    const Tensor a = Random({m, k}), b = Random({3, k, n});
+    Values y;
+    for (int i = 0; i < 3; ++i) {
+      const Values one = Multiplied(Read(a).data(), Read(b).data() + i * k * n, m, k, n);
+      y.insert(y.end(), one.begin(), one.end());
+    }
+    Close(Run("MatMul", {a, b}), {3, m, n}, y, 1e-5, 2e-5);
+  }
+}
+
+TEST(LinearWithItsEpilogue) {
+  for (const auto& [m, k, n] : kSizes) {
+    const Tensor x = Random({m, k}), w = Random({k, n}), bias = Random({n}), addend = Random({m, n});
+    const Values product = Multiplied(Read(x).data(), Read(w).data(), m, k, n);
+    Values y = product;
+    for (int64_t i = 0; i < m * n; ++i) y[i] = Relu(y[i] + bias.AsFloat()[i % n] + addend.AsFloat()[i]);
+    Close(Run("Linear", {x, addend, Constant(w), Constant(bias)},
+              {{"alpha", 1.0}, {"transposed", 0}, {"activation", "Relu"}}, kCpu),
+          {m, n}, y, 1e-5, 2e-5);
+    const auto parts = RunAll("Linear", {x, {}, Constant(w), {}, Constant(Transposed(w, {1, 0}))},
+                              {{"alpha", {1.0, 1.0}}, {"transposed", {0, 1}}}, kCpu, 2);
+    for (const Tensor& part : parts) Close(part, {m, n}, product, 1e-5, 2e-5);
+  }
+}
+
+TEST(FusedAttention) {
+  for (const auto& [queries, width, keys] : {std::tuple<int64_t, int64_t, int64_t>{1, 5, 3},
+                                             {1, 64, 67},
+                                             {7, 19, 35},
+                                             {35, 32, 17},
+                                             {19, 9, 531}}) {
+    const Tensor q = Random({1, 4, queries, width}), k = Random({1, 2, keys, width}),
+                 v = Random({1, 2, keys, width + 2}), mask = Random({queries, keys});
+    mask.AsFloat()[1] = -INFINITY;
+    const Values columns = Read(Transposed(k, {0, 1, 3, 2}));
+    Values y;
+    for (int64_t h = 0; h < 4; ++h) {
+      Values scores =
+          Multiplied(&Read(q)[h * queries * width], &columns[h / 2 * keys * width], queries, width, keys);
+      for (int64_t i = 0; i < queries * keys; ++i) scores[i] = scores[i] / 2 + mask.AsFloat()[i];
+      for (int64_t i = 0; i < queries; ++i) Normalize(&scores[i * keys], keys);
+      const Values head =
+          Multiplied(scores.data(), &Read(v)[h / 2 * keys * (width + 2)], queries, keys, width + 2);
+      y.insert(y.end(), head.begin(), head.end());
+    }
+    const std::vector<int> same = {0, 1, 2, 3};
+    for (const bool flipped : {false, true}) {
+      const Attributes attributes = {
+          {"scale", 0.5},       {"group", 2},
+          {"query_perm", same}, {"key_perm", flipped ? std::vector{0, 1, 3, 2} : same},
+          {"value_perm", same}, {"output_perm", same}};
+      Close(Run("FusedAttention", {q, flipped ? Transposed(k, {0, 1, 3, 2}) : k, v, mask}, attributes, kCpu),
+            {1, 4, queries, width + 2}, y, 1e-5, 2e-6);
+    }
+  }
+}
