@@ -169,8 +169,8 @@ struct MatMul : KernelBase {
   Blocking blocking;
 };
 
-// y = activation(x * weight * alpha + bias + addend), for one or several constant weights on the same x.
-// Its inputs are x, the addend, and then a weight and a bias for each output.
+// y = activation(x * weight * alpha * scale + bias + addend), for one or several constant weights on the same
+// x. Its inputs are x, the addend, and then a weight and a bias for each output.
 struct Linear : KernelBase {
   static constexpr size_t kMostParts = 4;
 
@@ -178,6 +178,7 @@ struct Linear : KernelBase {
       : KernelBase(context),
         activation(ReadActivation(context)),
         alphas(context.Floats("alpha")),
+        scale(context.TensorAttribute("scale")),
         blocking(context) {
     NeedFloats(context);
     const std::vector<int64_t> transposed = context.Ints("transposed");
@@ -219,6 +220,8 @@ struct Linear : KernelBase {
                      FloatsOrNull(addend),
                      b.columns,
                      activation};
+      Require(!scale || scale.size() == b.columns, "the scale must have ", b.columns, " values");
+      products[i].scale = FloatsOrNull(scale);
       if (i > 0) products[i - 1].upcoming = b.data;
     }
     Multiply(call, products, weights.size(), blocking, rows);
@@ -226,6 +229,7 @@ struct Linear : KernelBase {
 
   Activation activation;
   std::vector<float> alphas;
+  Tensor scale;  // one for each column; optional
   std::vector<Weights> weights;
   Blocking blocking;
 };

@@ -141,6 +141,7 @@ void MultiplyBlock(const Product& product, const Blocking& blocking, int64_t fir
         if (b.row_step != simd.panel_columns) p.upcoming = nullptr;  // B is read where it lies
         p.upcoming_bytes = s.segments * s.depth * simd.panel_columns * 4;
         p.c = product.c + row * product.c_step + column;
+        p.scale = product.scale ? product.scale + column : nullptr;
         p.bias = opening && product.bias ? product.bias + column : nullptr;
         p.addend = opening && product.addend ? product.addend + row * product.addend_step + column : nullptr;
         simd.multiply(p);

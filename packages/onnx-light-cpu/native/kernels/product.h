@@ -40,7 +40,7 @@ struct RowSource {
   int64_t segments = 1;
 };
 
-// c = activation(alpha * a * b + bias + addend).
+// c = activation(alpha * a * b * scale + bias + addend).
 struct Product {
   RowSource a;
   Panels b;
@@ -53,6 +53,7 @@ struct Product {
   int64_t addend_step = 0;
   Activation activation = {};
   const float* upcoming = nullptr;  // the weights that this thread reads next, for prefetching
+  const float* scale = nullptr;
 };
 
 struct Blocking {

@@ -5,7 +5,7 @@
 
 namespace onnx_light_cpu {
 
-// c = activation(alpha * a * b + bias + addend), over `rows` rows and up to one panel of columns.
+// c = activation(alpha * a * b * scale + bias + addend), over `rows` rows and up to one panel of columns.
 struct PanelProduct {
   int64_t rows;
   int columns;
@@ -33,6 +33,7 @@ struct PanelProduct {
   const float* addend;  // or null; it may be c itself
   int64_t addend_step;
   Activation activation;
+  const float* scale;  // one for each column, or null
 };
 
 struct GemmTable {

@@ -68,7 +68,9 @@ inline __attribute__((noinline)) void FinishSlowly(const PanelProduct& p, int64_
   for (int r = 0; r < rows; ++r) {
     for (int j = 0; j < p.columns; j += kLanes) {
       const int64_t row = first + r, count = p.columns - j;
-      Vec value = Fma(Load(sums + r * kWidth + j), p.alpha, p.bias ? LoadUpTo(p.bias + j, count) : Vec{});
+      Vec value = Load(sums + r * kWidth + j);
+      if (p.scale) value *= LoadUpTo(p.scale + j, count);
+      value = Fma(value, p.alpha, p.bias ? LoadUpTo(p.bias + j, count) : Vec{});
       if (p.accumulate) value += LoadUpTo(p.c + row * p.c_step + j, count);
       if (p.addend) value += LoadUpTo(p.addend + row * p.addend_step + j, count);
       Store(sums + r * kWidth + j, value);
@@ -100,6 +102,7 @@ OL_INLINE void Finish(const PanelProduct& p, int64_t first, Vec (&sums)[kRows][k
   const int64_t c_step = p.c_step, addend_step = p.addend_step;
   float* c = p.c + first * c_step;
   const Vec alpha = Splat(p.alpha);
+  if (const float* scale = p.scale) each([&](Vec& sum, int, int j) OL_LAMBDA { sum *= Load(scale + j); });
   if (const float* bias = p.bias) {
     each([&](Vec& sum, int, int j) OL_LAMBDA { sum = Fma(sum, alpha, Load(bias + j)); });
   } else if (p.alpha != 1) {

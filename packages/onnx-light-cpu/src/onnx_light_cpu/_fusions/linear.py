@@ -30,21 +30,17 @@ def linear(editor: Editor, node: Node) -> None:
         bias = bias * np.float32(attributes.get("beta", 1))
     with np.errstate(all="ignore"):
         found = absorb(editor, product, bias)
-        if found.result is product and not any(
-            is_op(n, "MatMul", "Gemm", LINEAR) and n is not node for n in x.consumers
-        ):
-            return
-        matrix: Any = weight
-        if found.scale is not None and found.scale.size and np.all(found.scale == found.scale[0]):
-            alpha *= float(found.scale[0])
-        elif found.scale is not None:
-            matrix = weight.constant * (found.scale[:, None] if transposed else found.scale)
-    if matrix is weight and weight.constant.flags.f_contiguous and not weight.constant.flags.c_contiguous:
+    shared = any(is_op(other, "MatMul", "Gemm", LINEAR) and other is not node for other in x.consumers)
+    if found.result is product and not shared:
+        return
+    matrix: Any = weight
+    if weight.constant.flags.f_contiguous and not weight.constant.flags.c_contiguous:
         matrix, transposed = weight.constant.T, not transposed  # a folded Transpose is still a view
-    inputs = x, found.addend, matrix, found.bias
-    new = editor.op(
-        "Linear", *inputs, domain=DOMAIN, alpha=[alpha], transposed=[int(transposed)], **found.attributes
-    )
+    scale = found.scale
+    if scale is not None and scale.size and np.all(scale == scale[0]):
+        alpha, scale = alpha * float(scale[0]), None
+    own: dict[str, Any] = {"alpha": [alpha], "transposed": [int(transposed)], "scale": scale}
+    new = editor.op("Linear", x, found.addend, matrix, found.bias, domain=DOMAIN, **own, **found.attributes)
     editor.replace(found.result, new)
 
 
