@@ -10,7 +10,7 @@ from small_models import classifier, command, failure, model, normal, perceptron
 
 import onnx_light
 from onnx_light import InferenceSession, OnnxLightError
-from onnx_light._batch import files, local
+from onnx_light._batch import cluster, files, local
 from onnx_light.batch import Predictor, score
 
 ROWS = normal(100, 16)
@@ -107,6 +107,23 @@ def test_the_parts_of_a_shard_hold_each_row_once(job, rows):
     (whole,) = files.find_shards(job[3])
     tables = [table for part in whole.split(rows) for table in part.read(8)]
     assert pa.concat_tables(tables)["id"].to_pylist() == list(range(100))
+
+
+def test_a_shard_that_keeps_killing_workers_ends_the_job(job):
+    class Killed(BaseException):
+        pass
+
+    def die(x):
+        raise Killed
+
+    job[-1].mkdir()
+    predictor = Predictor(perceptron(), kernels=[onnx_light.kernel("Tanh")(die)])
+    worker = cluster._Worker(pickle.dumps(predictor), job[-1], 10)
+    item = pa.table({"item": [pickle.dumps((0, files.find_shards(job[3])[0]))]})
+    for _ in range(5):
+        with pytest.raises(Killed):
+            worker(item)
+    assert "5 workers died on" in worker(item)["problem"][0]
 
 
 def test_unreadable_data(job, tmp_path, capsys):

@@ -213,3 +213,36 @@ def test_only_quantized_integers_may_be_rounded_the_other_way_and_only_a_few():
 
     assert accepted(10, 1, True)
     assert not (accepted(11, 1, True) or accepted(1, 2, True) or accepted(1, 1, False))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op_type", ["Softmax", "Erf", "MatMul"])
+def test_one_wrong_node_in_the_middle_of_minilm_is_named(op_type):
+    """Also the one test that fetches from the real hub."""
+    pytest.importorskip("huggingface_hub")
+    culprit = {
+        "Softmax": "/encoder/layer.3/attention/self/Softmax",
+        "Erf": "/encoder/layer.2/intermediate/intermediate_act_fn/Erf",
+        "MatMul": "/encoder/layer.3/output/dense/MatMul",
+    }[op_type]
+
+    class Wrong:
+        def __init__(self, node):
+            if node.name != culprit:
+                raise onnx_light.Decline("another node")
+
+        def __call__(self, x, weight=None):
+            if op_type == "Softmax":
+                return np.exp(x) / (np.exp(x).sum(-1, keepdims=True) + np.float32(0.01))
+            return np.tanh(x * np.float32(1.2)) if op_type == "Erf" else x[..., 1:] @ weight[1:]
+
+    class Plugin:
+        @onnx_light.hookimpl
+        def onnx_light_kernels(self):
+            return [kernel(op_type)(Wrong)]
+
+    feeds = {"input_ids": np.random.default_rng(0).integers(1000, 20000, (1, 16))}
+    name = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+    result = tools.compare(name, feeds, against="onnxruntime", plugins=[Plugin()])
+    assert [step.nodes for step in result.steps if step.status != "agrees"] == [(culprit,)]
+    assert result.first.inherited_error < 1e-5 < result.steps[-1].inherited_error

@@ -2,6 +2,8 @@
 
 import json
 import queue
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -170,3 +172,25 @@ def test_profiling_writes_every_run_and_overwrites_nothing(tmp_path):
     nodes = [(event["name"], event["args"]["op_name"]) for event in events if event["cat"] == "Node"]
     assert nodes == [(f"{node.name}_kernel_time", node.op_type) for node in perceptron().graph.node] * 2
     assert session.end_profiling() == ""
+
+
+LIBRARY = """
+import importlib.util, sys, onnx_light
+onnx_light.replace_onnxruntime()
+onnx_light.replace_onnxruntime()
+
+import onnxruntime as ort
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+assert importlib.util.find_spec("onnxruntime") and ort.InferenceSession is onnx_light.InferenceSession
+try:
+    ort.InferenceSession(sys.argv[1], ort.SessionOptions()).run(None, {})
+except InvalidArgument as error:
+    print(error)
+"""
+
+
+def test_replace_onnxruntime_reaches_a_library_that_imports_it(tmp_path):
+    command = [sys.executable, "-c", LIBRARY, save(perceptron(), tmp_path)]
+    assert "the feeds lack 'x'" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    with pytest.raises(OnnxLightError, match="imported already"):
+        onnx_light.replace_onnxruntime()

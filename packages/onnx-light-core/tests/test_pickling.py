@@ -73,6 +73,22 @@ def test_imported_local_and_registered_kernels_reach_another_process(tmp_path, m
     assert (done.stdout.strip(), done.stderr) == (b"[13.0, 16.0]", b"")
 
 
+def test_a_plugin_object_comes_along():
+    class Plugin:
+        @onnx_light.hookimpl
+        def onnx_light_kernels(self):
+            return [onnx_light.kernel("Softmax")(lambda x: np.full_like(x, 7))]
+
+    session = InferenceSession(perceptron(), plugins=[Plugin()])
+    assert (pickle.loads(pickle.dumps(session)).run(None, X)[0] == 7).all()
+
+
+def test_a_library_that_the_reader_lacks_is_named():
+    state = InferenceSession(perceptron()).__getstate__()
+    with pytest.warns(onnx_light.OnnxLightWarning, match="'elsewhere', which this process lacks"):
+        InferenceSession.__new__(InferenceSession).__setstate__({**state, "libraries": ["elsewhere"]})
+
+
 def test_a_kernel_that_cannot_be_pickled_is_named():
     lock = threading.Lock()
     session = InferenceSession(perceptron(), kernels=[onnx_light.kernel("Tanh")(lambda x: lock and x)])

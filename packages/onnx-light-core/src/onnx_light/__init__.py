@@ -10,6 +10,7 @@ from ._hookspecs import hookimpl
 from ._kernel import Kernel, kernel
 from ._limits import Limits
 from ._native_kernels import get_include, native_kernels
+from ._ort.alias import replace_onnxruntime
 from ._ort.environment import (
     disable_telemetry_events,
     get_all_providers,
@@ -67,6 +68,7 @@ __all__ = [
     "register_kernel",
     "register_plugin",
     "registered_kernels",
+    "replace_onnxruntime",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
     "unregister_kernel",

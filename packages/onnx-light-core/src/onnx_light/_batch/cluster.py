@@ -10,7 +10,7 @@ import logging
 import math
 import os
 import pickle
-import tempfile
+import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,7 +22,7 @@ from .local import scored, write_locally
 
 _SHARDS_A_WORKER = 8  # so that none idles for long at the end
 _MOST_ROWS = 1 << 20  # of a shard, which is the most work that a lost worker takes with it
-_RETRIES = 5  # a shard that kills every worker must end the job
+_MOST_ATTEMPTS = 5  # Ray would try for ever a shard that kills every worker
 
 
 class _Worker:
@@ -33,9 +33,17 @@ class _Worker:
     def _score(self, number: int, shard: Shard) -> str:
         if not self._folder.is_dir():
             raise InputError(f"a worker cannot see {self._folder.parent}: all nodes must share that folder")
+        attempts = self._folder / str(number)
+        attempts.mkdir(exist_ok=True)
+        if len(list(attempts.iterdir())) >= _MOST_ATTEMPTS:
+            rows = f"{shard.path}, rows {shard.first_row} to {shard.first_row + shard.rows - 1}"
+            raise OnnxLightError(
+                f"{_MOST_ATTEMPTS} workers died on {rows}; if memory ran out, use smaller batches"
+            )
+        attempt = attempts / secrets.token_hex(8)
+        attempt.mkdir()
         if self._predictor is None:
             self._predictor, self._pickled = pickle.loads(self._pickled), b""
-        attempt = Path(tempfile.mkdtemp(prefix=f"{number}-", dir=self._folder))
         write_locally(scored(self._predictor, [shard], self._batch_size), attempt, lambda _: None)
         return attempt.name
 
@@ -117,15 +125,13 @@ def write_on_ray(
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=most, initial_size=min(most, room)),
             num_cpus=cpus,
-            max_restarts=_RETRIES,
-            max_task_retries=_RETRIES,
         )
         try:
             for row in dataset.iter_rows():
                 if row["problem"]:
                     raise OnnxLightError(row["problem"])
                 if row["number"] not in attempts:
-                    attempts[row["number"]] = folder / row["attempt"]
+                    attempts[row["number"]] = folder / str(row["number"]) / row["attempt"]
                     done(shards[row["number"]].rows)
         except ray.exceptions.RayError as error:
             raise OnnxLightError(f"the job failed on Ray: {str(error).strip().splitlines()[-1]}") from error

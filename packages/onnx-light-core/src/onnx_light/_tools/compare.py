@@ -27,7 +27,7 @@ from .._session import InferenceSession
 from .._test_data import write_values
 from .._trace import step_name
 from .common import Model, Progress, feeds_of, non_negative, session_of
-from .difference import has_nan, summary
+from .difference import has_nan, is_float, summary
 from .original import Original
 from .peers import check_peer, plain_feeds
 from .replay import CannotReplay, Replay, Replayed, Verdict
@@ -81,6 +81,9 @@ def _layouts(array: Any, expected: Any) -> Iterator[Array]:
     """The ways to read an array as one of the expected shape."""
     if not (isinstance(array, np.ndarray) and isinstance(expected, np.ndarray)):
         return
+    if is_float(array) and is_float(expected):  # a rewrite may compute in a wider type than the model
+        with np.errstate(all="ignore"):
+            array = array.astype(expected.dtype, copy=False)
     if array.size != expected.size or array.dtype != expected.dtype:
         return
     yield array.reshape(expected.shape)

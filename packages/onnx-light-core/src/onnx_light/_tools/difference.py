@@ -16,7 +16,7 @@ _LIMITS = {DType.FLOAT16: 6e4, DType.BFLOAT16: 1e38, DType.FLOAT: 1e38, DType.DO
 _MOST_FLIPS = 0.01  # the share of a quantized tensor that may be rounded to the neighbouring level
 
 
-def _is_float(array: Array) -> bool:
+def is_float(array: Array) -> bool:
     return array.dtype.kind in "fc" or "float" in array.dtype.name
 
 
@@ -61,7 +61,7 @@ def difference(got: Any, expected: Any) -> float:
     if got.shape != expected.shape or DType.of(got.dtype) != DType.of(expected.dtype):
         return math.inf
     with np.errstate(all="ignore"):
-        if _is_float(expected):
+        if is_float(expected):
             return _floats(got, expected)
         if np.array_equal(got, expected):
             return 0.0
@@ -79,7 +79,7 @@ def acceptable(got: Any, expected: Any, error: float, tolerance: float, quantize
     if isinstance(expected, list) and not isinstance(expected[0], dict):
         pairs = zip(got, expected, strict=True)
         return all(acceptable(a, b, difference(a, b), tolerance, quantized) for a, b in pairs)
-    if not isinstance(expected, np.ndarray) or _is_float(expected):
+    if not isinstance(expected, np.ndarray) or is_float(expected):
         return error <= tolerance
     if not quantized or expected.dtype.itemsize > 2 or expected.dtype == bool:
         return False
@@ -91,7 +91,7 @@ def has_nan(value: Any) -> bool:
     if isinstance(value, list | dict):
         return any(map(has_nan, value.values() if isinstance(value, dict) else value))
     if isinstance(value, np.ndarray):
-        return _is_float(value) and bool(np.isnan(value).any())
+        return is_float(value) and bool(np.isnan(value).any())
     return isinstance(value, float) and math.isnan(value)
 
 
