@@ -63,7 +63,8 @@ def merge_projections(editor: Editor, node: Node) -> None:
         *(part.optional(i) for part in parts for i in (2, 3)),
         domain=DOMAIN,
         outputs=len(parts),
-        **{name: [part.attributes[name][0] for part in parts] for name in ("alpha", "transposed")},
+        alpha=[part.attributes["alpha"][0] for part in parts],
+        transposed=[part.attributes["transposed"][0] for part in parts],
     )
     if new.producer:
         editor.replace([part.outputs[0] for part in parts], new.producer.outputs)

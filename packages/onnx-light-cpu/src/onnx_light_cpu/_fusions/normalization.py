@@ -41,7 +41,7 @@ def _deviation(value: Value) -> tuple[Value, float] | None:
 def _inverse_of(value: Value) -> Value | None:
     node = private(value, "Reciprocal", "Div")
     if node is None or node.op_type == "Reciprocal":
-        return node and node.input(0)
+        return node.input(0) if node else None
     return node.input(1) if scalar(node.input(0), node.input(1)) == 1 else None
 
 
