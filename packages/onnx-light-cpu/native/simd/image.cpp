@@ -19,8 +19,17 @@ OL_INLINE void Pixels(const WindowRun& run, int64_t first, float scale, const St
                       const Operand& operand, const Fold& fold) {
   const int64_t channels = run.channels, step = run.x_step, taps = run.taps;
   const float* x = run.x + first * step;
+  const float* newest = x + (taps > 0 ? run.offsets[taps - 1] : 0);
   float* y = run.y + first * channels;
   ForChannels(channels, [&](int64_t c, int64_t n) OL_LAMBDA {
+    // The next group's new row and its outputs. The processor's own prefetcher loses track among the taps.
+    if (kPixels > 1 && c % 16 == 0) {
+      OL_UNROLL for (int p = kPixels; p < 2 * kPixels; ++p) {
+        __builtin_prefetch(newest + p * step + c);
+        if (step > channels) __builtin_prefetch(newest + p * step - channels + c);
+        __builtin_prefetch(y + p * channels + c);
+      }
+    }
     Vec totals[kPixels];
     OL_UNROLL for (int p = 0; p < kPixels; ++p) totals[p] = start(c, n);
     for (int64_t t = 0; t < taps; ++t) {
