@@ -103,7 +103,12 @@ void MultiplyBlock(const Product& product, const Blocking& blocking, int64_t fir
   const int64_t fitting =
       b.depth <= kShallow || last - first <= kFewRows ? kFewRows : blocking.RowsPerBlock(b.depth);
   const int64_t most_rows = EvenPiece(last - first, fitting, simd.tile_rows);
-  const bool resident = !a.locate && a.step == b.depth && b.depth * b.columns * 4 <= blocking.block_bytes;
+  // Small weights stay in cache. What comes from afar then is the next rows of A, or of the result if wider.
+  const bool wide = b.columns > b.depth;
+  const float* stream = !wide ? a.data : product.addend && product.addend_step ? product.addend : product.c;
+  const int64_t stream_step = !wide ? a.step : stream == product.c ? product.c_step : product.addend_step;
+  const bool resident = b.depth * b.columns * 4 <= blocking.block_bytes && (wide || !a.locate) &&
+                        stream_step == (wide ? b.columns : b.depth);
   const float* starts[kMostRows];
 
   for (int64_t row = first; row < last; row += most_rows) {
@@ -141,9 +146,9 @@ void MultiplyBlock(const Product& product, const Blocking& blocking, int64_t fir
                                               : product.upcoming;
         if (b.row_step != simd.panel_columns) p.upcoming = nullptr;  // B is read where it lies
         p.upcoming_bytes = s.segments * s.depth * simd.panel_columns * 4;
-        if (resident && row > 0) {  // then it is the next rows of A that come from afar
-          const int64_t share = p.rows * a.step / (last_panel - first_panel);
-          p.upcoming = p.a + p.rows * a.step + (panel - first_panel) * share;
+        if (resident && row > 0) {
+          const int64_t share = p.rows * stream_step / (last_panel - first_panel);
+          p.upcoming = stream + (row + p.rows) * stream_step + (panel - first_panel) * share;
           p.upcoming_bytes = share * 4;
         }
         p.c = product.c + row * product.c_step + column;
