@@ -1,0 +1,84 @@
+// Exact sums of products of unsigned bytes (weights) with bytes from -127 to 127, four to a lane.
+#pragma once
+
+#include "vec.h"
+
+namespace onnx_light_cpu::OL_TARGET {
+
+typedef int16_t Shorts __attribute__((vector_size(4 * kLanes)));
+typedef uint16_t UnsignedShorts __attribute__((vector_size(4 * kLanes)));
+
+// a * b, where b fits 16 bits and a fits 15.
+OL_INLINE IVec ShortProduct(IVec a, IVec b) {
+#if defined(OL_AVX512)
+  return (IVec)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+#elif defined(OL_AVX2)
+  return (IVec)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+#elif defined(OL_SSE2)
+  return (IVec)_mm_madd_epi16((__m128i)a, (__m128i)b);
+#else
+  return a * b;
+#endif
+}
+
+// Sums in the two 16-bit halves of a lane. They hold 8 steps of nibbles: 16 * 15 * 127 < 2^15.
+struct PairDot {
+  static constexpr bool kTakesBytes = false;
+
+  template <bool kFirst>
+  static OL_INLINE void Add(IVec& sum, UVec weights, IVec values) {
+#if defined(OL_AVX512)
+    const auto pairs = (Shorts)_mm512_maddubs_epi16((__m512i)weights, (__m512i)values);
+#elif defined(OL_AVX2)
+    const auto pairs = (Shorts)_mm256_maddubs_epi16((__m256i)weights, (__m256i)values);
+#else
+    const Shorts even = (Shorts)((UnsignedShorts)values << 8) >> 8, odd = (Shorts)values >> 8;
+    const Shorts pairs = ((Shorts)weights & 0xFF) * even + ((Shorts)weights >> 8) * odd;
+#endif
+    sum = (IVec)(kFirst ? pairs : (Shorts)sum + pairs);
+#if defined(OL_AVX2) || defined(OL_AVX512)
+    __asm__ volatile("" : "+v"(sum));  // or GCC computes all the products first, and spills them
+#endif
+  }
+
+  static OL_INLINE IVec Total(IVec sum) {
+#if defined(OL_AVX512)
+    return (IVec)_mm512_madd_epi16((__m512i)sum, _mm512_set1_epi16(1));
+#elif defined(OL_AVX2)
+    return (IVec)_mm256_madd_epi16((__m256i)sum, _mm256_set1_epi16(1));
+#elif defined(OL_SSE2)
+    return (IVec)_mm_madd_epi16((__m128i)sum, _mm_set1_epi16(1));
+#elif defined(OL_NEON)
+    return (IVec)vpaddlq_s16((int16x8_t)sum);
+#else
+    return ((IVec)((UVec)sum << 16) >> 16) + (sum >> 16);
+#endif
+  }
+};
+
+// Sums in whole lanes, by one instruction: VNNI's, or NEON's where the build may assume it.
+struct QuadDot {
+#if defined(OL_NEON)
+  static constexpr bool kTakesBytes = false;  // sdot reads the weights as signed
+#else
+  static constexpr bool kTakesBytes = true;
+#endif
+
+  template <bool kFirst>
+  static OL_INLINE void Add(IVec& sum, UVec weights, IVec values) {
+    if (kFirst) sum = IVec{};
+#if defined(OL_AVX512)
+    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(values));
+#elif defined(OL_NEON) && defined(__ARM_FEATURE_DOTPROD)
+    sum = (IVec)vdotq_s32((int32x4_t)sum, (int8x16_t)weights, (int8x16_t)values);
+#else
+#pragma GCC unroll 1
+    for (int shift = 0; shift < 32; shift += 8)
+      sum += (IVec)(weights >> shift & 0xFF) * ((IVec)((UVec)values << (24 - shift)) >> 24);
+#endif
+  }
+
+  static OL_INLINE IVec Total(IVec sum) { return sum; }
+};
+
+}  // namespace onnx_light_cpu::OL_TARGET
