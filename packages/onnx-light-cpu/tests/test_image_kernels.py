@@ -134,3 +134,16 @@ def test_an_activation_before_a_padded_convolution_rides_on_its_copy():
     x = g("Conv", g.input((1, 4, 50)), g.normal(6, 4, 1))
     y = g("Add", g("Conv", g("LeakyRelu", x, alpha=0.1), g.normal(6, 6, 5), pads=[4, 4], dilations=[2]), x)
     g.check(y, steps=["Transpose", "ChannelsLastConv", "ChannelsLastConv", "Transpose"])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_depthwise_convolution_takes_in_the_expansion_before_it(seed):
+    g, pick = Graph(seed=seed), random.Random(seed)
+    kernel, sizes, attributes = window(pick, 2)
+    narrow, wide, stride = pick.choice([1, 5]), pick.choice([2, 19, 48]), pick.choice([1, 1, 1, 2])
+    x = g.input((pick.choice([1, 3]), narrow, *(size * stride for size in sizes)), ["n", narrow, "h", "w"])
+    x = g("Conv", x, g.normal(wide, narrow, 1, 1), g.normal(wide), strides=[stride] * 2)
+    y = g(
+        "Conv", g("Clip", x, 0.0, 6.0), g.normal(wide, 1, *kernel), g.normal(wide), group=wide, **attributes
+    )
+    assert ("ChannelsLastExpandedConv" in g.check(g("HardSwish", y))) == (stride == 1)

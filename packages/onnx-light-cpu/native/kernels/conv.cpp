@@ -172,6 +172,7 @@ void AddConvKernels(KernelList& list) {
        {"inputs": [[1, 512, 14, 14], [128, 512, 1, 1]], "constants": [1]}])");
   list.Add<Conv>("ChannelsLastConv").Domain(kDomain).Dtypes({kFloat}).TunedLike(conv);
   AddConvTransposeKernels(list, conv);
+  AddExpandedConvKernels(list, conv);
 }
 
 }  // namespace onnx_light_cpu

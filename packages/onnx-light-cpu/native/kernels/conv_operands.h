@@ -47,7 +47,8 @@ class ConvBase : public KernelBase {
   Blocking blocking_;
 };
 
-// Adds ConvTranspose, which reads the tuned values of `conv`.
+// These read the tuned values of `conv`.
+void AddExpandedConvKernels(KernelList& list, const KernelEntry& conv);
 void AddConvTransposeKernels(KernelList& list, const KernelEntry& conv);
 
 }  // namespace onnx_light_cpu

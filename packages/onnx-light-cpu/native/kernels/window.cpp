@@ -105,43 +105,54 @@ void ChannelsLast::Finish() const {
   if (y != result_) TransposeMatrices(call_, y, result_, batch_, pixels_, channels_);
 }
 
-void ForEachWindowRun(KernelCall& call, const Geometry& g, const float* x, float* y, const void* context,
-                      RunBody body) {
-  const int64_t most_taps = std::min(g.y.kernel, g.y.input) * std::min(g.x.kernel, g.x.input);
+WindowRuns::WindowRuns(KernelCall& call, const Geometry& g, const void* body, Invoke invoke)
+    : call_(call),
+      geometry_(g),
+      body_(body),
+      invoke_(invoke),
+      most_taps_(std::min(g.y.kernel, g.y.input) * std::min(g.x.kernel, g.x.input)),
+      room_(RoundUp(2 * most_taps_ + 1, 16)),
+      lists_(call.Scratch<int64_t>(CheckedProduct(room_, call.threads()))) {}
+
+void WindowRuns::All(const float* x, float* y) const {
+  const Geometry& g = geometry_;
   const int64_t piece = std::max<int64_t>(20, 8192 / g.channels / 5 * 5), pieces = CeilDiv(g.x.output, piece);
-  const int64_t count = g.batch * g.y.output * pieces, room = RoundUp(2 * most_taps + 1, 16);
+  const int64_t count = g.batch * g.y.output * pieces;
   const double work =
-      static_cast<double>(g.batch * g.output_pixels() * g.channels) * static_cast<double>(most_taps + 1);
-  const int64_t tasks = work < 65536 ? 1 : std::min<int64_t>(count, 4 * call.threads());
-  int64_t* lists = call.Scratch<int64_t>(CheckedProduct(room, call.threads()));
+      static_cast<double>(g.batch * g.output_pixels() * g.channels) * static_cast<double>(most_taps_ + 1);
+  const int64_t tasks = work < 65536 ? 1 : std::min<int64_t>(count, 4 * call_.threads());
+  call_.ParallelFor(tasks, [&](int64_t task, int thread) {
+    for (int64_t item = count * task / tasks; item < count * (task + 1) / tasks; ++item) {
+      const int64_t line = item / pieces, begin = item % pieces * piece;
+      Row(thread, line % g.y.output, begin, std::min(g.x.output, begin + piece),
+          x + line / g.y.output * g.input_pixels() * g.channels, g.y.input,
+          y + line * g.x.output * g.channels);
+    }
+  });
+}
+
+void WindowRuns::Row(int thread, int64_t row, int64_t begin, int64_t end, const float* x, int64_t ring,
+                     float* y) const {
+  const Geometry& g = geometry_;
+  int64_t *offsets = lists_ + thread * room_, *taps = offsets + most_taps_;
   // Outputs up to this one have no tap past the right edge.
   const int64_t slack = g.x.input + g.x.before - g.x.span(),
                 last_inside = slack < 0 ? -1 : slack / g.x.stride;
-
-  call.ParallelFor(tasks, [&](int64_t task, int thread) {
-    int64_t *offsets = lists + thread * room, *taps = offsets + most_taps;
-    for (int64_t item = count * task / tasks; item < count * (task + 1) / tasks; ++item) {
-      const int64_t line = item / pieces, row = line % g.y.output, image = line / g.y.output;
-      const int64_t end = std::min(g.x.output, (item % pieces + 1) * piece);
-      for (int64_t column = item % pieces * piece, pixels; column < end; column += pixels) {
-        const bool inside = g.x.origin(column) >= 0 && column <= last_inside;
-        pixels = inside ? std::min(end, last_inside + 1) - column : 1;
-        int64_t found = 0;
-        for (int64_t i = g.y.first_tap(row), rows = g.y.last_tap(row); i < rows; ++i) {
-          for (int64_t j = g.x.first_tap(column), columns = g.x.last_tap(column); j < columns; ++j, ++found) {
-            offsets[found] =
-                ((g.y.origin(row) + i * g.y.dilation) * g.x.input + g.x.origin(column) + j * g.x.dilation) *
-                g.channels;
-            taps[found] = (i * g.x.kernel + j) * g.channels;
-          }
-        }
-        const WindowRun run{
-            pixels, g.channels, x + image * g.input_pixels() * g.channels,    g.x.stride * g.channels,
-            found,  offsets,    y + (line * g.x.output + column) * g.channels};
-        body(context, run, taps, row, column);
+  for (int64_t column = begin, pixels; column < end; column += pixels) {
+    const bool inside = g.x.origin(column) >= 0 && column <= last_inside;
+    pixels = inside ? std::min(end, last_inside + 1) - column : 1;
+    const int64_t left = g.x.first_tap(column), right = g.x.last_tap(column);
+    int64_t found = 0;
+    for (int64_t i = g.y.first_tap(row), rows = g.y.last_tap(row); i < rows; ++i) {
+      const int64_t start = (g.y.origin(row) + i * g.y.dilation) % ring * g.x.input + g.x.origin(column);
+      for (int64_t j = left; j < right; ++j, ++found) {
+        offsets[found] = (start + j * g.x.dilation) * g.channels;
+        taps[found] = (i * g.x.kernel + j) * g.channels;
       }
     }
-  });
+    invoke_(body_, {pixels, g.channels, x, g.x.stride * g.channels, found, offsets, y + column * g.channels},
+            taps, row, column);
+  }
 }
 
 const float* PadImages(KernelCall& call, const Geometry& g, const float* x, const Activation& activation) {

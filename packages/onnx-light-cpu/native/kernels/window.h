@@ -73,19 +73,40 @@ class ChannelsLast {
   float* result_;
 };
 
-// Calls body(run, taps, row, column) on all threads, for runs of output pixels whose windows have the same
-// taps inside the image. taps[t] is the position of run.offsets[t] in the kernel, times the channels.
-using RunBody = void (*)(const void* context, const WindowRun& run, const int64_t* taps, int64_t row,
-                         int64_t column);
-void ForEachWindowRun(KernelCall& call, const Geometry& geometry, const float* x, float* y,
-                      const void* context, RunBody body);
+// Finds the runs of output pixels whose windows have the same taps inside the image, and calls
+// body(run, taps, row, column) for each. taps[t] is the position of run.offsets[t] in the kernel, times the
+// channels.
+class WindowRuns {
+ public:
+  template <class Body>
+  WindowRuns(KernelCall& call, const Geometry& geometry, const Body& body)
+      : WindowRuns(call, geometry, &body,
+                   [](const void* self, const WindowRun& run, const int64_t* taps, int64_t row,
+                      int64_t column) { (*static_cast<const Body*>(self))(run, taps, row, column); }) {}
+
+  // Of all images, on all threads.
+  void All(const float* x, float* y) const;
+  // Of the columns `begin` to `end` - 1 of one output row, which starts at `y`. `x` holds `ring` rows of the
+  // input: row i at i modulo that.
+  void Row(int thread, int64_t row, int64_t begin, int64_t end, const float* x, int64_t ring, float* y) const;
+
+ private:
+  using Invoke = void (*)(const void* body, const WindowRun& run, const int64_t* taps, int64_t row,
+                          int64_t column);
+  WindowRuns(KernelCall& call, const Geometry& geometry, const void* body, Invoke invoke);
+
+  KernelCall& call_;
+  const Geometry& geometry_;
+  const void* body_;
+  Invoke invoke_;
+  int64_t most_taps_, room_;
+  int64_t* lists_;
+};
 
 template <class Body>
 void ForEachWindowRun(KernelCall& call, const Geometry& geometry, const float* x, float* y,
                       const Body& body) {
-  ForEachWindowRun(call, geometry, x, y, &body,
-                   [](const void* context, const WindowRun& run, const int64_t* taps, int64_t row,
-                      int64_t column) { (*static_cast<const Body*>(context))(run, taps, row, column); });
+  WindowRuns(call, geometry, body).All(x, y);
 }
 
 // A copy of channels-last images inside a border of zeros, with an activation applied on the way.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from . import order
 from .epilogue import absorb
 from .matching import DOMAIN, private
 from .operations import activation
+
+CONV = f"{DOMAIN}:ChannelsLastConv"
+_CACHED_BYTES = 512 << 10
 
 
 @pattern("Conv", order=order.CANONICAL)
@@ -40,7 +44,7 @@ def padded_convolution(editor: Editor, node: Node) -> None:
         )
 
 
-@pattern(f"{DOMAIN}:ChannelsLastConv", f"{DOMAIN}:ChannelsLastConvTranspose", order=order.EPILOGUE)
+@pattern(CONV, f"{CONV}Transpose", order=order.EPILOGUE)
 def convolution_epilogue(editor: Editor, node: Node) -> None:
     x, weights, bias, product = node.input(0), node.input(1), node.optional(2), node.outputs[0]
     if (
@@ -70,4 +74,23 @@ def convolution_epilogue(editor: Editor, node: Node) -> None:
         editor.replace(found.result, editor.like(node, x, scaled, found.bias, found.addend, **attributes))
 
 
-REWRITES = [padded_convolution, convolution_epilogue]
+@pattern(CONV, order=order.MERGE)
+def expanded_convolution(editor: Editor, node: Node) -> None:
+    """A depthwise convolution takes in the 1x1 one before it, if the tensor between overflows the cache."""
+    wide, first = node.input(0), private(node.input(0), CONV)
+    sizes = (wide.shape or ())[1:]
+    if first is None or len(sizes) != 3 or node.attributes.get("group") != sizes[-1] or first.optional(3):
+        return
+    if all(isinstance(size, int) for size in sizes) and 4 * math.prod(sizes) < _CACHED_BYTES:
+        return
+    given = first.attributes
+    steps = (*given.get("strides", ()), given.get("group", 1), *given.get("kernel_shape", ()))
+    if any(step != 1 for step in steps) or any(given.get("pads", ())) or "input_activation" in given:
+        return
+    between = {f"input_{name}": value for name, value in given.items() if name.startswith("activation")}
+    inputs = first.input(0), *(node.optional(i) for i in (1, 2, 3)), first.input(1), first.optional(2)
+    fused = editor.op("ChannelsLastExpandedConv", *inputs, domain=DOMAIN, **node.attributes, **between)
+    editor.replace(node.outputs[0], fused)
+
+
+REWRITES = [padded_convolution, convolution_epilogue, expanded_convolution]
