@@ -139,6 +139,16 @@ def test_functions_bodies_and_unnamed_nodes():
     assert first.name.startswith("twice_b/") and first.note == "the error may also come from step 1, 2"
 
 
+@pytest.mark.parametrize(("level", "agrees"), [(0, False), (4, True)])
+def test_a_node_that_allows_rounding_gets_a_wider_tolerance(level, agrees):
+    text = f"g (float[9] x) => (float[9] y) {{ y = my.domain.Product<accuracy_level = {level}>(x) }}"
+    onnx_text = (
+        text + '<domain: "my.domain", opset_import: ["": 21]> Product<accuracy_level>(u) => (v) {v = Abs(u)}'
+    )
+    rounding = kernel("Product", "my.domain")(lambda x, *, accuracy_level: np.abs(x) * np.float32(1.005))
+    assert tools.compare(model(onnx_text), against="onnxruntime", kernels=[rounding]).agrees == agrees
+
+
 def test_maps_strings_and_sequences():
     result = tools.compare(classifier(), {"x": normal(5, 2)}, against="onnxruntime")
     assert result.agrees and set(statuses(result).values()) == {"agrees"}

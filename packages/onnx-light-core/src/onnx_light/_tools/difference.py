@@ -11,6 +11,7 @@ import numpy as np
 from .._dtypes import Array, DType
 
 FLOAT_TOLERANCE = 1e-4
+COARSE_TOLERANCE = 3e-2
 TOLERANCES = {DType.FLOAT16: 1e-2, DType.BFLOAT16: 5e-2}
 _LIMITS = {DType.FLOAT16: 6e4, DType.BFLOAT16: 1e38, DType.FLOAT: 1e38, DType.DOUBLE: 1e307}
 _MOST_FLIPS = 0.01  # the share of a quantized tensor that may be rounded to the neighbouring level

@@ -18,6 +18,8 @@ from .._load import load
 from .._load.tensors import TensorReader
 from .._plan import Plan
 
+_QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "QAttention")
+
 
 def _bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
@@ -147,6 +149,15 @@ class Original:
     def is_quantized(self, piece: Piece) -> bool:
         kinds = {node.op_type for node in self._members(piece)}
         return any("QuantizeLinear" in kind or kind.startswith(("QLinear", "QGemm")) for kind in kinds)
+
+    def is_coarse(self, piece: Piece) -> bool:
+        """Whether correct runtimes may differ on it by a step of 8-bit rounding, which floats then carry."""
+        for node in self._members(piece):
+            if any(a.name == "accuracy_level" and a.i > 1 for a in node.attribute):
+                return True
+            if node.op_type in _QUANTIZERS and self._producers.get(node.input[0]) in piece.nodes:
+                return True
+        return False
 
     def _info(self, name: str, value: Any) -> onnx.ValueInfoProto:
         declared, kind = self._declared.get(name), _type_of(value)

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._dtypes import DType
 from .._errors import describe
-from .difference import FLOAT_TOLERANCE, TOLERANCES, acceptable, difference
+from .difference import COARSE_TOLERANCE, FLOAT_TOLERANCE, TOLERANCES, acceptable, difference
 from .original import Original, Piece, can_feed
 from .peers import ONNX_REFERENCE, open_peer
 
@@ -81,7 +81,8 @@ class Replay:
         expected, tolerance = self._typed(replayed.expected[name], got), self._tolerance
         if tolerance is None:
             types = [DType.of(v.dtype) for v in (got, *replayed.feeds.values()) if isinstance(v, np.ndarray)]
-            tolerance = max([self._least_tolerance, *(TOLERANCES.get(dtype, 0) for dtype in types)])
+            coarse = COARSE_TOLERANCE * self._original.is_coarse(replayed.piece)
+            tolerance = max(self._least_tolerance, coarse, *(TOLERANCES.get(dtype, 0) for dtype in types))
         own = difference(got, expected)
         agrees = acceptable(got, expected, own, tolerance, self._original.is_quantized(replayed.piece))
         if name not in replayed.theirs:
