@@ -90,7 +90,7 @@ def build() -> bool:
 
 
 def large_tensors() -> bool:
-    """Takes about 18 GB of memory."""
+    """Takes about 9 GB of memory."""
     rows, passed = 2**21 + 1, True
     cases = {
         "bool": [
@@ -128,7 +128,7 @@ def large_tensors() -> bool:
 
 
 def large_proto() -> bool:
-    """Takes about 10 GB of memory."""
+    """Takes about 8 GB of memory."""
     model = models.model("g (int64[1] i) => (y) { a = Gather(v, i)  b = Gather(w, i)  y = Add(a, b) }")
     for name, last in (("v", 1), ("w", 2)):
         data = bytes(2**30) + bytes([last])

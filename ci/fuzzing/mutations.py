@@ -59,7 +59,7 @@ class Draft:
         return max(-(2**63), min(new, 2**63 - 1))
 
     def resize(self, name: str, shape: list[int]) -> None:
-        if math.prod(shape) <= _LARGEST:
+        if math.prod(shape) <= _LARGEST and math.prod(filter(None, shape)) < 2**56:
             old = self.tensors[name]
             self.tensors[name] = np.resize(old, shape) if old.size else np.zeros(shape, old.dtype)
 
@@ -91,6 +91,16 @@ def one_shape(draft: Draft) -> None:
     at = random.randint(0, len(shape))
     shape[at : at + random.choice((0, 1, 1, 1))] = random.choice(([], [1], *[[random.choice(_SIZES)]] * 3))
     draft.resize(name, [1] * 30 + shape if random.random() < 0.02 and len(shape) < 9 else shape)
+
+
+def empty_but_vast(draft: Draft) -> None:
+    """Such a tensor takes no memory, so only a kernel's own checks keep it from looping over it."""
+    name = draft.any_tensor()
+    shape = list(draft.tensors[name].shape)
+    if len(shape) > 1:
+        empty, vast = draft.random.sample(range(len(shape)), 2)
+        shape[empty], shape[vast] = 0, draft.random.choice((2**31, 2**32 + 1, 2**44))
+        draft.resize(name, shape)
 
 
 def one_element(draft: Draft) -> None:
@@ -189,6 +199,7 @@ def inner_output(draft: Draft) -> None:
 MUTATIONS: dict[Callable[[Draft], None], int] = {
     one_size_everywhere: 6,
     one_shape: 5,
+    empty_but_vast: 1,
     one_element: 3,
     element_type: 1,
     constant_or_fed: 2,

@@ -164,6 +164,12 @@ def test_broken_sparse_tensors(indices):
         InferenceSession(broken)
 
 
+def test_rewrites_do_not_repair_a_bad_reshape():
+    broken = model("g (float[2] x) => (y) { y = Reshape(x, target) }", target=np.array([-2]))
+    with pytest.raises(OnnxLightError, match=r"shape \[-2\] is not valid"):
+        InferenceSession(broken).run(None, {"x": f32(1, 2)})
+
+
 def test_a_native_failure_names_the_node_and_leaves_the_session_usable():
     session = InferenceSession(
         model("g (int64[1] i) => (float[1] y) { [pick] y = Gather(w, i) }", w=f32(1, 2))

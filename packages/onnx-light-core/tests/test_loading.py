@@ -50,8 +50,14 @@ def test_every_kind_of_source(tmp_path):
     path = tmp_path / "modèle 模型.onnx"
     onnx.save(plain(), path)
     data = path.read_bytes()
-    for source in (path, str(path), data, bytearray(data), memoryview(data), serialize_in_parts(plain())):
+    for source in (path, str(path), data, bytearray(data), memoryview(data)):
         check(source, X, Y)
+
+
+def test_serializing_in_parts_loses_nothing():
+    whole = plain()
+    whole.graph.initializer.add(name="typed", data_type=TensorProto.FLOAT, float_data=[1])
+    assert onnx.ModelProto.FromString(serialize_in_parts(whole)) == whole
 
 
 @pytest.mark.filterwarnings("ignore:The onnxtxt format")

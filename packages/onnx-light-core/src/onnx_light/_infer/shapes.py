@@ -112,6 +112,8 @@ def _transpose(node: Node) -> Guess:
 def _reshape(node: Node) -> Guess:
     shape, literal = node.input(0).shape, node.attributes.get("allowzero", 0)
     wanted = elements_of(node.input(1))
+    if any(isinstance(dim, int) and dim < -1 for dim in wanted):
+        raise ValueError("the target is not valid")
     size = None if shape is None else product(shape)
     result: list[Dim | None] = []
     for axis, dim in enumerate(wanted):

@@ -17,7 +17,7 @@ from .._mapped import MappedFile, Snapshot
 from .external import ExternalFiles
 from .lookalikes import lookalike
 from .text import is_text, parse_text
-from .wire import serialize_in_parts, split_weights
+from .wire import serialize, split_weights
 
 ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | Source"
 
@@ -30,7 +30,13 @@ class Source:
         self._data: bytes | MappedFile
         self._file: Snapshot | None = None
         if isinstance(model, onnx.ModelProto):
-            self._serialize(model)
+            try:
+                self._data = serialize(model)
+            except (ValueError, EncodeError):
+                raise ModelError(
+                    "the model is too large for protobuf even without its initializers; "
+                    "save it with external data and open it by its path"
+                ) from None
         elif isinstance(model, bytes | bytearray | memoryview):
             self._data = bytes(model)
         elif isinstance(model, str | os.PathLike):
@@ -43,18 +49,6 @@ class Source:
         else:
             raise InputError(f"expected a path, bytes or an onnx.ModelProto, got {type(model).__name__}")
         self.external = ExternalFiles(self.path)
-
-    def _serialize(self, model: onnx.ModelProto) -> None:
-        try:
-            self._data = model.SerializeToString()
-        except (ValueError, EncodeError):  # protobuf stops at 2 GB
-            try:
-                self._data = serialize_in_parts(model)
-            except (ValueError, EncodeError):
-                raise ModelError(
-                    "the model is too large for protobuf even without its initializers; "
-                    "save it with external data and open it by its path"
-                ) from None
 
     @classmethod
     def of(cls, model: ModelLike) -> Source:

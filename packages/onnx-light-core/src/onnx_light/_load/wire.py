@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import onnx
+from google.protobuf.message import EncodeError
 
 _MODEL_GRAPH, _GRAPH_INITIALIZER, _TENSOR_RAW_DATA = 7, 5, 9  # field numbers in onnx.proto
 _LARGE = 16384
@@ -53,8 +56,20 @@ def _field(number: int, parts: list[bytes | memoryview]) -> list[bytes | memoryv
 
 
 def _without(message: Any, name: str) -> bytes:
-    kept = {field.name: value for field, value in message.ListFields() if field.name != name}
+    kept = {}
+    for field in message.DESCRIPTOR.fields:  # ListFields would copy the one that is left out
+        if field.name != name and (not field.has_presence or message.HasField(field.name)):
+            kept[field.name] = getattr(message, field.name)
     return type(message)(**kept).SerializeToString()
+
+
+def serialize(model: onnx.ModelProto) -> bytes:
+    """Raises ValueError or EncodeError if it is too large even without its initializers."""
+    # Protobuf copies gigabytes before it gives up, so do not let it try what may well be too large.
+    if sum(math.prod(tensor.dims) for tensor in model.graph.initializer) < 2**28:
+        with contextlib.suppress(ValueError, EncodeError):
+            return model.SerializeToString()
+    return serialize_in_parts(model)
 
 
 def serialize_in_parts(model: onnx.ModelProto) -> bytes:
