@@ -49,7 +49,7 @@ class Quantized(NamedTuple):
 
 
 def sums_fit(depth: object) -> bool:
-    """Whether 32 bits hold any sum of so many products. A depth that only the input decides counts as such."""
+    """Whether 32 bits hold any sum of so many products; taken on trust where the depth is unknown."""
     return not isinstance(depth, int) or depth <= _DEEPEST
 
 
