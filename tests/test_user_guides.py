@@ -30,7 +30,7 @@ def without_onnxruntime():
 
 
 @pytest.mark.filterwarnings("error::onnx_light.OnnxLightWarning")
-@pytest.mark.parametrize("page", ["sessions.md", "onnxruntime.md", "inspecting.md", "batch.md"])
+@pytest.mark.parametrize("page", ["index.md", "sessions.md", "onnxruntime.md", "inspecting.md", "batch.md"])
 def test_the_examples(page, tmp_path, monkeypatch, capsys, request):
     if page == "onnxruntime.md":
         request.getfixturevalue("without_onnxruntime")
@@ -52,8 +52,8 @@ def test_the_examples(page, tmp_path, monkeypatch, capsys, request):
                 assert (program, status, errors) == ("onnx-light", 0, "")
 
 
-def test_every_command_and_public_name_is_in_the_index():
-    index = (DOCS / "api.md").read_text()
-    assert [name for name in COMMANDS if f"`{name}`" not in index] == []
+def test_every_command_and_public_name_is_in_an_index():
+    commands, names = ((DOCS / page).read_text() for page in ("index.md", "api.md"))
+    assert [name for name in COMMANDS if f"`{name}`" not in commands] == []
     public = [*onnx_light.__all__, *onnx_light.tools.__all__, *onnx_light.batch.__all__]
-    assert [name for name in public if f"`{name}`" not in index] == []
+    assert [name for name in public if f"`{name}`" not in names] == []

@@ -1,0 +1,42 @@
+site_name: onnx-light
+site_description: An ONNX runtime whose kernels are pip packages
+site_dir: build/manual
+strict: true
+
+theme:
+  name: readthedocs
+  highlightjs: false  # it would be fetched from elsewhere
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  anchors: warn
+
+nav:
+  - Getting started: index.md
+  - Running models:
+      - Sessions: sessions.md
+      - Coming from onnxruntime: onnxruntime.md
+      - Inspecting a model: inspecting.md
+      - Tuning: tuning.md
+      - Language models: language-models.md
+      - Quantized models: quantized.md
+      - Low-bit weights: low-bit-weights.md
+      - Batch scoring: batch.md
+      - Services: services.md
+  - Extending:
+      - Writing a kernel: kernels.md
+      - Plugins and hooks: plugins.md
+      - C++: cpp.md
+      - Import failures: import-failures.md
+  - Reference:
+      - Python API: api.md
+      - The CPU plugin: cpu.md
+      - Operators: operators.md
+      - ML and Microsoft operators: ml-and-microsoft-operators.md
+      - Fused operators: fused-operators.md
+  - The project:
+      - Performance: performance.md
+      - Benchmarks: benchmarks.md
+      - Architecture: architecture.md
+      - Development: development.md
