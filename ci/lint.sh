@@ -7,3 +7,4 @@ ruff check
 ruff format --check
 mypy
 git ls-files -z '*.h' '*.cpp' '*.cc' '*.c' ':!*/_templates/*' | xargs -0 clang-format --dry-run -Werror
+mkdocs build --strict

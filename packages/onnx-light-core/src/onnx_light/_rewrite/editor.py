@@ -207,7 +207,7 @@ class Editor:
 
     def _credit(self, added: list[Node], replaced: list[Node]) -> None:
         """The node that does the work takes over the names of the model's nodes."""
-        kinds = {(node.domain, node.op_type) for node in replaced} - {("", "Transpose")}
+        kinds = {(node.domain, node.op_type) for node in replaced if node._sources} - {("", "Transpose")}
         heir = max(
             reversed(added), key=lambda node: (bool(node.domain), (node.domain, node.op_type) in kinds)
         )
