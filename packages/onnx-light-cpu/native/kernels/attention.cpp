@@ -1,53 +1,24 @@
-// The operator that spelled-out attention is fused into. Its inputs are query, key, value and an optional
-// additive mask. `*_perm` are the Transposes it has absorbed: those that bring an input to
-// [batch, head, position, feature], or to the same without batch, and the one that follows the result.
-#include <onnx_light/strided.h>
-
-#include "attend.h"
+// The operator that spelled-out attention is fused into. Its inputs are query, key, value, an optional
+// additive mask, and optionally the past keys and values, which outputs 1 and 2 then extend.
+//
+// `*_perm` are the Transposes it has absorbed: those that bring an input to [batch, head, position, feature],
+// or to the same without batch, and the one that follows the result. Where `*_heads` is set, it has absorbed
+// a Reshape as well, and the tensor is [batch, position, head * feature].
+#include "heads.h"
 
 namespace onnx_light_cpu {
 namespace {
 
-// Always of rank 4.
-struct View {
-  float* data;
-  Shape shape, strides;
-
-  Heads heads() const {
-    const auto step = [&](int axis) { return shape[axis] == 1 ? 0 : strides[axis]; };
-    return {data, step(0), step(1), step(2), shape[3] == 1 ? 1 : strides[3]};
-  }
-};
-
-View Permuted(const Tensor& tensor, const Shape& order) {
-  Require(tensor.rank() == order.size(), "expected an input of rank ", order.size(), ", got ",
-          tensor.shape());
-  View view{tensor.AsFloat(), Shape::Filled(4 - order.size(), 1), Shape::Filled(4 - order.size(), 0)};
-  const Shape strides = tensor.strides();
-  for (const int64_t axis : order)
-    view.shape.push_back(tensor.dim(axis)), view.strides.push_back(strides[static_cast<int>(axis)]);
-  return view;
-}
-
-// With `width` features side by side, which takes a copy if they are apart or one stands for all.
-View Compact(KernelCall& call, View view, int64_t width) {
-  if (view.shape[3] == width && (width == 1 || view.strides[3] == 1)) return view;
-  const int64_t step = view.shape[3] == 1 ? 0 : view.strides[3];
-  view.shape[3] = width;
-  float* copy = call.Scratch<float>(view.shape.Product());
-  for (int64_t row = 0; row < view.shape.Product(0, 3); ++row) {
-    const float* from = view.data + OffsetOf(row, view.shape, view.strides, 3);
-    for (int64_t i = 0; i < width; ++i) copy[row * width + i] = from[i * step];
-  }
-  return {copy, view.shape, view.shape.Strides()};
-}
+constexpr CachePorts kCache{4, 1};
 
 struct Attention : KernelBase {
   explicit Attention(const KernelContext& context)
       : KernelBase(context),
         scale(context.Float("scale", 1)),
         group(context.Int("group", 1)),
-        zero_undefined(context.Int("zero_undefined", 0) != 0) {
+        zero_undefined(context.Int("zero_undefined", 0) != 0),
+        heads{context.Int("query_heads", 0), context.Int("key_heads", 0), context.Int("value_heads", 0),
+              context.Int("output_heads", 0)} {
     NeedFloats(context);
     DeclineUnless(group >= 1 && group <= 65536, "the group is out of range");
     int i = 0;
@@ -62,14 +33,16 @@ struct Attention : KernelBase {
   }
 
   void Run(KernelCall& call) const override {
-    View q = Permuted(call.Input(0), orders[0]), mask{nullptr, {1, 1, 1, 1}, {0, 0, 0, 0}};
-    const View k = Permuted(call.Input(1), orders[1]), v = Permuted(call.Input(2), orders[2]);
+    const auto read = [&](size_t i) {
+      return heads[i] ? HeadView::Split(call.Input(i), heads[i], "an input")
+                      : HeadView::Permuted(call.Input(i), orders[i]);
+    };
+    HeadView q = read(0), k = read(1), v = read(2), mask{nullptr, {1, 1, 1, 1}, {0, 0, 0, 0}};
     if (const Tensor given = call.Input(3)) {
       Require(given.rank() <= orders[0].size(), "the mask ", given.shape(), " has too many dimensions");
-      Shape order;
-      for (int axis = 0; axis < given.rank(); ++axis) order.push_back(axis);
-      mask = Permuted(given, order);
+      mask = HeadView::Padded(given);
     }
+    ExtendCache(call, kCache, k, v, PastLength(call, kCache) + k.shape[2]);
     const int64_t queries = q.shape[2], keys = k.shape[2];
     Require(q.shape[3] == k.shape[3] && keys == v.shape[2], "queries ", q.shape, ", keys ", k.shape,
             " and values ", v.shape, " do not match");
@@ -86,23 +59,25 @@ struct Attention : KernelBase {
       stored.push_back(shape[4 - rank + static_cast<int>(orders[3][i])]);
       inverse[static_cast<int>(orders[3][i])] = i;
     }
+    if (heads[3]) stored = {shape[0], shape[2], CheckedProduct(shape[1], shape[3])};
     const Tensor y = call.Output(0, kFloat, stored);
     if (y.size() == 0) return;
-    q = Compact(call, q, q.shape[3]);
-    if (mask.data) mask = Compact(call, mask, keys);
-    AttentionProblem problem{shape[0],
-                             shape[1],
-                             shape[2],
-                             keys,
-                             q.shape[3],
-                             shape[3],
-                             shared[1] == 1 ? shape[1] : group,
-                             q.heads(),
-                             k.heads(),
-                             v.heads(),
-                             mask.heads(),
-                             Permuted(y, inverse).heads(),
-                             scale};
+    q = q.Compact(call);
+    if (mask.data) mask = mask.Compact(call, keys);
+    AttentionProblem problem{
+        shape[0],
+        shape[1],
+        shape[2],
+        keys,
+        q.shape[3],
+        shape[3],
+        shared[1] == 1 ? shape[1] : group,
+        q.heads(),
+        k.heads(),
+        v.heads(),
+        mask.heads(),
+        (heads[3] ? HeadView::Split(y, shape[1], "the output") : HeadView::Permuted(y, inverse)).heads(),
+        scale};
     problem.zero_undefined = zero_undefined;
     Attend(call, problem);
   }
@@ -110,6 +85,7 @@ struct Attention : KernelBase {
   float scale;
   int64_t group;  // each head of keys and values stands for this many
   bool zero_undefined;
+  int64_t heads[4];
   Shape orders[4];
 };
 
