@@ -182,6 +182,11 @@ def test_a_fusion_that_forgets_the_order_of_its_operands_is_caught():
         check_library(Plugin(rewrites=[careless]), operators=["Sub"])
 
 
+def test_the_numpy_kernels_are_clean_where_they_go_by_opset_or_onnx_is_wrong():
+    reports = check_library("onnx_light", operators=["HammingWindow", "AveragePool", "Hardmax", "Loop"])
+    assert all(report.passed for report in reports)
+
+
 def test_unknown_names_are_errors():
     with pytest.raises(OnnxLightError, match="Did you mean 'onnx_light'"):
         check_library("onnx_ligth")
