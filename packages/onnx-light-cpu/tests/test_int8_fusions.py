@@ -1,4 +1,4 @@
-"""Scales are powers of two, so that the float graph is exact too and a fusion must give the very same bits."""
+"""Scales are powers of two, so that the float graph is exact too and a fusion must give the same bits."""
 
 import numpy as np
 import pytest

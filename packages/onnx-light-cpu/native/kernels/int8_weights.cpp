@@ -11,10 +11,20 @@ constexpr int kBudget = 32767 / 255;
 constexpr int kLongestRun = 16;  // longer ones gain nothing
 constexpr int kMostStepBytes = 32 * kStepDepth;
 // In a plan, each step holds the length of the run that starts there, or one of these.
-constexpr uint8_t kInsideRun = 0, kSplit = 255;
+constexpr uint8_t kWide = 0, kInsideRun = 255;
 
 typedef int16_t Halves __attribute__((vector_size(16)));
 typedef uint16_t UnsignedHalves __attribute__((vector_size(16)));
+
+// Sixteen weights, widened.
+struct Pair {
+  explicit Pair(const int8_t* weights) {
+    std::memcpy(&odd, weights, 16);
+    even = (Halves)((UnsignedHalves)odd << 8) >> 8;
+    odd >>= 8;
+  }
+  Halves even, odd;
+};
 
 // One panel in the order of the depth, with zeros past its edges. `line` has room for a padded column.
 void Arrange(const Int8Source& s, const uint8_t* matrix, int64_t first, int width, int64_t step_bytes,
@@ -63,9 +73,7 @@ struct Load {
   bool Add(const int8_t* step, int64_t step_bytes) {
     Halves over{};
     for (int64_t i = 0; i < step_bytes / 16; ++i) {
-      Halves both;
-      std::memcpy(&both, step + 16 * i, 16);
-      const Halves even = (Halves)((UnsignedHalves)both << 8) >> 8, odd = both >> 8;
+      const auto [even, odd] = Pair(step + 16 * i);
       const Halves above = (even & (even > 0)) + (odd & (odd > 0));
       positive[i] += above;
       negative[i] += above - even - odd;
@@ -77,8 +85,7 @@ struct Load {
   }
 };
 
-// Cuts a panel into the longest runs that fit. A step that does not fit even alone is split: it is taken
-// twice, with half the weights each time, and two halves of bytes always fit.
+// Cuts a panel into the longest runs that fit. A step that does not fit even alone is made wide.
 void Plan(const int8_t* panel, int64_t steps, int64_t step_bytes, uint8_t* plan, Int8Panel& sizes) {
   std::fill_n(plan, steps, kInsideRun);
   for (int64_t first = 0; first < steps;) {
@@ -87,8 +94,8 @@ void Plan(const int8_t* panel, int64_t steps, int64_t step_bytes, uint8_t* plan,
     while (length < kLongestRun && first + length < steps &&
            load.Add(panel + (first + length) * step_bytes, step_bytes))
       ++length;
-    plan[first] = length ? static_cast<uint8_t>(length) : kSplit;
-    sizes.run_count += length ? 1 : 2;
+    plan[first] = static_cast<uint8_t>(length);
+    ++sizes.run_count;
     sizes.bytes += length ? 0 : step_bytes;
     first += std::max(length, 1);
   }
@@ -98,24 +105,25 @@ void Plan(const int8_t* panel, int64_t steps, int64_t step_bytes, uint8_t* plan,
 void Emit(const int8_t* panel, int64_t steps, int64_t step_bytes, const uint8_t* plan, int8_t* to,
           Int8Run* runs) {
   int64_t next_run[kLongestRun + 1] = {}, next_step[kLongestRun + 1] = {}, counts[kLongestRun + 1] = {};
-  for (int64_t step = 0; step < steps; ++step) plan[step] == kSplit ? counts[1] += 2 : ++counts[plan[step]];
-  for (int length = 1; length < kLongestRun; ++length) {
-    next_run[length + 1] = next_run[length] + counts[length];
-    next_step[length + 1] = next_step[length] + counts[length] * length;
+  const auto room = [](int length) { return length ? length : 2; };
+  for (int64_t step = 0; step < steps; ++step) {
+    if (plan[step] != kInsideRun) ++counts[plan[step]];
   }
-  const auto place = [&](int64_t step, int length) {
-    runs[next_run[length]++] = {static_cast<int32_t>(step * kStepDepth), length};
-    return to + ((next_step[length] += length) - length) * step_bytes;
-  };
+  for (int length = 0; length < kLongestRun; ++length) {
+    next_run[length + 1] = next_run[length] + counts[length];
+    next_step[length + 1] = next_step[length] + counts[length] * room(length);
+  }
   for (int64_t step = 0; step < steps; ++step, panel += step_bytes) {
-    if (plan[step] == kSplit) {
-      int8_t *half = place(step, 1), *rest = place(step, 1);
-      for (int64_t i = 0; i < step_bytes; ++i) {
-        half[i] = static_cast<int8_t>(panel[i] >> 1);
-        rest[i] = static_cast<int8_t>(panel[i] - (panel[i] >> 1));
-      }
-    } else if (plan[step] != kInsideRun) {
-      std::memcpy(place(step, plan[step]), panel, plan[step] * step_bytes);
+    const int length = plan[step];
+    if (length == kInsideRun) continue;
+    runs[next_run[length]++] = {static_cast<int32_t>(step * kStepDepth), length};
+    int8_t* target = to + next_step[length] * step_bytes;
+    next_step[length] += room(length);
+    std::memcpy(target, panel, length * step_bytes);
+    for (int64_t i = 0; length == kWide && i < step_bytes; i += 16) {
+      const Pair wide(panel + i);
+      std::memcpy(target + i, &wide.even, 16);
+      std::memcpy(target + step_bytes + i, &wide.odd, 16);
     }
   }
 }

@@ -45,7 +45,8 @@ OL_SIMD_TABLE(Int8ConvertTable, Int8Convert)
 // A step multiplies four neighbouring bytes of each row of A by four weights for each column of a panel.
 constexpr int kStepDepth = 4;
 
-// Steps that are taken in a row, from this byte of A's rows on.
+// Steps that are taken in a row, from this byte of A's rows on. A run of 0 stands for one wide step, and
+// those come first. Its weights have 16 bits: those for the even bytes of A, then those for the odd ones.
 struct Int8Run {
   int32_t offset, steps;
 };

@@ -54,6 +54,28 @@ struct Pairs {
     sum = (UVec)((UShorts)sum + (UShorts)products);
 #endif
   }
+
+  // For wide steps, whose sums have 32 bits.
+  static OL_INLINE UVec Even(UVec a) {
+#if defined(OL_AVX2)
+    static const UVec kMask = UVec{} + 0x00FF00FF;  // there is no register for it
+    __asm__ volatile("vpand %1, %0, %0" : "+v"(a) : "m"(kMask));
+    return a;
+#else
+    return (UVec)EvenUnsigned(a);
+#endif
+  }
+  static OL_INLINE UVec Odd(UVec a) { return (UVec)OddUnsigned(a); }
+  static OL_INLINE void AddWide(UVec& sum, UVec a, UVec b) {
+#if defined(OL_AVX2) || defined(OL_AVX512)
+    UVec products;
+    __asm__ volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+                     : "+&v"(sum), "=&v"(products)
+                     : "v"(a), "v"(b));
+#else
+    sum += PairProducts((Shorts)a, (Shorts)b);
+#endif
+  }
 };
 
 #if defined(OL_AVX512)
@@ -98,60 +120,75 @@ struct Lookahead {
   OL_INLINE void Fetch() { __builtin_prefetch(reinterpret_cast<const void*>(address += step), 0, 2); }
 };
 
+#define OL_EACH_SUM OL_UNROLL for (int r = 0; r < kRows; ++r) OL_UNROLL for (int v = 0; v < kVectors; ++v)
+
+OL_INLINE UVec All(UVec bytes) { return bytes; }
+
+// Multiplies the bytes that kSelect picks at `k` by the weights at `b`, and moves on to the next weights.
+template <auto kSelect, auto kAdd, int kRows>
+OL_INLINE void Step(const uint8_t* const* a, int64_t k, const int8_t*& b, UVec (&sums)[kRows][kVectors]) {
+  UVec weights[kVectors];
+  OL_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = Read<UVec>(b + v * kVectorBytes);
+  OL_UNROLL for (int r = 0; r < kRows; ++r) {
+    const UVec bytes = kSelect(Read<uint32_t>(a[r] + k) + UVec{});
+    OL_UNROLL for (int v = 0; v < kVectors; ++v) kAdd(sums[r][v], bytes, weights[v]);
+  }
+  b += kStepBytes;
+}
+
+// totals = before + the products of one run.
+template <int kRows>
+OL_INLINE void TakeRun(const uint8_t* const* a, Int8Run run, const int8_t*& b, const int32_t* before,
+                       int64_t before_step, int32_t* totals) {
+  UVec sums[kRows][kVectors];
+  int64_t k = run.offset;
+  const int64_t end = k + int64_t{run.steps} * kStepDepth;
+  Step<All, Pairs::Set>(a, k, b, sums);
+#pragma GCC unroll 1
+  for (k += kStepDepth; k != end; k += kStepDepth) Step<All, Pairs::Add>(a, k, b, sums);
+  __asm__ volatile("" : "+r"(before));  // the totals stay in memory, since no registers are left
+  OL_EACH_SUM {
+    const UVec widened = PairProducts((Shorts)sums[r][v], Shorts{} + 1);
+    Write(totals + r * kStripColumns + v * kLanes,
+          Read<UVec>(before + r * before_step + v * kLanes) + widened);
+  }
+}
+
 template <class Method, int kRows>
 void Tile(const Int8PanelProduct& p, int64_t first, Lookahead& lookahead) {
   const uint8_t* a[kRows];
   OL_UNROLL for (int r = 0; r < kRows; ++r) {
-    a[r] = p.a + (first + r) * p.a_step;
-    __asm__("" : "+r"(a[r]));  // one index then serves all rows
+    const uint8_t* row = p.a + (first + r) * p.a_step;
+    __asm__("" : "+r"(row));  // one index then serves all rows
+    a[r] = row;
   }
   const int8_t* b = p.b.weights;
+  const Int8Run *run = p.b.runs, *last = run + p.b.run_count;
   int32_t* totals = p.sums + first * kStripColumns;
   Lookahead ahead = lookahead;
-  UVec sums[kRows][kVectors];
 
-  const auto each = [&](const auto& action) OL_LAMBDA {
-    OL_UNROLL for (int r = 0; r < kRows; ++r) {
-      OL_UNROLL for (int v = 0; v < kVectors; ++v)
-          action(sums[r][v], totals + r * kStripColumns + v * kLanes, v);
-    }
-  };
-  const auto step = [&](int64_t k, const auto& action) OL_LAMBDA {
-    UVec weights[kVectors];
-    OL_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = Read<UVec>(b + v * kVectorBytes);
-    OL_UNROLL for (int r = 0; r < kRows; ++r) {
-      const UVec bytes = Read<uint32_t>(a[r] + k) + UVec{};
-      OL_UNROLL for (int v = 0; v < kVectors; ++v) action(sums[r][v], bytes, weights[v]);
-    }
-    b += kStepBytes;
-  };
-  const auto add = [](UVec& sum, UVec x, UVec w) OL_LAMBDA { Method::Add(sum, x, w); };
-
-  UVec start[kVectors];
-  OL_UNROLL for (int v = 0; v < kVectors; ++v) start[v] = Read<UVec>(p.start + v * kLanes);
-  if constexpr (Method::kShortSums) {
-    each([&](UVec&, int32_t* total, int v) OL_LAMBDA { Write(total, start[v]); });
-    for (const Int8Run *run = p.b.runs, *last = run + p.b.run_count; run != last; ++run) {
-      int64_t k = run->offset;
-      const int64_t end = k + int64_t{run->steps} * kStepDepth;
-      ahead.Fetch();
-      step(k, [](UVec& sum, UVec x, UVec w) OL_LAMBDA { Method::Set(sum, x, w); });
-#pragma GCC unroll 1
-      for (k += kStepDepth; k != end; k += kStepDepth) step(k, add);
-      __asm__ volatile("" ::: "memory");  // the totals stay in memory, since no registers are left
-      const Shorts ones = Shorts{} + 1;
-      each([&](UVec& sum, int32_t* total, int)
-               OL_LAMBDA { Write(total, Read<UVec>(total) + PairProducts((Shorts)sum, ones)); });
-    }
+  if (Method::kShortSums && run != last && run->steps != 0) {
+    TakeRun<kRows>(a, *run++, b, p.start, 0, totals);
+    ahead.Fetch();
   } else {
-    each([&](UVec& sum, int32_t*, int v) OL_LAMBDA { sum = start[v]; });
+    UVec sums[kRows][kVectors];
+    OL_EACH_SUM sums[r][v] = Read<UVec>(p.start + v * kLanes);
+    if constexpr (Method::kShortSums) {
+      for (; run != last && run->steps == 0; ++run, ahead.Fetch()) {
+        int64_t k = run->offset;
+        Step<Pairs::Even, Pairs::AddWide>(a, k, b, sums);
+        __asm__ volatile("" : "+r"(k));  // reading A again is cheaper than keeping it on the stack
+        Step<Pairs::Odd, Pairs::AddWide>(a, k, b, sums);
+      }
+    } else {
 #pragma GCC unroll 1
-    for (int64_t k = 0, end = p.b.bytes / kStepBytes * kStepDepth; k != end; k += kStepDepth) {
-      ahead.Fetch();
-      step(k, add);
+      for (int64_t k = 0, end = p.b.bytes / kStepBytes * kStepDepth; k != end; k += kStepDepth, ahead.Fetch())
+        Step<All, Method::Add>(a, k, b, sums);
     }
-    each([&](UVec& sum, int32_t* total, int) OL_LAMBDA { Write(total, sum); });
+    OL_EACH_SUM Write(totals + r * kStripColumns + v * kLanes, sums[r][v]);
   }
+  for (; Method::kShortSums && run != last; ++run, ahead.Fetch())
+    TakeRun<kRows>(a, *run, b, totals, kStripColumns, totals);
   lookahead = ahead;
 }
 
