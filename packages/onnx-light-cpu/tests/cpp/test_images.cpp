@@ -1,30 +1,9 @@
 #include "support.h"
+#include "window.h"
 
 using namespace check;
 
 namespace {
-
-struct Window {
-  int64_t channels, filters, height, width, kernel, stride, pad, dilation = 1, groups = 1;
-
-  int64_t Size(int64_t input) const { return (input + 2 * pad - (kernel - 1) * dilation - 1) / stride + 1; }
-  Attributes attributes() const {
-    return {{"kernel_shape", {kernel, kernel}},
-            {"strides", {stride, stride}},
-            {"dilations", {dilation, dilation}},
-            {"pads", {pad, pad, pad, pad}}};
-  }
-  // Calls visit(output pixel, input pixel, tap) wherever a tap meets the image.
-  void ForEachTap(const std::function<void(int64_t, int64_t, int64_t)>& visit) const {
-    for (int64_t at = 0; at < Size(height) * Size(width); ++at) {
-      for (int64_t tap = 0; tap < kernel * kernel; ++tap) {
-        const int64_t row = at / Size(width) * stride + tap / kernel * dilation - pad,
-                      column = at % Size(width) * stride + tap % kernel * dilation - pad;
-        if (row >= 0 && row < height && column >= 0 && column < width) visit(at, row * width + column, tap);
-      }
-    }
-  }
-};
 
 Tensor ChannelsLast(const Tensor& x) { return Transposed(x, {0, 2, 3, 1}); }
 Tensor ChannelsFirst(const Tensor& x) { return Transposed(x, {0, 3, 1, 2}); }
@@ -32,30 +11,12 @@ Tensor ChannelsFirst(const Tensor& x) { return Transposed(x, {0, 3, 1, 2}); }
 }  // namespace
 
 TEST(Conv) {
-  // Direct, pointwise, Winograd, grouped and depthwise.
-  const Window windows[] = {{3, 19, 11, 13, 3, 2, 1},        {5, 7, 9, 7, 3, 1, 2, 2},
-                            {3, 8, 9, 15, 7, 2, 3},          {35, 67, 5, 7, 1, 1, 0},
-                            {17, 19, 13, 15, 3, 1, 1},       {32, 16, 14, 11, 3, 1, 0},
-                            {6, 9, 7, 5, 3, 1, 1, 1, 3},     {35, 35, 9, 13, 3, 1, 1, 1, 35},
-                            {19, 19, 11, 9, 5, 2, 2, 1, 19}, {72, 72, 7, 19, 3, 2, 1, 1, 72}};
-  for (const Window& w : windows) {
-    const int64_t depth = w.channels / w.groups, pixels = w.Size(w.height) * w.Size(w.width),
-                  taps = w.kernel * w.kernel;
-    const Shape shape{2, w.filters, w.Size(w.height), w.Size(w.width)};
+  for (const Window& w : kConvolutions) {
+    const Shape shape = w.output(2, w.filters);
+    const int64_t pixels = shape[2] * shape[3];
     const Tensor x = Random({2, w.channels, w.height, w.width}), bias = Random({w.filters}),
-                 weights = Random({w.filters, depth, w.kernel, w.kernel}), addend = Random(shape);
-    const float *image = x.AsFloat(), *filter = weights.AsFloat();
-    Values y(shape.Product());
-    w.ForEachTap([&](int64_t to, int64_t from, int64_t tap) {
-      for (int64_t plane = 0; plane < 2 * w.filters; ++plane) {
-        const int64_t f = plane % w.filters,
-                      first = plane / w.filters * w.channels + f / (w.filters / w.groups) * depth;
-        for (int64_t c = 0; c < depth; ++c) {
-          y[plane * pixels + to] +=
-              1.0 * image[(first + c) * w.height * w.width + from] * filter[(f * depth + c) * taps + tap];
-        }
-      }
-    });
+                 weights = Random(w.weights()), addend = Random(shape);
+    Values y = w.Convolved(Read(x), Read(weights));
     for (size_t i = 0; i < y.size(); ++i) y[i] += bias.AsFloat()[i / pixels % w.filters];
     Attributes attributes = w.attributes();
     attributes.push_back({"group", w.groups});
@@ -96,7 +57,7 @@ TEST(ConvTranspose) {
 TEST(Pools) {
   for (const Window& w : {Window{1, 0, 5, 7, 2, 2, 0}, {19, 0, 9, 13, 3, 2, 1}, {67, 0, 11, 23, 3, 1, 1}}) {
     const int64_t pixels = w.Size(w.height) * w.Size(w.width), area = w.height * w.width;
-    const Shape shape{1, w.channels, w.Size(w.height), w.Size(w.width)};
+    const Shape shape = w.output(1, w.channels);
     const Tensor x = Random({1, w.channels, w.height, w.width});
     const Values image = Read(x);
     Values largest(shape.Product(), -INFINITY), mean(shape.Product()), counts(pixels), global(w.channels);
