@@ -9,10 +9,12 @@ using namespace core::runtime;
 
 const KernelList& Builtins();
 
+void AddAlongAxisKernels(KernelList& list);
 void AddElementwiseKernels(KernelList& list);
 void AddGatherKernels(KernelList& list);
 void AddGemmKernels(KernelList& list);
 void AddGeneratorKernels(KernelList& list);
+void AddIndexingKernels(KernelList& list);
 void AddMovementKernels(KernelList& list);
 void AddReductionKernels(KernelList& list);
 void AddSelectionKernels(KernelList& list);
