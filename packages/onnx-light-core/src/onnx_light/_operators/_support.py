@@ -121,7 +121,7 @@ def check_broadcast(x: Array | None, name: str, shape: Sequence[int]) -> None:
 
 def check_range(values: Array, name: str, low: int, high: int) -> None:
     if values.size:
-        for extreme in (values.min(), values.max()):
+        for extreme in (values.item(),) if values.size == 1 else (values.min(), values.max()):
             if not low <= extreme <= high:
                 raise ValueError(f"{name} must lie in [{low}, {high}], got {extreme}")
 

@@ -1,4 +1,4 @@
-"""Takes the strings out of classifiers, since native kernels compute with numbers only."""
+"""Keeps the strings of classic models, which native kernels cannot take, to a few small steps."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import numpy as np
 from onnx_light import DType, Editor, Node, pattern
 
 from . import order
+from .matching import private
 
 _DOMAIN = "ai.onnx.ml"
 _INTEGER_LABELS = {
@@ -28,4 +29,31 @@ def number_the_classes(editor: Editor, node: Node) -> None:
         editor.replace(node.outputs, [labels, winners.producer.outputs[1]])
 
 
-REWRITES = [number_the_classes]
+def _encodes_strings(node: Node) -> bool:
+    attributes = node.attributes
+    plain = set(attributes) <= {"cats_strings", "zeros"} and attributes.get("zeros", 1)
+    listed = isinstance(attributes.get("cats_strings"), list)
+    return bool(plain and listed and len(node.inputs) == 1 and node.input(0).dtype == DType.STRING)
+
+
+@pattern("Concat", order=order.CANONICAL)
+def join_one_hot_encoders(editor: Editor, node: Node) -> None:
+    """skl2onnx writes one encoder a column. They become one step, with nothing to copy."""
+    found = (private(value, f"{_DOMAIN}:OneHotEncoder") for value in node.inputs)
+    encoders = [encoder for encoder in found if encoder and _encodes_strings(encoder)]
+    if not encoders or len(encoders) < len(node.inputs):
+        return
+    if node.attributes.get("axis", 1) not in (-1, encoders[0].input(0).rank):
+        return
+    lists = [encoder.attributes["cats_strings"] for encoder in encoders]
+    joined = editor.op(
+        "OneHotColumns",
+        *(encoder.input(0) for encoder in encoders),
+        domain="onnx_light",
+        categories=[category for categories in lists for category in categories],
+        counts=list(map(len, lists)),
+    )
+    editor.replace(node.outputs[0], joined)
+
+
+REWRITES = [join_one_hot_encoders, number_the_classes]

@@ -59,7 +59,7 @@ def samples(x: Array, features: int | None = None) -> Array:
         raise ValueError(f"expected an input of shape (samples, features), got {x.shape}")
     if features is not None and x.shape[-1] != features:
         raise ValueError(f"expected {features} features, got {x.shape[-1]}")
-    return np.atleast_2d(x)
+    return x if x.ndim == 2 else x[None]
 
 
 def input_type(node: Node) -> tuple[DType, tuple[Any, ...] | None]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import repeat
+from itertools import pairwise, repeat
 
 import numpy as np
 
@@ -113,14 +113,52 @@ class OneHotEncoder:
         attributes = known_attributes(node, "cats_int64s cats_strings zeros")
         categories = _one_list(attributes, "cats")
         self._index = _Index(categories, last_wins=True)
-        self._columns = np.arange(categories.size)
+        self._width = categories.size
         self._allows_unknown = attributes.get("zeros", 1)
 
     def __call__(self, x: Array) -> Array:
         positions = self._index(x if x.dtype == object else x.astype(np.int64, copy=False))
         if not self._allows_unknown and (positions < 0).any():
             raise ValueError(f"unknown category {x[positions < 0].tolist()[0]!r}, and zeros is 0")
-        return (positions[..., None] == self._columns).astype(np.float32)
+        y = np.zeros((*x.shape, self._width), np.float32)
+        _mark(y, positions.ravel())
+        return y
+
+
+@kernel("OneHotColumns", "onnx_light", dtypes=[DType.STRING])
+class OneHotColumns:
+    """OneHotEncoders of strings, joined along the last axis. Each input has `counts` of the categories."""
+
+    def __init__(self, node: Node) -> None:
+        attributes = known_attributes(node, "categories counts")
+        categories, counts = (
+            attributes["categories"],
+            vector(attributes, "counts", np.int64, len(node.inputs)),
+        )
+        if (counts < 0).any() or counts.sum() != len(categories):
+            raise ValueError(f"counts must divide {len(categories)} categories, got {counts.tolist()}")
+        spans = pairwise([0, *np.cumsum(counts).tolist()])
+        self._finders = [{categories[i]: i for i in range(*span)}.get for span in spans]
+        self._width = len(categories)
+
+    def __call__(self, *inputs: Array) -> Array:
+        shape = inputs[0].shape
+        y = np.zeros((*shape, self._width), np.float32)
+        flat = y.ravel()
+        for x, find in zip(inputs, self._finders, strict=True):
+            if x.shape != shape:
+                raise ValueError(f"the inputs must have one shape, got {shape} and {x.shape}")
+            if x.size != 1:
+                _mark(y, np.fromiter(map(find, x.ravel().tolist(), repeat(-1)), np.intp, x.size))
+            elif (position := find(x.item(), -1)) >= 0:  # for one sample, NumPy's calls would be the cost
+                flat[position] = 1
+        return y
+
+
+def _mark(y: Array, positions: Array) -> None:
+    """Sets one position in each row of the last axis, unless it is negative."""
+    known = np.flatnonzero(positions >= 0)
+    y.ravel()[known * y.shape[-1] + positions[known]] = 1
 
 
 def _infer_two_way(node: Node) -> Inferred:
@@ -139,9 +177,15 @@ def _infer_one_hot(node: Node) -> Inferred:
     return [(DType.FLOAT, None if shape is None else (*shape, _one_list(node.attributes, "cats").size))]
 
 
-KERNELS = [CategoryMapper, ClassIndexEncoder, LabelEncoder, OneHotEncoder]
+def _infer_columns(node: Node) -> Inferred:
+    shape = input_type(node)[1]
+    return [(DType.FLOAT, None if shape is None else (*shape, len(node.attributes["categories"])))]
+
+
+KERNELS = [CategoryMapper, ClassIndexEncoder, LabelEncoder, OneHotColumns, OneHotEncoder]
 SCHEMAS = [
     Schema("CategoryMapper", DOMAIN, _infer_two_way),
     Schema("LabelEncoder", DOMAIN, _infer_label_encoder),
+    Schema("OneHotColumns", "onnx_light", _infer_columns),
     Schema("OneHotEncoder", DOMAIN, _infer_one_hot),
 ]
