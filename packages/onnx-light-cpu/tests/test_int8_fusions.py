@@ -139,6 +139,28 @@ def test_scales_along_the_summed_axis_are_applied_to_the_weights_once(g):
     assert g.plan(g.conv(g.start(1, 4, 3, 3), 4, 4, 1, 1, axis=1)) == ["DequantizeLinear", "ChannelsLastConv"]
 
 
+def test_a_sum_of_unknown_length_is_made_in_float(g):
+    a, b = g.input(g.bytes(U8, 2, 5), [2, "n"]), g.input(g.bytes(U8, 5, 2), ["n", 2])
+    assert LINEAR not in g.plan(g("MatMul", g("DequantizeLinear", a, 1.0), g("DequantizeLinear", b, 1.0)))
+
+
+def test_a_network_of_qlinear_operators(g):
+    def own(op_type, *inputs, **attributes):
+        return g(op_type, *inputs, domain="com.microsoft", **attributes)
+
+    grid, zero = (0.25, g.zero(3)), g.zero(0)
+    x = g.input(g.bytes(g.dtype, 2, 9, 4, 4))
+    for _ in range(2):
+        y = g("QLinearConv", x, *grid, g.bytes(g.dtype, 9, 9, 1, 1), g.powers(9), zero, *grid)
+        x = own("QLinearAdd", y, *grid, x, *grid, *grid)
+    x = own("QLinearMul", x, *grid, own("QLinearLeakyRelu", x, *grid, 0.5, alpha=0.5), 0.5, None, 16.0)
+    x = g("Flatten", own("QLinearGlobalAveragePool", x, *grid, *grid, channels_last=0))
+    weights = g.bytes(g.dtype, 5, 9), g.powers(5), zero
+    y = own("QGemm", x, *grid, *weights, np.arange(5, dtype=np.int32) * 99, *grid, transB=1)
+    pooled = ["ChannelsLastQuantizedMean", "QuantizeLinear", "Flatten", LINEAR]
+    assert g.plan(y) == [CONV, CONV, "QuantizedElementwise", "QuantizedElementwise", *pooled]
+
+
 def test_sums_that_would_overflow_are_made_in_float():
     g = Quantized()
     x = g("DequantizeLinear", g.input(np.full((1, 40000), 255, U8)), 1.0)

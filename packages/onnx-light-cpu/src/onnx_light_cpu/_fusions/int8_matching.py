@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,9 +49,10 @@ class Quantized(NamedTuple):
         )
 
 
-def sums_fit(depth: object) -> bool:
-    """Whether 32 bits hold any sum of so many products; taken on trust where the depth is unknown."""
-    return not isinstance(depth, int) or depth <= _DEEPEST
+def sums_fit(*depth: object) -> bool:
+    """Whether 32 bits are sure to hold a sum over these dimensions."""
+    sizes = [size for size in depth if isinstance(size, int)]
+    return len(sizes) == len(depth) and math.prod(sizes) <= _DEEPEST
 
 
 def is_single(value: Value | None) -> bool:

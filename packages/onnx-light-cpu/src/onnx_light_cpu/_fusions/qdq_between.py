@@ -8,11 +8,20 @@ from onnx_light import DType, Editor, Node, Schema, pattern
 
 from . import order
 from .int8_matching import dequantized_from, quantized_by
-from .matching import DOMAIN, is_op, private, same_shape
-from .operations import activation, operation
+from .matching import DOMAIN, is_op, private, reader, same_shape
+from .operations import BINARY, activation, operation
 
 _MOVES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze", "Transpose")
 _MAX_POOL = f"{DOMAIN}:ChannelsLastMaxPool"
+
+
+@pattern("Transpose", order=order.LAYOUT + 10)
+def transposed_operand(editor: Editor, node: Node) -> None:
+    """A sum with a channels-last tensor has its other operand transposed, which would hide its scale."""
+    before = private(node.input(0), "DequantizeLinear")
+    if before and dequantized_from(node.input(0)) and reader(node.outputs[0], *BINARY):
+        moved = editor.like(node, before.input(0))
+        editor.replace(node.outputs[0], editor.like(before, moved, *before.inputs[1:]))
 
 
 @pattern("QuantizeLinear", order=order.EPILOGUE + 1)
@@ -68,7 +77,7 @@ def _infer_elementwise(node: Node) -> list[tuple[DType, Any]]:
     return [(node.input(4).dtype, node.input(0).shape)]
 
 
-REWRITES = [quantized_movement, quantized_elementwise, quantized_mean]
+REWRITES = [transposed_operand, quantized_movement, quantized_elementwise, quantized_mean]
 SCHEMAS = [
     Schema("QuantizedElementwise", DOMAIN, _infer_elementwise),
     Schema("ChannelsLastQuantizedMaxPool", DOMAIN, lambda node: [(node.input(0).dtype, _unsized(node))]),

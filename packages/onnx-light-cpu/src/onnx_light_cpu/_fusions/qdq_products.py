@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,8 @@ from .int8_matching import (
     usual_scales,
 )
 from .matching import is_op, source
+
+_MOST_COPIES = 4  # of one constant in float, so that a small model cannot ask for any amount of memory
 
 
 def _axis(node: Node) -> int | None:
@@ -70,7 +71,7 @@ def _operands(node: Node, output_axis: int) -> Operands | None:
 @pattern("Conv", order=order.QUANTIZED)
 def quantized_convolution(editor: Editor, node: Node) -> None:
     operands, given = _operands(node, 0), node.optional(2)
-    if operands is None or not sums_fit(math.prod(n for n in operands.w.shape[1:] if isinstance(n, int))):
+    if operands is None or not sums_fit(*operands.w.shape[1:]):
         return
     bias: Any = _constant(given) if given else None
     operands = operands._replace(bias=given if bias is None else bias)
@@ -137,7 +138,8 @@ def quantized_table(editor: Editor, node: Node) -> None:
 def dequantized_constant(editor: Editor, node: Node) -> None:
     """What no integer kernel has taken is converted once, so that the float kernels can pack it."""
     result = node.outputs[0]
-    if node.input(0).constant is None or len(result.consumers) < result.uses:
+    stored = node.input(0)
+    if stored.constant is None or stored.uses > _MOST_COPIES or len(result.consumers) < result.uses:
         return
     if (
         not any(is_op(other, "Gather") for other in result.consumers)
