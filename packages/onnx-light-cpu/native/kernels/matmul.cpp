@@ -15,11 +15,16 @@ class Weights {
  public:
   Weights(size_t input, bool transposed) : input_(input), transposed_(transposed) {}
 
-  void Pack(KernelCall& call) {
+  void Pack(KernelCall& call, bool bfloat16 = false) {
     const Tensor b = call.Input(input_);
     if (!b || b.rank() != 2) return;
-    packed_ = Panels::Over(call.Keep<float>(Panels::Floats(Depth(b), Columns(b))), Depth(b), Columns(b));
-    packed_.Fill(call, b.AsFloat(), transposed_ ? 1 : Columns(b), transposed_ ? Depth(b) : 1);
+    depth_ = Depth(b);
+    if (bfloat16 || b.dtype() == kFloat16) {
+      packed_ = Panels::Narrowed(call, b, transposed_, bfloat16 ? Storage::kBfloat16 : Storage::kFloat16);
+    } else {
+      packed_ = Panels::Over(call.Keep<float>(Panels::Floats(depth_, Columns(b))), depth_, Columns(b));
+      packed_.Fill(call, b.AsFloat(), transposed_ ? 1 : Columns(b), transposed_ ? depth_ : 1);
+    }
     call.ReleaseInput(input_);
   }
 
@@ -27,8 +32,9 @@ class Weights {
 
   Shape shape(const KernelCall& call) const {
     if (!packed()) return call.Input(input_).shape();
-    return transposed_ ? Shape{packed_.columns, packed_.depth} : Shape{packed_.depth, packed_.columns};
+    return transposed_ ? Shape{packed_.columns, depth_} : Shape{depth_, packed_.columns};
   }
+  int64_t depth() const { return depth_; }  // once it is packed
 
   // For a product with this many rows. The sizes matter only if it is not packed.
   Panels Get(KernelCall& call, int64_t depth, int64_t columns, int64_t rows) const {
@@ -53,12 +59,13 @@ class Weights {
 
   size_t input_;
   bool transposed_;
+  int64_t depth_ = 0;
   Panels packed_;
 };
 
 // Rows of a large B that is read where it lies are far apart, so only a few may be in use at once.
 Blocking For(const Panels& b, Blocking blocking) {
-  if (b.row_step != Gemm().panel_columns && b.depth * b.columns > 65536) blocking.depth = 32;
+  if (b.in_place() && b.depth * b.columns > 65536) blocking.depth = 32;
   return blocking;
 }
 
@@ -170,7 +177,8 @@ struct MatMul : KernelBase {
 };
 
 // y = activation(x * weight * alpha * scale + bias + addend), for one or several constant weights on the same
-// x. Its inputs are x, the addend, and then a weight and a bias for each output.
+// x. Its inputs are x, the addend, and then a weight and a bias for each output. A weight may be float16.
+// With precision="bfloat16", x and the weights are rounded to that type; the sums are float.
 struct Linear : KernelBase {
   static constexpr size_t kMostParts = 4;
 
@@ -180,7 +188,14 @@ struct Linear : KernelBase {
         alphas(context.Floats("alpha")),
         scale(context.TensorAttribute("scale")),
         blocking(context) {
-    NeedFloats(context);
+    for (size_t i = 0; i < context.num_inputs(); ++i) {
+      DeclineUnless(!context.has_input(i) || context.input_dtype(i) == kFloat ||
+                        (i >= 2 && i % 2 == 0 && context.input_dtype(i) == kFloat16),
+                    "it takes float inputs and float16 weights only");
+    }
+    const std::string precision = context.String("precision", "float32");
+    bfloat16 = precision == "bfloat16";
+    DeclineUnless(bfloat16 ? HasBfloat16() : precision == "float32", "this processor lacks that precision");
     const std::vector<int64_t> transposed = context.Ints("transposed");
     const size_t parts = context.num_outputs();
     DeclineUnless(parts >= 1 && parts <= kMostParts && alphas.size() == parts && transposed.size() == parts,
@@ -193,7 +208,16 @@ struct Linear : KernelBase {
   }
 
   void Pack(KernelCall& call) override {
-    for (Weights& part : weights) part.Pack(call);
+    for (Weights& part : weights) part.Pack(call, bfloat16);
+  }
+
+  static RowSource Rounded(KernelCall& call, const float* x, int64_t rows, int64_t k) {
+    const int64_t words = CeilDiv(k, 2);
+    float* pairs = call.Scratch<float>(rows * words);
+    call.ParallelRanges(words ? rows : 0, 16384 / (k + 1), [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) Gemm().pair_neighbours(x + i * k, k, pairs + i * words);
+    });
+    return {pairs, words};
   }
 
   void Run(KernelCall& call) const override {
@@ -201,16 +225,18 @@ struct Linear : KernelBase {
     Shape shape = x.shape();
     Require(!shape.empty(), "cannot multiply a scalar by a matrix");
     const int64_t k = shape.back(), rows = shape.Product(0, shape.size() - 1);
+    const RowSource a = bfloat16 ? Rounded(call, x.AsFloat(), rows, k) : RowSource{x.AsFloat(), k};
     Product products[kMostParts];
     for (size_t i = 0; i < weights.size(); ++i) {
       const Panels b = weights[i].Get(call, 0, 0, rows);
       const Tensor bias = call.Input(3 + 2 * i);
-      if (b.depth != k) Fail("cannot multiply ", x.shape(), " by ", Shape{b.depth, b.columns});
+      if (weights[i].depth() != k)
+        Fail("cannot multiply ", x.shape(), " by ", Shape{weights[i].depth(), b.columns});
       shape.back() = b.columns;
       Require(!bias || bias.size() == b.columns, "the bias must have ", b.columns, " values");
       Require(!addend || (addend.size() == shape.Product() && weights.size() == 1),
               "the addend must have shape ", shape);
-      products[i] = {{x.AsFloat(), k},
+      products[i] = {a,
                      b,
                      call.Output(i, kFloat, shape, addend ? 1 : -1).AsFloat(),
                      b.columns,
@@ -231,7 +257,20 @@ struct Linear : KernelBase {
   std::vector<float> alphas;
   Tensor scale;  // one for each column; optional
   std::vector<Weights> weights;
+  bool bfloat16;
   Blocking blocking;
+};
+
+// A Cast from float16 to float that constant folding leaves alone, so that Linear can find the stored
+// weights.
+struct Widen : KernelBase {
+  using KernelBase::KernelBase;
+
+  void Run(KernelCall& call) const override {
+    const Tensor x = call.Input(0);
+    Elementwise().widen(static_cast<uint16_t*>(x.data()), call.Output(0, kFloat, x.shape()).AsFloat(),
+                        x.size());
+  }
 };
 
 }  // namespace
@@ -243,6 +282,7 @@ void AddMatMulKernels(KernelList& list) {
        {"inputs": [[128, 1536], [1536, 192]], "constants": [1]}])");
   list.Add<MatMul>("MatMul").Dtypes({kFloat}).TunedLike(gemm);
   list.Add<Linear>("Linear").Domain(kDomain).Dtypes({kFloat}).TunedLike(gemm);
+  list.Add<Widen>("Widen").Domain(kDomain).Dtypes({kFloat16});
 }
 
 }  // namespace onnx_light_cpu

@@ -26,16 +26,51 @@ int Panels::width(int64_t panel) const {
 }
 
 int64_t Panels::step(int64_t panel) const {
-  return width(panel) == Gemm().panel_columns ? row_step : RoundUp(width(panel), Gemm().lanes);
+  return !narrow || width(panel) == Gemm().panel_columns ? row_step : RoundUp(width(panel), Gemm().lanes);
 }
 
 float* Panels::start(int64_t panel) const {
-  return const_cast<float*>(width(panel) == Gemm().panel_columns ? data + panel * panel_step : narrow);
+  return const_cast<float*>(!narrow || width(panel) == Gemm().panel_columns ? data + panel * panel_step
+                                                                            : narrow);
 }
 
 Panels Panels::Over(float* memory, int64_t depth, int64_t columns) {
   const int64_t width = Gemm().panel_columns;
   return {depth, columns, memory, depth * width, width, memory + columns / width * depth * width};
+}
+
+Panels Panels::Narrowed(KernelCall& call, const Tensor& matrix, bool transposed, Storage storage) {
+  constexpr int64_t kRows = 64, kMostWidth = 64;  // of a piece, which passes through floats
+  const GemmTable& simd = Gemm();
+  const bool paired = storage == Storage::kBfloat16, half = matrix.dtype() == kFloat16;
+  const int64_t depth = matrix.dim(transposed), width = simd.panel_columns, stored_step = matrix.dim(1);
+  Panels b{paired ? CeilDiv(depth, 2) : depth, matrix.dim(!transposed)};
+  b.storage = storage, b.row_step = paired ? width : width / 2, b.panel_step = b.depth * b.row_step;
+  b.data = call.Keep<float>(CheckedProduct(b.count(), b.panel_step));
+  if (depth == 0) return b;
+  call.ParallelRanges(b.count(), 16384 / b.panel_step, [&](int64_t begin, int64_t end) {
+    float wide[kRows * kMostWidth], piece[kRows * kMostWidth];
+    for (int64_t k = 0; k < depth; k += kRows) {
+      for (int64_t panel = begin; panel < end; ++panel) {
+        const int64_t rows = std::min(kRows, depth - k), columns = b.width(panel);
+        const int64_t at = transposed ? panel * width * stored_step + k : k * stored_step + panel * width;
+        const int64_t runs = transposed ? columns : rows, length = transposed ? rows : columns;
+        for (int64_t i = 0; half && i < runs; ++i) {
+          Elementwise().widen(static_cast<uint16_t*>(matrix.data()) + at + i * stored_step, wide + i * length,
+                              length);
+        }
+        if (rows < kRows || columns < width) std::fill_n(piece, kRows * width, 0.0f);
+        const int64_t step = half ? length : stored_step;
+        simd.pack(half ? wide : matrix.AsFloat() + at, transposed ? 1 : step, transposed ? step : 1, rows,
+                  b.width(panel), piece, width);
+        float* to = b.start(panel) + k * width / 2;
+        if (!paired) Elementwise().narrow(piece, reinterpret_cast<uint16_t*>(to), rows * width);
+        for (int64_t i = 0; paired && i < rows; i += 2)
+          simd.pair_rows(piece + i * width, piece + (i + 1) * width, width, to + i * width / 2);
+      }
+    }
+  });
+  return b;
 }
 
 void Panels::Fill(int64_t panel, const float* from, int64_t from_row, int64_t from_column) const {
@@ -116,6 +151,7 @@ void MultiplyBlock(const Product& product, const Blocking& blocking, int64_t fir
     p.rows = std::min(most_rows, last - row);
     p.c_step = product.c_step;
     p.alpha = product.alpha;
+    p.storage = b.storage;
     p.addend_step = product.addend_step;
     if (a.locate) a.locate(a, row, p.rows, starts);
     p.row_starts = a.locate ? starts : nullptr;
@@ -144,8 +180,8 @@ void MultiplyBlock(const Product& product, const Blocking& blocking, int64_t fir
                      : row + p.rows < last    ? b.start(first_panel)
                      : last_panel < b.count() ? b.start(last_panel)
                                               : product.upcoming;
-        if (b.row_step != simd.panel_columns) p.upcoming = nullptr;  // B is read where it lies
-        p.upcoming_bytes = s.segments * s.depth * simd.panel_columns * 4;
+        if (b.in_place()) p.upcoming = nullptr;
+        p.upcoming_bytes = s.segments * s.depth * b.row_step * 4;
         if (resident && row > 0) {
           const int64_t share = p.rows * stream_step / (last_panel - first_panel);
           p.upcoming = stream + (row + p.rows) * stream_step + (panel - first_panel) * share;

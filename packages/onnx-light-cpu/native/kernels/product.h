@@ -12,8 +12,10 @@ struct Panels {
   const float* data = nullptr;
   int64_t panel_step = 0, row_step = 0;
   const float* narrow = nullptr;  // the last panel, if it is not a whole one; its rows are whole vectors
+  Storage storage = Storage::kFloat32;
 
   int64_t count() const { return CeilDiv(columns, Gemm().panel_columns); }
+  bool in_place() const { return storage == Storage::kFloat32 && row_step != Gemm().panel_columns; }
   int width(int64_t panel) const;
   int64_t step(int64_t panel) const;
   float* start(int64_t panel) const;
@@ -23,6 +25,8 @@ struct Panels {
   }
   // Over `memory` of that many floats, which is yet to be filled.
   static Panels Over(float* memory, int64_t depth, int64_t columns);
+  // In Pack only: a float or float16 matrix, kept with two bytes for each weight.
+  static Panels Narrowed(KernelCall& call, const Tensor& matrix, bool transposed, Storage storage);
   // Element (k, j) is at from[k * row_step + j * column_step].
   void Fill(int64_t panel, const float* from, int64_t row_step, int64_t column_step) const;
   void Fill(const float* from, int64_t row_step, int64_t column_step) const;

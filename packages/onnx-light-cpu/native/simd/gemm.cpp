@@ -1,22 +1,32 @@
 #include "gemm.h"
 
-#include "gemm_tile.h"
+#include "bfloat16.h"
+#include "gemm_narrow.h"
+#include "half.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 namespace {
 
 // One step of a tile: A is read where it lies, a value at a time, so it is never packed.
-template <int kRows, int kVectors>
+template <Storage kStorage, int kRows, int kVectors>
 OL_INLINE void Step(const float* const* a, int64_t k, const float* b, Vec (&sums)[kRows][kVectors]) {
   Vec row[kVectors];
-  OL_UNROLL for (int v = 0; v < kVectors; ++v) row[v] = Load(b + v * kLanes);
+  OL_UNROLL for (int v = 0; v < kVectors; ++v) row[v] =
+      kStorage == Storage::kFloat16 ? LoadHalves(reinterpret_cast<const uint16_t*>(b) + v * kLanes)
+                                    : Load(b + v * kLanes);
   OL_UNROLL for (int r = 0; r < kRows; ++r) {
-    const Vec factor = Splat(a[r][k]);
-    OL_UNROLL for (int v = 0; v < kVectors; ++v) Accumulate(sums[r][v], factor, row[v]);
+    if constexpr (kStorage == Storage::kBfloat16) {
+      uint32_t pair;
+      __builtin_memcpy(&pair, a[r] + k, 4);
+      OL_UNROLL for (int v = 0; v < kVectors; ++v) AccumulatePairs(sums[r][v], UVec{} + pair, (UVec)row[v]);
+    } else {
+      const Vec factor = Splat(a[r][k]);
+      OL_UNROLL for (int v = 0; v < kVectors; ++v) Accumulate(sums[r][v], factor, row[v]);
+    }
   }
 }
 
-template <int kRows, int kVectors>
+template <int kRows, int kVectors, Storage kStorage>
 void Tile(const PanelProduct& p, int64_t first, Lookahead& lookahead) {
   // Eight sums must be in flight to hide the latency of an FMA, so low tiles sum several steps side by side.
   constexpr int kChains = kRows * kVectors <= 2 ? 4 : kRows * kVectors <= 6 ? 2 : 1;
@@ -33,12 +43,12 @@ void Tile(const PanelProduct& p, int64_t first, Lookahead& lookahead) {
     int64_t k = 0;
     for (; k + 4 <= depth; k += 4) {
       OL_UNROLL for (int i = 0; i < 4; ++i, b += b_step) {
-        Step(a, k + i, b, sums[i % kChains]);
+        Step<kStorage>(a, k + i, b, sums[i % kChains]);
         if (i % kStepsPerPrefetch == 0) Prefetch(ahead += ahead_step);
       }
     }
 #pragma GCC unroll 1
-    for (; k < depth; ++k, b += b_step) Step(a, k, b, sums[0]);
+    for (; k < depth; ++k, b += b_step) Step<kStorage>(a, k, b, sums[0]);
   }
   lookahead.address = ahead;
 
@@ -50,15 +60,31 @@ void Tile(const PanelProduct& p, int64_t first, Lookahead& lookahead) {
   Finish(p, first, sums[0]);
 }
 
-template <int kVectors>
-constexpr TileFunction kTiles[kTileRows] = {Tile<1, kVectors>, Tile<2, kVectors>, Tile<3, kVectors>,
-                                            Tile<4, kVectors>, Tile<5, kVectors>, Tile<6, kVectors>};
+template <int kVectors, Storage kStorage = Storage::kFloat32>
+constexpr TileFunction kTiles[kTileRows] = {Tile<1, kVectors, kStorage>, Tile<2, kVectors, kStorage>,
+                                            Tile<3, kVectors, kStorage>, Tile<4, kVectors, kStorage>,
+                                            Tile<5, kVectors, kStorage>, Tile<6, kVectors, kStorage>};
+
+// Only AVX-512 has bfloat16. This keeps the other targets from compiling tiles for it.
+constexpr Storage kPairs = kLanes == 16 ? Storage::kBfloat16 : Storage::kFloat32;
+
+// Up to this many rows, each tile converts float16 for itself; that is cheap with an instruction for it.
+constexpr int kMostConvertingRows = kLanes > 4 || kRegisters > 16 ? 6 * kTileRows : kTileRows;
+
+__attribute__((noinline)) void MultiplyWidened(const PanelProduct& p) {
+  MultiplyExpanded(p, [&](int64_t start, int64_t depth, float* to) {
+    kElementwise.widen(reinterpret_cast<const uint16_t*>(p.b) + start * kPanelWidth, to, depth * kPanelWidth);
+  });
+}
 
 void Multiply(const PanelProduct& p) {
+  if (p.storage == Storage::kFloat16 && p.rows > kMostConvertingRows) return MultiplyWidened(p);
   const int vectors = (p.columns + kLanes - 1) / kLanes;
   const TileFunction* tiles = vectors == 1 ? kTiles<1> : kTiles<2>;
   if constexpr (kPanelVectors == 4)
     tiles = vectors == 4 ? kTiles<kPanelVectors> : vectors == 3 ? kTiles<kPanelVectors - 1> : tiles;
+  if (p.storage == Storage::kFloat16) tiles = kTiles<kPanelVectors, Storage::kFloat16>;
+  if (p.storage == Storage::kBfloat16) tiles = kTiles<kPanelVectors, kPairs>;
   ForEachTile(p, tiles, p.segments * (p.depth / 4 * 4) / kStepsPerPrefetch);
 }
 
@@ -126,8 +152,26 @@ void Dots(const float* const* a, int64_t a_rows, const float* b, int64_t b_step,
   }
 }
 
+void PairNeighbours(const float* from, int64_t count, float* to) {
+#define OL_EVEN(i) (2 * i)
+#define OL_ODD(i) (2 * i + 1)
+  for (int64_t i = 0; i < count; i += 2 * kLanes) {
+    const Vec a = LoadUpTo(from + i, count - i);
+    const Vec b = count - i > kLanes ? LoadUpTo(from + i + kLanes, count - i - kLanes) : Vec{};
+    const Vec pairs = Paired(__builtin_shufflevector(a, b, OL_EACH_LANE(OL_EVEN)),
+                             __builtin_shufflevector(a, b, OL_EACH_LANE(OL_ODD)));
+    StoreUpTo(to + i / 2, pairs, (count - i + 1) / 2);
+  }
+}
+
+void PairRows(const float* first, const float* second, int64_t count, float* to) {
+  for (int64_t i = 0; i < count; i += kLanes)
+    StoreUpTo(to + i, Paired(LoadUpTo(first + i, count - i), LoadUpTo(second + i, count - i)), count - i);
+}
+
 }  // namespace
 
-extern const GemmTable kGemm = {kLanes, kTileRows, kPanelVectors * kLanes, Multiply, Pack, Dots};
+extern const GemmTable kGemm = {kLanes, kTileRows, kPanelWidth,    Multiply,
+                                Pack,   Dots,      PairNeighbours, PairRows};
 
 }  // namespace onnx_light_cpu::OL_TARGET

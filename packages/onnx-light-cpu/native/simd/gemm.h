@@ -5,6 +5,10 @@
 
 namespace onnx_light_cpu {
 
+// How B is stored. The two narrow kinds come in whole panels only, and all steps count words of 4 bytes.
+// With kBfloat16 a word of A and of B holds two neighbours of the shared dimension, and depths count those.
+enum class Storage { kFloat32, kFloat16, kBfloat16 };
+
 // c = activation(alpha * a * b * scale + bias + addend), over `rows` rows and up to one panel of columns.
 struct PanelProduct {
   int64_t rows;
@@ -34,6 +38,7 @@ struct PanelProduct {
   int64_t addend_step;
   Activation activation;
   const float* scale;  // one for each column, or null
+  Storage storage;
 };
 
 struct GemmTable {
@@ -45,6 +50,9 @@ struct GemmTable {
   // y[i * y_step + j] = alpha * dot(row i of a, row j of b): for a B that is read once, as it lies.
   void (*dots)(const float* const* a, int64_t a_rows, const float* b, int64_t b_step, int64_t b_rows,
                int64_t depth, float alpha, float* y, int64_t y_step);
+  // Round to bfloat16, to nearest even, two to a word: neighbours, with a zero after an odd one; or two rows.
+  void (*pair_neighbours)(const float* from, int64_t count, float* to);
+  void (*pair_rows)(const float* first, const float* second, int64_t count, float* to);
 };
 
 OL_SIMD_TABLE(GemmTable, Gemm)

@@ -27,7 +27,7 @@ OL_INLINE void MultiplyExpanded(const PanelProduct& whole, const Expand& expand)
     PanelProduct p = whole;
     p.segment_offsets = &offset;
     p.depth = Least(length, whole.depth - start);
-    p.b = floats, p.b_step = kPanelWidth;
+    p.b = floats, p.b_step = kPanelWidth, p.storage = Storage::kFloat32;
     p.upcoming_bytes /= pieces;
     if (p.upcoming) p.upcoming += piece * p.upcoming_bytes / 4;
     if (piece > 0) p.accumulate = true, p.bias = p.addend = nullptr;

@@ -5,7 +5,7 @@
 
 namespace onnx_light_cpu::OL_TARGET {
 
-typedef uint16_t Halves __attribute__((vector_size(2 * kLanes), aligned(2)));
+typedef uint16_t Halves __attribute__((vector_size(2 * kLanes), aligned(2), may_alias));
 
 OL_INLINE Vec LoadHalves(const uint16_t* from) {
   const Halves halves = *reinterpret_cast<const Halves*>(from);

@@ -10,6 +10,8 @@ import numpy as np
 from onnx_light import Array, DType, Editor, Node, Rewrite, Value
 
 from . import order
+from .half_weights import is_half_matrix, kept
+from .matching import is_op
 from .operations import BINARY, UNARY
 
 _COMPUTING = frozenset(
@@ -30,7 +32,7 @@ _COMPUTING = frozenset(
         ),
         *("MaxPool", "AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2"),
         *("LayerNormalization", "RMSNormalization", "BatchNormalization", "InstanceNormalization"),
-        *("RotaryEmbedding", "LSTM", "GRU"),
+        *("RotaryEmbedding", "LSTM", "GRU", "com.microsoft:MatMulNBits"),
     ]
 )
 # They follow the nodes before them, so that a Reshape between two products is no reason to round.
@@ -65,16 +67,17 @@ def widen_float16(editor: Editor) -> None:
         return wide[value]
 
     def wanted(node: Node) -> bool:
-        if node.domain or not any(value and value.dtype == DType.FLOAT16 for value in node.inputs):
+        if not any(value and value.dtype == DType.FLOAT16 for value in node.inputs):
             return False
-        return node.op_type in _COMPUTING or (
-            node.op_type in _MOVING and not narrowed.isdisjoint(node.inputs)
-        )
+        return is_op(node, *_COMPUTING) or (is_op(node, *_MOVING) and not narrowed.isdisjoint(node.inputs))
+
+    def operands(node: Node) -> list[Value | Array | None]:
+        if is_op(node, "MatMul", "Gemm") and is_half_matrix(node.input(1)):
+            return [widened(node.input(0)), kept(editor, node.input(1)), *map(widened, node.inputs[2:])]
+        return list(map(widened, node.inputs))
 
     for node in editor.nodes():
-        new = (
-            editor.like(node, *map(widened, node.inputs)).producer if node.outputs and wanted(node) else None
-        )
+        new = editor.like(node, *operands(node)).producer if node.outputs and wanted(node) else None
         if new is None:
             continue
         results = []

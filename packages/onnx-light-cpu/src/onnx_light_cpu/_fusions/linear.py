@@ -8,9 +8,11 @@ import numpy as np
 
 from onnx_light import DType, Editor, Node, Schema, Value, pattern
 
+from .. import _cpu
 from . import order
 from .epilogue import absorb
-from .matching import DOMAIN, along_last_axis, is_op
+from .half_weights import WIDEN
+from .matching import DOMAIN, along_last_axis, is_op, source
 
 LINEAR = f"{DOMAIN}:Linear"
 _MOST_PARTS = 4  # as in matmul.cpp
@@ -19,6 +21,8 @@ _MOST_PARTS = 4  # as in matmul.cpp
 @pattern("MatMul", "Gemm", order=order.LINEAR)
 def linear(editor: Editor, node: Node) -> None:
     x, weight, product, attributes = node.input(0), node.input(1), node.outputs[0], node.attributes
+    if widen := source(weight, WIDEN):
+        weight = widen.input(0)
     if x.dtype != DType.FLOAT or weight.constant is None or weight.rank != 2 or attributes.get("transA"):
         return
     transposed, alpha, bias = bool(attributes.get("transB")), float(attributes.get("alpha", 1)), None
@@ -31,7 +35,8 @@ def linear(editor: Editor, node: Node) -> None:
     with np.errstate(all="ignore"):
         found = absorb(editor, product, bias)
     shared = any(is_op(other, "MatMul", "Gemm", LINEAR) and other is not node for other in x.consumers)
-    if found.result is product and not shared:
+    precision = "bfloat16" if editor.precision == "bfloat16" and _cpu.has_bfloat16() else None
+    if found.result is product and not (shared or widen or precision):
         return
     matrix: Any = weight
     if weight.constant.flags.f_contiguous and not weight.constant.flags.c_contiguous:
@@ -39,14 +44,23 @@ def linear(editor: Editor, node: Node) -> None:
     scale = found.scale
     if scale is not None and scale.size and np.all(scale == scale[0]):
         alpha, scale = alpha * float(scale[0]), None
-    own: dict[str, Any] = {"alpha": [alpha], "transposed": [int(transposed)], "scale": scale}
+    own: dict[str, Any] = {
+        "alpha": [alpha],
+        "transposed": [int(transposed)],
+        "scale": scale,
+        "precision": precision,
+    }
     new = editor.op("Linear", x, found.addend, matrix, found.bias, domain=DOMAIN, **own, **found.attributes)
     editor.replace(found.result, new)
 
 
 def _is_plain(node: Node, x: Value) -> bool:
     single = is_op(node, LINEAR) and len(node.outputs) == 1
-    return single and node.inputs[:2] == [x, None] and set(node.attributes) == {"alpha", "transposed"}
+    return (
+        single
+        and node.inputs[:2] == [x, None]
+        and set(node.attributes) <= {"alpha", "transposed", "precision"}
+    )
 
 
 @pattern(LINEAR, order=order.MERGE)
@@ -63,6 +77,7 @@ def merge_projections(editor: Editor, node: Node) -> None:
         *(part.optional(i) for part in parts for i in (2, 3)),
         domain=DOMAIN,
         outputs=len(parts),
+        precision=node.attributes.get("precision"),
         alpha=[part.attributes["alpha"][0] for part in parts],
         transposed=[part.attributes["transposed"][0] for part in parts],
     )

@@ -1,5 +1,6 @@
 """When each family of rewrites runs. The core simplifies at 100 and at 900."""
 
+STORED = 50  # float16 weights are kept from being folded into float
 WIDEN = 150  # float16 is computed in float
 CANONICAL = 200  # what exporters spell out becomes the standard operator
 ATTENTION = 300

@@ -1,0 +1,27 @@
+// Pairs of bfloat16 in the lanes of a vector, the first in the low half.
+#pragma once
+
+#include "vec.h"
+
+namespace onnx_light_cpu::OL_TARGET {
+
+// In the high half of each lane, rounded to nearest even. The low half is left over.
+OL_INLINE UVec RoundedToBfloat16(Vec value) {
+  const UVec bits = (UVec)value;
+  return value != value ? bits | 0x400000u : bits + 0x7FFFu + (bits >> 16 & 1);
+}
+
+OL_INLINE Vec Paired(Vec first, Vec second) {
+  return (Vec)(RoundedToBfloat16(first) >> 16 | (RoundedToBfloat16(second) & 0xFFFF0000u));
+}
+
+// sum += both products of each lane. Only where HasBfloat16(); the instruction takes subnormals for zero.
+OL_INLINE void AccumulatePairs(Vec& sum, UVec a, UVec b) {
+#if defined(OL_AVX512)
+  __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+  sum = Fma((Vec)(a << 16), (Vec)(b << 16), Fma((Vec)(a & 0xFFFF0000u), (Vec)(b & 0xFFFF0000u), sum));
+#endif
+}
+
+}  // namespace onnx_light_cpu::OL_TARGET
