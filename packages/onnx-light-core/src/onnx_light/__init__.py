@@ -27,6 +27,7 @@ from ._registry import register_kernel, registered_kernels, unregister_kernel
 from ._rewrite import Editor, Rewrite, pattern
 from ._schema import Schema
 from ._session import InferenceSession
+from ._state import State
 from ._tunable import Parameter, Tuning, Workload
 
 __version__ = "0.1.0"
@@ -52,6 +53,7 @@ __all__ = [
     "RunOptions",
     "Schema",
     "SessionOptions",
+    "State",
     "Step",
     "Tuning",
     "Value",

@@ -16,6 +16,7 @@ from ._errors import KernelError, ModelError, OnnxLightError, describe, suggest
 from ._graph import Graph, Node, ValueType
 from ._infer import Inference
 from ._kernel import Kernel
+from ._last_position import last_position
 from ._limits import Limits
 from ._lower import Body, lower
 from ._plan import Plan
@@ -34,6 +35,8 @@ class Variant:
     outputs: tuple[str, ...] | None = None
     overridden: frozenset[str] = frozenset()
     trust_names: bool = True
+    last_position: int | None = None
+    """The output of which only the last position is needed; the plan may still give all."""
 
 
 @dataclass(frozen=True)
@@ -145,9 +148,11 @@ class Builder:
         if variant.outputs is not None:
             model.graph.prune(model.graph.nodes)
         if self.optimize:
-            apply_rewrites(
-                model.graph, self.registry.rewrites, inference, chooser, self.limits, self.precision
-            )
+            rewrites = list(self.registry.rewrites)
+            if variant.last_position is not None:
+                rewrites.append((BUILTIN, last_position(model.graph, variant.last_position)))
+                rewrites.sort(key=lambda entry: entry[1].order)
+            apply_rewrites(model.graph, rewrites, inference, chooser, self.limits, self.precision)
         if self.precision != "float32":
             _note_precision(model.graph, self.precision)
         return model, chooser

@@ -21,6 +21,7 @@ from ._ort.options import GraphOptimizationLevel, RunOptions, SessionOptions
 from ._ort.recorder import Recorder
 from ._plan import Plan, Step
 from ._registry import Registry
+from ._state import State
 from ._threads import ForkSafeLock, default_threads
 from ._tuning import ActiveValues
 
@@ -220,10 +221,8 @@ class InferenceSession(OrtMethods):
 
         threading.Thread(target=work).start()
 
-    def state(self, pairs: Mapping[str, str] | None = None, *, last_logits: bool = False) -> Any:
+    def state(self, pairs: Mapping[str, str] | None = None, *, last_logits: bool = False) -> State:
         """A series of runs in which outputs come back as inputs, such as a key-value cache."""
-        from ._state import State
-
         return State(self, pairs, last_logits=last_logits)
 
     def explain(self) -> list[Step]:

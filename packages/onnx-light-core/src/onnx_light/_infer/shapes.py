@@ -324,11 +324,26 @@ def _conv_transpose(node: Node) -> Guess:
     return [batch, weight[1] * node.attributes.get("group", 1), *[None] * len(weight[2:])]
 
 
+def _attention(node: Node) -> list[Guess]:
+    def by_heads(index: int, attribute: str) -> Guess:
+        shape, heads = _of(node, index), node.attributes.get(attribute, 0)
+        return shape if len(shape) == 4 else [shape[0], heads, shape[1], exact_quotient(shape[2], heads)]
+
+    batch, heads, length, _ = by_heads(0, "q_num_heads")
+    (_, shared, keys, size), width = by_heads(1, "kv_num_heads"), by_heads(2, "kv_num_heads")[3]
+    if past := node.optional(4):
+        keys = past.shape[2] + keys if past.shape and keys is not None else None
+    merged = [batch, length, None if heads is None or width is None else heads * width]
+    y = [batch, heads, length, width] if len(_of(node)) == 4 else merged
+    return [y, [batch, shared, keys, size], [batch, shared, keys, width], [batch, heads, length, keys]]
+
+
 def _scalars_after_first(node: Node) -> list[Guess]:
     return [_of(node), (), ()]
 
 
 ALL_OUTPUTS: dict[str, Callable[[Node], list[Guess]]] = {
+    "Attention": _attention,
     "Split": _split,
     "DynamicQuantizeLinear": _scalars_after_first,
     **{op_type: lambda node: [RULES[node.op_type](node)] * 2 for op_type in ("TopK", "MaxPool", "Dropout")},

@@ -40,9 +40,24 @@ def _operand(value: Value, perm: list[int], *, scaled: bool = True) -> _Operand:
             return found
 
 
-def _unrepeated(operand: _Operand) -> tuple[Value, int] | None:
-    """The heads and the count, if each is repeated by Unsqueeze, Expand and Reshape."""
-    merge = source(operand.value, "Reshape")
+def _merge(operand: _Operand) -> tuple[Node | None, tuple[Any, ...] | None, list[int]]:
+    """The Reshape that makes an operand, the shape that it stands for, and the operand's perm from there.
+
+    Exporters swap the last two axes with batch and heads flattened, and that flattening swallows the Reshape.
+    """
+    last, shape = source(operand.value, "Reshape"), operand.value.shape
+    swap = last and source(last.input(0), "Transpose")
+    if swap and permutation(swap) == [0, 2, 1] and shape and len(shape) == 4:
+        batch, heads, size, length = shape
+        if swap.input(0).shape == (batch * heads, length, size):
+            perm = [(0, 1, 3, 2)[axis] for axis in operand.perm]
+            return source(swap.input(0), "Reshape"), (batch, heads, length, size), perm
+    return last, shape, operand.perm
+
+
+def _unrepeated(operand: _Operand) -> tuple[Value, int, list[int]] | None:
+    """The heads, the count and their perm, if each is repeated by Unsqueeze, Expand and Reshape."""
+    merge, merged, perm = _merge(operand)
     expand = merge and source(merge.input(0), "Expand")
     lift = expand and source(expand.input(0), "Unsqueeze", "Reshape")
     if not expand or not lift or operand.perm[:2] != [0, 1]:
@@ -57,9 +72,9 @@ def _unrepeated(operand: _Operand) -> tuple[Value, int] | None:
     ):
         return None
     batch, count, *rest = heads.shape
-    shapes = lift.outputs[0].shape, wide, operand.value.shape
+    shapes = lift.outputs[0].shape, wide, merged
     expected = (batch, count, 1, *rest), (batch, count, wide[2], *rest), (batch, count * wide[2], *rest)
-    return (heads, wide[2]) if shapes == expected and wide[2] > 0 else None
+    return (heads, wide[2], perm) if shapes == expected and wide[2] > 0 else None
 
 
 def _scores(value: Value) -> tuple[Node, float] | None:
@@ -107,9 +122,9 @@ def attention(editor: Editor, node: Node) -> None:
     group, keys, values = 1, _unrepeated(key), _unrepeated(value)
     if keys and values and keys[1] == values[1] and (keys[0].shape or ())[1] == (values[0].shape or ())[1]:
         group = keys[1]
-        before = _operand(keys[0], key.perm)
+        before = _operand(keys[0], keys[2])
         key = _Operand(before.value, before.perm, key.scale * before.scale)
-        value = _operand(values[0], value.perm, scaled=False)
+        value = _operand(values[0], values[2], scaled=False)
 
     result, output_perm = blend.outputs[0], plain
     transpose = reader(result, "Transpose")
@@ -137,7 +152,8 @@ def attention(editor: Editor, node: Node) -> None:
 
 def _infer(node: Node) -> list[tuple[DType, Any]]:
     """Only the type and the rank: the value that it replaces brings its shape along."""
-    return [(DType.FLOAT, [None] * len(node.attributes["output_perm"]))]
+    rank = 3 if node.attributes.get("output_heads") else len(node.attributes["output_perm"])
+    return [(DType.FLOAT, [None] * rank), *[(DType.FLOAT, [None] * 4)] * 2]
 
 
 REWRITES = [attention]

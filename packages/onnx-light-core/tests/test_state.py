@@ -1,0 +1,223 @@
+import copy
+
+import numpy as np
+import onnx
+import pytest
+
+import onnx_light
+
+HEADER = '<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>'
+CACHE = ", ".join(f"float[batch, 2, past, {{size}}] past_key_values.0.{part}" for part in ("key", "value"))
+PRESENT = "float[batch, 2, total, {size}] present.0.key, float[batch, 2, total, {size}] present.0.value"
+EMBED = """
+    x = Add(tokens, places)
+    k = MatMul(x, wk)
+    v = MatMul(x, wv)
+"""
+MASK = """
+    axes = Constant<value_ints = [1, 2]>()
+    seen = Cast<to = 9>(attention_mask)
+    mask = Unsqueeze(seen, axes)
+"""
+KV = "past_key_values.0.key, past_key_values.0.value"
+# Each gives `y`, from `x`, `k` and `v`.
+DECODERS = {
+    "attention": (
+        CACHE.format(size=4),
+        PRESENT.format(size=4),
+        f"""{MASK}
+        y, present.0.key, present.0.value =
+            Attention<is_causal = 1, q_num_heads = 2, kv_num_heads = 2>(x, k, v, mask, {KV})""",
+    ),
+    "grouped": (
+        CACHE.format(size="size"),
+        PRESENT.format(size="size"),
+        f"""one = Constant<value_ints = [1]>()
+        sums = ReduceSum<keepdims = 0>(attention_mask, one)
+        lasts = Sub(sums, one)
+        lengths = Cast<to = 6>(lasts)
+        width = Shape<start = 1>(attention_mask)
+        longest = Cast<to = 6>(width)
+        y, present.0.key, present.0.value =
+            com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 2>(
+                x, k, v, {KV}, lengths, longest)""",
+    ),
+    "stacked": (  # as GPT-2's older exports
+        "float[2, batch, 2, past, 4] past_0",
+        "float[2, batch, 2, total, 4] present_0",
+        """mask = Cast<to = 6>(attention_mask)
+        y, present_0 =
+            com.microsoft.Attention<num_heads = 2, unidirectional = 1>(x, wqkv, "", mask, past_0)""",
+    ),
+}
+WEIGHTS = {
+    "words": (11, 8),
+    "order": (200, 8),
+    "wk": (8, 8),
+    "wv": (8, 8),
+    "wqkv": (8, 24),
+    "gain": (8,),
+    "head": (8, 11),
+}
+TOKENS = np.random.default_rng(0).integers(0, 11, (2, 150))
+
+
+def parse(text):
+    return onnx.parser.parse_model(HEADER + text)
+
+
+def decoder(kind="attention", ending="logits = MatMul(normal, head)", **options):
+    pasts, presents, body = DECODERS[kind]
+    text = f"""decoder (int64[batch, new] input_ids, int64[batch, total] attention_mask,
+                        int64[batch, new] position_ids, {pasts})
+        => (float[batch, new, 11] logits, {presents}) {{
+        tokens = Gather(words, input_ids)
+        places = Gather(order, position_ids)
+        {EMBED} {body}
+        hidden = Add(x, y)
+        normal = LayerNormalization(hidden, gain)
+        {ending}
+    }}"""
+    for name in *KV.split(", "), "present.0.key", "present.0.value":
+        text = text.replace(name, f'"{name}"')
+    model, random = parse(text), np.random.default_rng(1)
+    for name, shape in WEIGHTS.items():
+        model.graph.initializer.append(
+            onnx.numpy_helper.from_array(random.standard_normal(shape, np.float32) / 2, name)
+        )
+    return onnx_light.InferenceSession(model, **options)
+
+
+def whole(session, tokens):
+    """The logits from one plain run."""
+    feeds = {
+        "input_ids": tokens,
+        "attention_mask": np.ones_like(tokens),
+        "position_ids": np.indices(tokens.shape)[1],
+    }
+    for past in session.get_inputs()[3:]:
+        feeds[past.name] = np.zeros((2, len(tokens), 2, 0, 4)[-len(past.shape) :], np.float32)
+    return session.run(None, feeds)[0]
+
+
+def close(got, wanted):
+    assert got.shape == wanted.shape
+    np.testing.assert_allclose(got, wanted, atol=2e-5)
+
+
+@pytest.mark.parametrize("kind", DECODERS)
+@pytest.mark.parametrize("options", [{}, {"libraries": ["onnx_light"]}, {"optimize": False}])
+@pytest.mark.parametrize("last_logits", [False, True])
+def test_steps_equal_one_run(kind, options, last_logits):
+    session = decoder(kind, **options)
+    expected, state = whole(session, TOKENS), session.state(last_logits=last_logits)
+    for batch in 2, 1:
+        for count in 5, 1, 1, 20, 1, 100, 1, 3:
+            start, end = state.length, state.length + count
+            (logits,) = state.run({"input_ids": TOKENS[:batch, start:end]})
+            close(logits, expected[:batch, end - 1 if last_logits else start : end])
+        assert state.length == 132
+        state.reset()
+
+
+@pytest.mark.parametrize("kind", DECODERS)
+def test_failed_runs_and_copies_leave_the_state_alone(kind):
+    ending = """early = MatMul(normal, head)
+        ten = Constant<value = float[10, 1] {1, 1, 1, 1, 1, 1, 1, 1, 1, 1}>()
+        scale = Gather(ten, input_ids)
+        logits = Mul(early, scale)"""
+    session = decoder(kind, ending)
+    tokens = TOKENS[:1, :9] % 10
+    state, expected = session.state(), whole(session, tokens)
+    for i in range(9):
+        with pytest.raises(onnx_light.OnnxLightError, match="10"):
+            state.run({"input_ids": [[10]]})  # fails after the cache has grown
+        fork = copy.copy(state)
+        close(state.run({"input_ids": tokens[:, i : i + 1]})[0], expected[:, i : i + 1])
+        other = np.append(tokens[:, :i], [[3]], 1)
+        close(fork.run({"input_ids": [[3]]})[0], whole(session, other)[:, -1:])
+
+
+def test_left_padding_is_remembered():
+    session = decoder()
+    state, mask = session.state(last_logits=True), np.array([[1, 1, 1, 1], [0, 0, 1, 1]])
+    state.run({"input_ids": TOKENS[:, :4], "attention_mask": mask})
+    mask[:] = 0
+    close(state.run({"input_ids": TOKENS[:, 4:6]})[0][1:], whole(session, TOKENS[1:, 2:6])[:, -1:])
+
+
+@pytest.mark.parametrize(
+    ("ending", "rows"),
+    [
+        ("logits = MatMul(normal, head)", 1),
+        ("raw = MatMul(normal, head)\n logits = Softmax<axis = 1>(raw)", 6),
+        ("raw = MatMul(normal, head)\n over = Softmax<axis = 1>(raw)\n logits = Add(raw, over)", 6),
+    ],
+)
+def test_last_logits_computes_only_what_it_must(ending, rows):
+    session = decoder(ending=ending, libraries=["onnx_light"])
+    state = session.state(last_logits=True)
+    close(state.run({"input_ids": TOKENS[:, :6]})[0], whole(session, TOKENS[:, :6])[:, -1:])
+    feeds = {
+        "input_ids": TOKENS[:, :6],
+        "attention_mask": np.ones((2, 6), np.int64),
+        "position_ids": TOKENS[:, :6],
+    }
+    feeds |= {name: np.zeros((2, 2, 0, 4), np.float32) for name in KV.split(", ")}
+    seen = {}
+    session._execute(
+        state._variant,
+        feeds,
+        on_step=lambda plan, i, _, ys: seen.update({plan.steps[i].op_type: ys[0].shape}),
+    )
+    assert seen["LayerNormalization"] == (2, rows, 8)
+
+
+def test_a_mapping_and_state_of_fixed_size():
+    text = """sum (float[n, 2] x, float[n, 2] h) => (float[n, 2] next, float[n, 2] y) {
+        next = Add(x, h)
+        y = Neg(next)
+    }"""
+    session = onnx_light.InferenceSession(parse(text))
+    state, x, start = (
+        session.state({"h": "next"}),
+        np.ones((3, 2), np.float32),
+        np.full((3, 2), 10, np.float32),
+    )
+    assert [state.run(feeds)[0][2, 1] for feeds in ({"x": x}, {"x": x}, {"x": x, "h": start}, {"x": x})] == [
+        -1,
+        -2,
+        -11,
+        -12,
+    ]
+    assert (x == 1).all() and (start == 10).all()
+    for pairs, message in (
+        (None, "no past"),
+        ({"g": "next"}, "no input 'g'"),
+        ({"h": "nxt"}, "no output 'nxt'"),
+        ([1], "must map"),
+    ):
+        with pytest.raises(onnx_light.OnnxLightError, match=message):
+            session.state(pairs)
+
+
+@pytest.mark.parametrize(
+    ("feeds", "message"),
+    [
+        ({"input_ids": [[1]]}, "holds 2 sequences"),
+        (
+            {"input_ids": [[1], [2]], "attention_mask": [[1, 1], [1, 1]]},
+            "must cover 1 new positions or all 4",
+        ),
+        ({"input_ids": [[1.5], [2]]}, "input 'input_ids'"),
+        ({"input_ids": [[1], [2]], "mask": 1}, "no input 'mask'"),
+        ({}, "lack 'input_ids'"),
+        (None, "must map"),
+    ],
+)
+def test_bad_feeds(feeds, message):
+    state = decoder().state()
+    state.run({"input_ids": TOKENS[:, :3]})
+    with pytest.raises(onnx_light.OnnxLightError, match=message):
+        state.run(feeds)
+    assert state.length == 3
