@@ -18,7 +18,8 @@ from onnx_light import Array, DType
 from onnx_light._build import Variant
 from onnx_light._load.protos import node_proto
 
-_HEADER = '<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 3, "com.microsoft" : 1, "local" : 1]>'
+_HEADER = """<ir_version: 10,
+    opset_import: ["" : 21, "ai.onnx.ml" : 3, "com.microsoft" : 1, "onnx_light_cpu" : 1, "local" : 1]>"""
 _LARGEST = 20_000  # elements in the feeds of one of ONNX's cases
 
 
@@ -36,7 +37,7 @@ def written() -> Iterator[Seed]:
         model, feeds = onnx.parser.parse_model(_HEADER + text), {}
         for info in list(model.graph.input):
             dtype = DType(info.type.tensor_type.elem_type).numpy
-            shape = [dim.dim_value for dim in info.type.tensor_type.shape.dim]
+            shape = [dim.dim_value or int(dim.dim_param[1:]) for dim in info.type.tensor_type.shape.dim]
             values: Array
             if dtype.kind == "f":
                 values = random.uniform(0.1 if info.name.lower().startswith("scale") else -1, 1, shape)
