@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -11,6 +12,8 @@ from . import _native
 from ._dtypes import Array, DType, dense
 from ._errors import InputError, suggest
 from ._graph import ValueType
+
+_USUAL = {dtype: dtype.numpy for dtype in (DType.FLOAT, DType.DOUBLE, DType.INT32, DType.INT64, DType.BOOL)}
 
 
 class InitializersFed(Exception):
@@ -22,8 +25,22 @@ class InitializersFed(Exception):
 
 def coerce_feeds(inputs: Mapping[str, ValueType], defaulted: Collection[str], feeds: Any) -> list[Any]:
     """The values of `inputs`, in order and in the form that slots hold."""
-    if not isinstance(feeds, Mapping):
+    if type(feeds) is not dict and not isinstance(feeds, Mapping):
         raise InputError(f"the feeds must map input names to values, and are a {type(feeds).__name__}")
+    if feeds.keys() != inputs.keys():
+        _check_names(inputs, defaulted, feeds)
+    values = []
+    for name, declared in inputs.items():
+        try:
+            values.append(_coerce(feeds.get(name), declared))
+        except (ValueError, TypeError, OverflowError, BufferError, RuntimeError, MemoryError) as error:
+            raise InputError(f"input {name!r}: expected {_expected(declared)}, got {error}") from None
+    return values
+
+
+def _check_names(
+    inputs: Mapping[str, ValueType], defaulted: Collection[str], feeds: Mapping[Any, Any]
+) -> None:
     for name in feeds:
         if name not in inputs and name not in defaulted:
             known = suggest(str(name), inputs) or f" Its inputs are {list(inputs)}."
@@ -36,13 +53,6 @@ def coerce_feeds(inputs: Mapping[str, ValueType], defaulted: Collection[str], fe
         raise InputError(
             f"the feeds lack {', '.join(f'{name!r} ({_expected(inputs[name])})' for name in missing)}"
         )
-    values = []
-    for name, declared in inputs.items():
-        try:
-            values.append(_coerce(feeds.get(name), declared))
-        except (ValueError, TypeError, OverflowError, BufferError, RuntimeError, MemoryError) as error:
-            raise InputError(f"input {name!r}: expected {_expected(declared)}, got {error}") from None
-    return values
 
 
 def _expected(declared: ValueType) -> str:
@@ -61,6 +71,12 @@ def _expected(declared: ValueType) -> str:
 
 def _coerce(value: Any, declared: ValueType) -> Any:
     """Raises ValueError with what came."""
+    if type(value) is np.ndarray and declared.kind == "tensor" and _fits(value.shape, declared.shape):
+        # A model with strings comes this way in every run, so its usual feeds take a short cut.
+        if value.dtype is _USUAL.get(declared.dtype):
+            return dense(value)
+        if value.dtype.kind in "UO" and declared.dtype == DType.STRING:
+            return _strings(value)
     element = declared.element or ValueType()
     if declared.kind == "optional":
         return None if value is None else _coerce(value, element)
@@ -79,13 +95,16 @@ def _coerce(value: Any, declared: ValueType) -> Any:
     if declared.kind == "unknown" and (value is None or isinstance(value, list | dict)):
         return value
     tensor = value if isinstance(value, _native.StateTensor) else _tensor(value, declared.dtype)
-    shape, wanted = tensor.shape, declared.shape
-    if wanted is not None and (
-        len(shape) != len(wanted)
-        or any(isinstance(w, int) and w != s for w, s in zip(wanted, shape, strict=True))
-    ):
-        raise ValueError(f"shape {list(shape)}")
+    if not _fits(tuple(tensor.shape), declared.shape):
+        raise ValueError(f"shape {list(tensor.shape)}")
     return tensor
+
+
+@functools.lru_cache(256)
+def _fits(shape: tuple[int, ...], wanted: tuple[int | str | None, ...] | None) -> bool:
+    if wanted is None or len(shape) != len(wanted):
+        return wanted is None
+    return all(size == dim for size, dim in zip(shape, wanted, strict=True) if isinstance(dim, int))
 
 
 def _map(entries: Mapping[Any, Any], key_type: DType, element: ValueType) -> dict[Any, Any]:
@@ -128,6 +147,10 @@ def _tensor(value: Any, dtype: DType) -> Array:
 
 
 def _strings(array: Array) -> Array:
+    if array.dtype.kind == "U" or (array.dtype.kind == "O" and {str}.issuperset(map(type, array.flat))):
+        array = array.astype(object, "C")
+        array.setflags(False)
+        return array
     items = [item.decode() if isinstance(item, bytes) else item for item in array.ravel().tolist()]
     for item in items:
         if not isinstance(item, str):
