@@ -138,6 +138,21 @@ def test_unlike_products_stay_apart(unlike):
     g.check(*(matrix.node(x) for matrix in matrices), steps=["LowBitLinear"] * 2, expected=expected)
 
 
+@pytest.mark.parametrize("rows", [1, 14])
+def test_the_input_may_be_its_own_residual(rows):
+    g = Graph()
+    x = g("Neg", g.input((rows, 160)))
+    g.check(g("Add", Matrix(g, 160, 160).node(x), x), steps=["Neg", "LowBitLinear"])
+
+
+def test_float16_products_are_computed_in_float():
+    g = Graph()
+    matrix = Matrix(g, 64, 20, zeros="packed")
+    matrix.scales = np.float16(matrix.scales)
+    y = matrix.node(g.input(np.float16(g.normal(3, 64))), np.float16(g.normal(20)))
+    g.check(y, steps=["Cast", "MatMulNBits", "Cast"], tolerance=1e-3)
+
+
 def test_reordered_groups_are_left_to_the_core():
     g = Graph()
     order = g.random.permutation(np.arange(96, dtype=np.int32) // 32)

@@ -66,6 +66,25 @@ def test_a_float16_model_keeps_its_matrix():
     assert steps == ["Cast", "Linear", "Cast"]  # with a float matrix it would stay a MatMul
 
 
+@pytest.mark.parametrize("dtype", [np.int64, np.int32, np.bool_])
+def test_integers_are_cast_to_float16_natively(dtype):
+    g = Graph()
+    x = np.array([0, 1, -3, 2049, 2051, 65519, 65520, -(2**24) - 1, 2**31 - 1]).astype(dtype)
+    y = g("Cast", g.input(x), to=10)
+    g.check(y, tolerance=0)
+    assert all(step.native for step in g.session(y).explain())
+
+
+@pytest.mark.parametrize("name", ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"])
+def test_float16_skip_normalizations_run_natively(name):
+    g = Graph()
+    x, skip = (g.input(np.float16(g.normal(2, 3, 20))) for _ in range(2))
+    y, _, _, total = g(name, x, skip, np.float16(g.normal(20)), outputs=4, domain="com.microsoft")
+    g.nodes[-1].output[1:3] = "", ""
+    g.check(y, total, tolerance=2e-3)
+    assert all(step.native for step in g.session(y, total).explain())
+
+
 def test_other_float16_operands_are_widened_at_load():
     g = Graph()
     w = np.float16(g.normal(8, 8) * 9)

@@ -68,8 +68,14 @@ constexpr TileFunction kTiles[kTileRows] = {Tile<1, kVectors, kStorage>, Tile<2,
 // Only AVX-512 has bfloat16. This keeps the other targets from compiling tiles for it.
 constexpr Storage kPairs = kLanes == 16 ? Storage::kBfloat16 : Storage::kFloat32;
 
-// Up to this many rows, each tile converts float16 for itself; that is cheap with an instruction for it.
-constexpr int kMostConvertingRows = kLanes > 4 || kRegisters > 16 ? 6 * kTileRows : kTileRows;
+// Whether each tile should convert float16 for itself, rather than all sharing a widened copy.
+OL_INLINE bool TilesConvert(int64_t rows) {
+#if defined(OL_AVX2)
+  if (__builtin_cpu_is("amd")) return true;  // its conversions do not compete with FMAs
+#endif
+  const bool has_instruction = kLanes > 4 || kRegisters > 16;
+  return rows <= (has_instruction ? 6 : 1) * kTileRows;
+}
 
 __attribute__((noinline)) void MultiplyWidened(const PanelProduct& p) {
   MultiplyExpanded(p, [&](int64_t start, int64_t depth, float* to) {
@@ -78,7 +84,7 @@ __attribute__((noinline)) void MultiplyWidened(const PanelProduct& p) {
 }
 
 void Multiply(const PanelProduct& p) {
-  if (p.storage == Storage::kFloat16 && p.rows > kMostConvertingRows) return MultiplyWidened(p);
+  if (p.storage == Storage::kFloat16 && !TilesConvert(p.rows)) return MultiplyWidened(p);
   const int vectors = (p.columns + kLanes - 1) / kLanes;
   const TileFunction* tiles = vectors == 1 ? kTiles<1> : kTiles<2>;
   if constexpr (kPanelVectors == 4)

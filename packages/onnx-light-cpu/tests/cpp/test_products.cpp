@@ -52,6 +52,18 @@ TEST(LinearWithItsEpilogue) {
   }
 }
 
+TEST(LinearWithFloat16Weights) {
+  for (const auto& [m, k, n] : kSizes) {
+    const Tensor x = Random({m, k}), half = Run("Cast", {Random({k, n})}, {{"to", 10}});
+    const Tensor w = Run("Widen", {half}, {}, kCpu),
+                 flipped = Run("Cast", {Transposed(w, {1, 0})}, {{"to", 10}});
+    const auto parts = RunAll("Linear", {x, {}, Constant(half), {}, Constant(flipped)},
+                              {{"alpha", {1.0, 1.0}}, {"transposed", {0, 1}}}, kCpu, 2);
+    for (const Tensor& part : parts)
+      Close(part, {m, n}, Multiplied(Read(x).data(), Read(w).data(), m, k, n), 1e-5, 2e-5);
+  }
+}
+
 TEST(FusedAttention) {
   for (const auto& [queries, width, keys] : {std::tuple<int64_t, int64_t, int64_t>{1, 5, 3},
                                              {1, 64, 67},

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_light import Array, DType, Editor, Node, Rewrite, Value
+from onnx_light import Array, DType, Editor, Node, Rewrite, Value, pattern
 
 from . import order
 from .half_weights import is_half_matrix, kept
@@ -32,7 +32,8 @@ _COMPUTING = frozenset(
         ),
         *("MaxPool", "AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2"),
         *("LayerNormalization", "RMSNormalization", "BatchNormalization", "InstanceNormalization"),
-        *("RotaryEmbedding", "LSTM", "GRU", "com.microsoft:MatMulNBits"),
+        *("RotaryEmbedding", "LSTM", "GRU", "SimplifiedLayerNormalization", "com.microsoft:MatMulNBits"),
+        *("com.microsoft:SkipLayerNormalization", "com.microsoft:SkipSimplifiedLayerNormalization"),
     ]
 )
 # They follow the nodes before them, so that a Reshape between two products is no reason to round.
@@ -93,4 +94,12 @@ def widen_float16(editor: Editor) -> None:
             narrowed.update(a for a, _ in pairs)
 
 
-REWRITES = [Rewrite("widen_float16", widen_float16, order.WIDEN)]
+@pattern("Cast", order=order.WIDEN)
+def cast_integers_through_float(editor: Editor, node: Node) -> None:
+    """Each half has a native kernel. Float holds every integer of float16's range, so it rounds only once."""
+    x, y = node.input(0), node.outputs[0]
+    if y.dtype == DType.FLOAT16 and x.dtype and x.dtype.numpy.kind in "biu":
+        editor.replace(y, editor.op("Cast", editor.op("Cast", x, to=int(DType.FLOAT)), to=int(y.dtype)))
+
+
+REWRITES = [cast_integers_through_float, Rewrite("widen_float16", widen_float16, order.WIDEN)]
