@@ -134,6 +134,18 @@ def test_more_memory_than_there_is():
         session.run(None, {"n": [2**50]})
 
 
+def test_an_empty_tensor_of_vast_dimensions_is_not_looped_over():
+    x, options = np.empty((2**44, 0, 1), np.float32), {"libraries": ["onnx_light"]}
+    session = InferenceSession(
+        model("g (float[n, 0, 1] x) => (y) { y = MatMul(x, w) }", w=f32([1])), **options
+    )
+    with pytest.raises(OnnxLightError, match="is empty, but its other dimensions"):
+        session.run(None, {"x": x})
+    assert session.run(None, {"x": x[:1000]})[0].shape == (1000, 0, 1)
+    with pytest.raises(OnnxLightError, match="is empty, yet too large"):
+        InferenceSession(model("g () => (y) { y = MatMul(x, w) }", x=x, w=f32([1])), **options)
+
+
 def endless(on_iteration):
     """A Loop that runs as long as `go` says, and tells when it has started."""
 

@@ -13,11 +13,21 @@ inline py::object TakeRaised() {
   return raised ? py::reinterpret_steal<py::object>(std::exchange(raised, nullptr)) : py::none();
 }
 
+// NumPy loops over the other dimensions of an empty array, and holds the GIL while it does.
+inline void RefuseVastEmpty(const Value* value) {
+  if (!value || value->size != 0) return;
+  int64_t product = 1;
+  for (int i = 0; i < value->rank; ++i) product *= value->shape[i] ? value->shape[i] : 1;
+  Require(product < int64_t{1} << 31, "an input is empty, but its other dimensions span ", product,
+          " elements, which is too large");
+}
+
 // The callable takes the inputs and returns a tuple with one item for each output.
 inline int RunPythonStep(const void* function, OlCall* raw) {
   Call& call = static_cast<Call&>(*raw);
   const WithGil gil;
   try {
+    for (size_t i = 0; i < call.num_inputs; ++i) RefuseVastEmpty(call.input(i));
     py::tuple arguments(call.num_inputs);
     for (size_t i = 0; i < call.num_inputs; ++i) arguments[i] = Peek(call.pool, call.input(i));
     const py::tuple results = CallPython(static_cast<PyObject*>(const_cast<void*>(function)), arguments);

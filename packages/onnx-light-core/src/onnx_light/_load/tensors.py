@@ -55,6 +55,8 @@ class TensorReader:
         dtype, shape = DType(tensor.data_type), tuple(tensor.dims)
         if any(dim < 0 for dim in shape):
             raise ValueError(f"its shape {list(shape)} has a negative dimension")
+        if 0 in shape and math.prod(filter(None, shape)) >= 2**31:  # folding it could loop for hours
+            raise ValueError(f"its shape {list(shape)} is empty, yet too large")
         needed = (math.prod(shape) * _PACKED_BITS.get(dtype, 8 * dtype.numpy.itemsize) + 7) // 8
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             entries = {entry.key: entry.value for entry in tensor.external_data}
