@@ -197,3 +197,23 @@ def test_a_decoder_layer(new, past, flattened, mask_reads_keys):
     y = g("Reshape", g("Transpose", y, perm=[0, 2, 1, 3]), [2, new, 48])
     steps = g.check(y, *presents, steps=None if mask_reads_keys else ["Rotate", "Rotate", "FusedAttention"])
     assert "Expand" not in steps
+
+
+def test_tied_embeddings():
+    g = Graph()
+    table = g("Identity", g.normal(301, 37))
+    y = g("MatMul", g("Gather", table, g.input(np.array([[5, 300, 0]]))), g("Transpose", table))
+    assert g.check(y) == ["Gather", "Linear"]
+    assert g.check(y, libraries=["onnx_light"]) == ["Gather", "MatMul"]
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 1), (4, 2), (3,), (0, 2)])
+def test_gather_nd(shape):
+    g = Graph()
+    x, indices = g.input((3, 4, 5)), g.input(g.random.integers(-3, 3, shape))
+    y, picked = g("GatherND", x, indices), np.moveaxis(g.feeds[indices], -1, 0)
+    g.check(y, expected=[np.asarray(g.feeds[x][tuple(picked)])], tolerance=0)
+    assert g.session(y).explain()[0].native
+    if picked.size:
+        with pytest.raises(onnx_light.OnnxLightError, match="out of range"):
+            g.session(y).run(None, g.feeds | {indices: np.full(shape, 3)})

@@ -187,7 +187,7 @@ class State:
         """The batch size and the number of new positions."""
         names = [*_TOKENS, *(name for name in self._inputs if name not in (_MASK, _POSITIONS))]
         shape = next((given[name].shape for name in names if getattr(given.get(name), "shape", ())), ())
-        batch, count, *_ = *shape, 1, 1
+        batch, count = [*tuple(shape), 1, 1][:2]
         return batch, count
 
     def _whole_mask(self, given: Array | None, batch: int, length: int, count: int) -> Array | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from .._dtypes import Array
 from .._graph import Node, Value
 from .._rewrite import Editor
 
@@ -34,6 +35,14 @@ def _freed(node: Node) -> int:
     return _bytes({value for value in node.inputs if value and value.uses == 1})
 
 
+def _flipped(node: Node) -> list[Array] | None:
+    """A transposed matrix as a view, which a product can pack without the slow copy."""
+    if node.op_type != "Transpose" or list(node.attributes.get("perm", (1, 0))) != [1, 0]:
+        return None
+    matrix = node.input(0).constant
+    return [matrix.T] if matrix is not None and matrix.ndim == 2 and matrix.dtype == np.float32 else None
+
+
 class Folder:
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
@@ -59,7 +68,7 @@ class Folder:
         growth, kernels = self._growth(node), self._editor._kernels
         if growth > self._editor._allowance.folded_bytes or kernels.guard(node, self._editor._library):
             return False
-        results = kernels.evaluate(node)
+        results = _flipped(node) or kernels.evaluate(node)
         if results is None or not all(isinstance(result, np.ndarray) for result in results):
             return False
         folded = [
