@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx_light import DType, Editor, Node, Schema, pattern
+from onnx_light import DType, Editor, Node, Schema, Value, pattern
 
 from . import order
 from .epilogue import absorb
@@ -53,6 +53,11 @@ def quantized_epilogue(editor: Editor, node: Node) -> None:
         editor.replace(found.result, editor.like(node, *new, **found.attributes))
 
 
+def _equal(a: Value | None, b: Value | None) -> bool:
+    first, second = a.constant if a else None, b.constant if b else None
+    return first is not None and second is not None and np.array_equal(first, second)
+
+
 @pattern(f"{DOMAIN}:QuantizedElementwise", order=order.EPILOGUE + 3)
 def quantized_residual(editor: Editor, node: Node) -> None:
     clip = _bounds(node.attributes, "total_clip")
@@ -65,10 +70,7 @@ def quantized_residual(editor: Editor, node: Node) -> None:
             continue
         operands = Operands(*before.inputs)
         # The kernel reads its own result back with the scale and the zero point that it wrote it with.
-        pairs = zip((operands.y_scale, operands.y_zero), own[1:], strict=True)
-        if all(
-            a and b and a.constant is not None and np.array_equal(a.constant, b.constant) for a, b in pairs
-        ):  # type: ignore[arg-type]
+        if _equal(operands.y_scale, own[1]) and _equal(operands.y_zero, own[2]):
             editor.replace(node.outputs[0], editor.like(before, *operands[:9], *other, *total, **clip))
             return
 

@@ -50,7 +50,7 @@ def _constant(value: Value) -> Array | None:
     else:
         return None
     wide = np.int64 if stored.itemsize > 1 else np.int16
-    steps = stored.astype(wide) - zero.astype(wide).reshape(shape)
+    steps = np.subtract(stored.astype(wide), zero.astype(wide).reshape(shape))
     with np.errstate(all="ignore"):
         return np.asarray(steps.astype(np.float32) * scale.reshape(shape))
 
