@@ -10,7 +10,7 @@
 namespace onnx_light_cpu {
 namespace {
 
-// A step takes about 13 cycles and 7 instructions, so eight fill a core; x86 has no registers for more.
+// A step takes about 12 cycles and 6 instructions, so eight fill a core; x86 has no registers for more.
 constexpr int kWalks = 8;
 constexpr int kLevelsPerCheck = 4;  // of whether all walks have ended, which is a branch that mispredicts
 constexpr int64_t kBlockBytes =
@@ -197,16 +197,21 @@ class TypedForest : public Forest {
     DeclineUnless(tests.all.size() + trees_ + ensemble.leaves < 1 << 28, "there are too many nodes");
 
     const int64_t roots = RoundUp(trees_, kWalks);
+    nodes_.resize(Position(roots + 2 * tests.all.size()));
+    size_t placed = 0;
     const auto place = [&](int64_t code) {
-      if (code < 0)
-        return nodes_.push_back({static_cast<Key>(~code), kAll, 0, static_cast<uint32_t>(nodes_.size())});
+      const size_t position = Position(placed++);
+      Key* node = &nodes_[position];
+      if (code < 0) {
+        node[kLow] = ~code, node[kSpan] = kAll, node[kNext] = position;
+        return;
+      }
       const auto& test = tests.all[code];
       const auto column =
           std::lower_bound(features_.begin(), features_.end(), test.feature) - features_.begin();
-      nodes_.push_back({test.low, test.high - test.low, static_cast<uint32_t>(column * kWalks),
-                        static_cast<uint32_t>(roots + 2 * code)});
+      node[kLow] = test.low, node[kSpan] = test.high - test.low;
+      node[kColumn] = column * kWalks, node[kNext] = Position(roots + 2 * code);
     };
-    nodes_.reserve(roots + 2 * tests.all.size());
     for (int64_t i = 0; i < roots; ++i) {
       const int64_t root = i < trees_ ? ensemble.roots[i] : ~0;
       place(root);
@@ -245,12 +250,11 @@ class TypedForest : public Forest {
   using Key = KeyOf<T>;
   static constexpr Key kAll = ~Key{0};
 
-  // A key from low to low + span leads to node `next`, and any other to the one after it. The roots come
-  // first. A leaf spans all keys and leads to itself, and its `low` is its number.
-  struct Node {
-    Key low, span;
-    uint32_t column, next;
-  };
+  // A key from kLow to kLow + kSpan leads to the node at kNext, and any other to its sibling, one further:
+  // the fields of two siblings are interleaved. The roots come first. A leaf spans all keys and leads to
+  // itself, and its kLow is its number.
+  enum Field { kLow = 0, kSpan = 2, kColumn = 4, kNext = 6, kPair = 8 };
+  static size_t Position(size_t node) { return node / 2 * kPair + node % 2; }
 
   // The keys of kWalks rows are interleaved, and only the features that some test reads have any.
   void ScoreBlock(const T* x, int64_t width, int64_t rows, Key* keys, double* totals) const {
@@ -278,32 +282,32 @@ class TypedForest : public Forest {
   }
 
   template <bool kManyRows>
-  __attribute__((noinline)) void Walk(int64_t tree, int depth, const Key* keys, uint32_t* leaves) const {
-    const Node* nodes = nodes_.data();
-    size_t at[kWalks];
-    const auto each = [](const auto& action) __attribute__((always_inline)) {
-#pragma GCC unroll 8
-      for (int i = 0; i < kWalks; ++i) action(i);
+  void Walk(int64_t tree, int depth, const Key* keys, uint32_t* leaves) const {
+    Descend<kManyRows>(tree, depth, keys, leaves, std::make_index_sequence<kWalks>());
+  }
+
+  // Folds over the walks instead of looping: GCC unrolls loops too late to keep `at` in registers.
+  template <bool kManyRows, size_t... kWalk>
+  __attribute__((noinline)) void Descend(int64_t tree, int depth, const Key* keys, uint32_t* leaves,
+                                         std::index_sequence<kWalk...>) const {
+    const Key* nodes = nodes_.data();
+    const auto step = [nodes](size_t at, const Key* row) {
+      size_t next = nodes[at + kNext] + (row[nodes[at + kColumn]] - nodes[at + kLow] > nodes[at + kSpan]);
+      __asm__("" : "+r"(next));  // or the compiler moves the walks into vectors, lane by lane
+      return next;
     };
-    each([&](int i) { at[i] = tree + (kManyRows ? 0 : i); });
+    size_t at[] = {Position(tree) + (kManyRows ? 0 : Position(kWalk))...};
     for (int level = 1; level <= depth; ++level) {
-      each([&](int i) {
-        const Node& node = nodes[at[i]];
-        at[i] = node.next + (keys[size_t{node.column} + (kManyRows ? i : 0)] - node.low > node.span);
-        __asm__("" : "+r"(at[i]));  // or the compiler moves the walks into vectors, lane by lane
-      });
-      if (level % kLevelsPerCheck) continue;
-      Key spans = kAll;
-      each([&](int i) { spans &= nodes[at[i]].span; });
-      if (spans == kAll) break;
+      ((at[kWalk] = step(at[kWalk], keys + (kManyRows ? kWalk : 0))), ...);
+      if (level % kLevelsPerCheck == 0 && (nodes[at[kWalk] + kSpan] & ...) == kAll) break;
     }
-    each([&](int i) { leaves[i] = static_cast<uint32_t>(nodes[at[i]].low); });
+    ((leaves[kWalk] = static_cast<uint32_t>(nodes[at[kWalk] + kLow])), ...);
   }
 
   int64_t trees_, targets_, steps_ = 0;
   Ballots ballots_;
   std::vector<int64_t> features_;
-  std::vector<Node> nodes_;
+  std::vector<Key> nodes_;
   std::vector<int> depths_;
 };
 

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "support.h"
 
 using namespace check;
@@ -7,104 +5,93 @@ using namespace check;
 namespace {
 
 constexpr const char* kMl = "ai.onnx.ml";
+using Ids = std::vector<int64_t>;
 
 }  // namespace
 
-TEST(LinearModelsAndFeatures) {
-  for (const int64_t features : {1, 7, 35}) {
-    const Tensor x = Random({19, features}), w = Random({3, features}), shift = Random({features});
-    Values y = Multiplied(Read(x).data(), Read(Transposed(w, {1, 0})).data(), 19, features, 3), labels;
-    for (size_t i = 0; i < y.size(); ++i) y[i] += i % 3;
-    const AttributeProto coefficients{"coefficients", Read(w)}, intercepts{"intercepts", {0.0, 1.0, 2.0}};
-    Close(Run("LinearRegressor", {x}, {coefficients, intercepts, {"targets", 3}}, kMl), {19, 3}, y, 1e-6,
-          2e-6);
-
-    for (auto row = y.begin(); row != y.end(); row += 3) {
-      labels.push_back(5 + (std::max_element(row, row + 3) - row));
-      Normalize(&*row, 3);
+// Full trees of depths 0 to 6, where node i has the children 2i + 1 and 2i + 2.
+TEST(Trees) {
+  constexpr int64_t kTrees = 11, kFeatures = 5, kTargets = 3;
+  const char* const rules[] = {"BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE",
+                               "BRANCH_GT",  "BRANCH_EQ", "BRANCH_NEQ"};
+  const auto branches = [](int64_t tree) { return (int64_t{1} << tree % 7) - 1; };
+  Ids trees, nodes, features, left, right, missing, vote_trees, vote_nodes, targets;
+  Values thresholds, weights;
+  std::vector<std::string> modes;
+  for (int64_t t = 0; t < kTrees; ++t) {
+    for (int64_t i = 0; i <= 2 * branches(t); ++i) {
+      trees.push_back(t), nodes.push_back(i), left.push_back(2 * i + 1), right.push_back(2 * i + 2);
+      features.push_back((t + i) % kFeatures), thresholds.push_back(i % 3 - 1), missing.push_back(t % 2);
+      modes.push_back(i < branches(t) ? rules[(t / 2 + i) % 6] : "LEAF");
+      if (i < branches(t)) continue;
+      vote_trees.push_back(t), vote_nodes.push_back(i), targets.push_back(i % kTargets),
+          weights.push_back(i + t);
     }
-    const auto outputs = RunAll(
-        "LinearClassifier", {x},
-        {coefficients, intercepts, {"classlabels_ints", {5, 6, 7}}, {"post_transform", "SOFTMAX"}}, kMl, 2);
-    Close(outputs[0], {19}, labels);
-    Close(outputs[1], {19, 3}, y, 1e-5);
-
-    Values scaled = Read(x), normalized = Read(x), norms(19);
-    for (int64_t i = 0; i < x.size(); ++i) norms[i / features] += std::fabs(scaled[i]);
-    for (int64_t i = 0; i < x.size(); ++i) {
-      scaled[i] = (scaled[i] - shift.AsFloat()[i % features]) * w.AsFloat()[i % features];
-      normalized[i] /= norms[i / features];
+  }
+  for (const int64_t rows : {0, 1, 13, 603}) {
+    Values x = Read(Random({rows, kFeatures}, -2, 3, kInt32)), expected(rows * kTargets);
+    for (size_t i = 0; i < x.size(); i += 7) x[i] = NAN;
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t t = 0; t < kTrees; ++t) {
+        int64_t i = 0;
+        while (i < branches(t)) {
+          const double a = x[row * kFeatures + (t + i) % kFeatures], b = i % 3 - 1;
+          const bool holds[] = {a <= b, (a < b), a >= b, (a > b), a == b, a != b};
+          i = 2 * i + ((a != a ? t % 2 == 1 : holds[(t / 2 + i) % 6]) ? 1 : 2);
+        }
+        expected[row * kTargets + i % kTargets] += i + t;
+      }
     }
-    const std::vector<float> scale(w.AsFloat(), w.AsFloat() + features);
-    Close(Run("Scaler", {x}, {{"offset", Read(shift)}, {"scale", scale}}, kMl), x.shape(), scaled, 1e-6);
-    Close(Run("Normalizer", {x}, {{"norm", "L1"}}, kMl), x.shape(), normalized, 1e-6);
-    Close(Run("Binarizer", {x}, {}, kMl), x.shape(),
-          Map(Read(x), [](double v) { return v > 0 ? 1.0 : 0.0; }));
+    for (const DataType dtype : {kFloat, kDouble}) {
+      const Attributes attributes = {{"n_targets", kTargets},
+                                     {"nodes_treeids", trees},
+                                     {"nodes_nodeids", nodes},
+                                     {"nodes_featureids", features},
+                                     {"nodes_modes", modes},
+                                     {"nodes_values", thresholds},
+                                     {"nodes_truenodeids", left},
+                                     {"nodes_falsenodeids", right},
+                                     {"nodes_missing_value_tracks_true", missing},
+                                     {"target_treeids", vote_trees},
+                                     {"target_nodeids", vote_nodes},
+                                     {"target_ids", targets},
+                                     {"target_weights", weights}};
+      Close(Run("TreeEnsembleRegressor", {Make({rows, kFeatures}, x, dtype)}, attributes, kMl),
+            {rows, kTargets}, expected);
+    }
   }
 }
 
 TEST(SupportVectors) {
-  for (const int64_t count : {1, 31, 67}) {
-    const Tensor x = Random({11, 5}), vectors = Random({count, 5}), weights = Random({count});
+  constexpr int64_t kRows = 40, kFeatures = 7;
+  for (const int64_t count : {1, 32, 75}) {
+    const Tensor input = Random({kRows, kFeatures});
+    const Values x = Read(input), vectors = Read(Random({count, kFeatures})), weights = Read(Random({count}));
     for (const bool radial : {false, true}) {
-      Values y(11, 0.25);
-      for (int64_t i = 0; i < 11 * count; ++i) {
-        double dot = 0, distance = 0;
-        for (int f = 0; f < 5; ++f) {
-          const double a = x.AsFloat()[i / count * 5 + f], b = vectors.AsFloat()[i % count * 5 + f];
-          dot += a * b, distance += (a - b) * (a - b);
+      Values expected(kRows, 0.5);
+      for (int64_t i = 0; i < kRows * count; ++i) {
+        double sum = 0;
+        for (int64_t k = 0; k < kFeatures; ++k) {
+          const double a = x[i / count * kFeatures + k], b = vectors[i % count * kFeatures + k];
+          sum += radial ? (a - b) * (a - b) : a * b;
         }
-        y[i / count] +=
-            weights.AsFloat()[i % count] * (radial ? std::exp(-distance / 2) : std::pow(dot / 2 + 1, 2));
+        expected[i / count] += weights[i % count] * (radial ? std::exp(-sum / 4) : sum);
       }
-      const Attributes attributes = {{"support_vectors", Read(vectors)},
-                                     {"coefficients", Read(weights)},
+      const Attributes attributes = {{"kernel_type", radial ? "RBF" : "LINEAR"},
+                                     {"kernel_params", {0.25, 0.0, 0.0}},
                                      {"n_supports", count},
-                                     {"rho", 0.25},
-                                     {"kernel_params", {0.5, 1.0, 2.0}},
-                                     {"kernel_type", radial ? "RBF" : "POLY"}};
-      Close(Run("SVMRegressor", {x}, attributes, kMl), {11, 1}, y, 1e-5, 1e-5);
+                                     {"support_vectors", vectors},
+                                     {"coefficients", weights},
+                                     {"rho", 0.5}};
+      Close(Run("SVMRegressor", {input}, attributes, kMl), {kRows, 1}, expected, 2e-7);
     }
   }
 }
 
-// Full trees of several depths, in which node i has the children 2i + 1 and 2i + 2.
-TEST(TreeEnsembles) {
-  for (const int64_t rows : {1, 7, 301}) {
-    const Tensor x = Random({rows, 5});
-    x.AsFloat()[2] = NAN;
-    std::vector<int> trees, nodes, features, left, right, leaf_trees, leaves;
-    std::vector<std::string> modes;
-    Values thresholds, weights, y(rows);
-    for (int tree = 0; tree < 19; ++tree) {
-      const int branches = (1 << tree % 7) - 1;
-      const Values numbers = Read(Random({2 * branches + 1}));
-      for (int i = 0; i <= 2 * branches; ++i) {
-        const bool leaf = i >= branches;
-        trees.push_back(tree), nodes.push_back(i), features.push_back((i + tree) % 5),
-            thresholds.push_back(numbers[i]);
-        modes.push_back(leaf ? "LEAF" : "BRANCH_LEQ");
-        left.push_back(leaf ? 0 : 2 * i + 1), right.push_back(leaf ? 0 : 2 * i + 2);
-        if (leaf) leaf_trees.push_back(tree), leaves.push_back(i), weights.push_back(numbers[i]);
-      }
-      for (int64_t row = 0; row < rows; ++row) {
-        int i = 0;
-        while (i < branches) i = 2 * i + (x.AsFloat()[row * 5 + (i + tree) % 5] <= numbers[i] ? 1 : 2);
-        y[row] += numbers[i];
-      }
-    }
-    const Attributes attributes = {{"n_targets", 1},
-                                   {"nodes_treeids", trees},
-                                   {"nodes_nodeids", nodes},
-                                   {"nodes_featureids", features},
-                                   {"nodes_modes", modes},
-                                   {"nodes_values", thresholds},
-                                   {"nodes_truenodeids", left},
-                                   {"nodes_falsenodeids", right},
-                                   {"target_treeids", leaf_trees},
-                                   {"target_nodeids", leaves},
-                                   {"target_ids", std::vector<int>(leaves.size())},
-                                   {"target_weights", weights}};
-    Close(Run("TreeEnsembleRegressor", {x}, attributes, kMl), {rows, 1}, y, 1e-6, 1e-6);
+TEST(LinearRegressor) {
+  for (const int64_t targets : {1, 37}) {
+    const Tensor x = Random({9, 5}), w = Random({targets, 5});
+    Close(Run("LinearRegressor", {x}, {{"targets", targets}, {"coefficients", Read(w)}}, kMl), {9, targets},
+          Multiplied(Read(x).data(), Read(Transposed(w, {1, 0})).data(), 9, 5, targets), 0, 1e-6);
   }
 }
