@@ -8,6 +8,7 @@ from typing import TypeAlias
 from .._graph import Dim, Node, Shape, Symbolic
 from .._graph.dims import broadcast, exact_quotient, never_negative, product
 from .elements import elements_of, integers_of
+from .reshape import reshaped
 
 Guess: TypeAlias = Sequence[Dim | None]
 Rule: TypeAlias = Callable[[Node], Guess]
@@ -110,24 +111,7 @@ def _transpose(node: Node) -> Guess:
 
 @_rule("Reshape")
 def _reshape(node: Node) -> Guess:
-    shape, literal = node.input(0).shape, node.attributes.get("allowzero", 0)
-    wanted = elements_of(node.input(1))
-    if any(isinstance(dim, int) and dim < -1 for dim in wanted):
-        raise ValueError("the target is not valid")
-    size = None if shape is None else product(shape)
-    result: list[Dim | None] = []
-    for axis, dim in enumerate(wanted):
-        if dim == 0 and not literal:
-            dim = None if shape is None else shape[axis]
-        elif dim is None or not never_negative(dim):
-            dim = None
-        elif not literal and not isinstance(dim, int):
-            # A size that turns out as 0 copies the input's; that is harmless if the input is empty then.
-            dim = None if size is None or exact_quotient(size, dim) is None else dim
-        result.append(dim)
-    if size is not None and result.count(None) == 1:
-        result[result.index(None)] = exact_quotient(size, product(dim for dim in result if dim is not None))
-    return result
+    return reshaped(node.input(0).shape, elements_of(node.input(1)), bool(node.attributes.get("allowzero")))
 
 
 @_rule("Flatten")
@@ -140,7 +124,8 @@ def _flatten(node: Node) -> Guess:
 def _squeeze(node: Node) -> Guess:
     shape = _of(node)
     axes = {_axis(axis, len(shape)) for axis in _ints(node, "axes", 1)}
-    if not axes and (node.optional(1) or not all(isinstance(dim, int) for dim in shape)):
+    listed = "axes" in node.attributes or node.optional(1)
+    if not axes and (listed or not all(isinstance(dim, int) for dim in shape)):
         raise ValueError("it depends on the sizes")
     return [dim for axis, dim in enumerate(shape) if (axis not in axes if axes else dim != 1)]
 
@@ -201,12 +186,12 @@ def _slice(node: Node) -> Guess:
 
 
 def _split(node: Node) -> list[Guess]:
-    shape, count = _of(node), len(node.outputs)
+    shape, count = _of(node), node.attributes.get("num_outputs", len(node.outputs))
     axis = _axis(node.attributes.get("axis", 0), len(shape))
     sizes = _sizes(node, 1) if node.optional(1) else node.attributes.get("split")
     return [
         [*shape[:axis], size, *shape[axis + 1 :]]
-        for size in sizes or [exact_quotient(shape[axis], count)] * count
+        for size in sizes or [exact_quotient(shape[axis], count)] * len(node.outputs)
     ]
 
 

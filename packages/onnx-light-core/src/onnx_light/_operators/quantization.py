@@ -96,7 +96,11 @@ def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
 
 def _centred(x: Array, zero: Array | None) -> Array:
     """In float64 the sums of 8-bit products are exact, and BLAS computes them."""
-    return x.astype(np.float64) if zero is None else x.astype(np.float64) - zero.astype(np.float64)
+    if zero is None:
+        return x.astype(np.float64)
+    if zero.size != 1 and np.broadcast_shapes(x.shape, zero.shape) != x.shape:
+        raise ValueError(f"a zero point of shape {zero.shape} does not suit a tensor of shape {x.shape}")
+    return x.astype(np.float64) - zero.astype(np.float64)
 
 
 def _per_row(values: Array | None) -> Any:

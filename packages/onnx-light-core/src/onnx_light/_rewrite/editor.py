@@ -95,9 +95,10 @@ class Editor:
     def like(self, node: Node, /, *inputs: Value | Array | np.generic | None, **attributes: Any) -> Value:
         """As `op`, for a copy of a node with other inputs and some other attributes."""
         merged = node.attributes | attributes
-        return self._new_node(
-            node.domain, node.op_type, node.opset, inputs, len(node.outputs), merged
-        ).outputs[0]
+        copy = self._new_node(node.domain, node.op_type, node.opset, inputs, len(node.outputs), merged)
+        for old, new in zip(node.outputs, copy.outputs, strict=True):
+            new.name = old.name and new.name  # an omitted output stays omitted
+        return copy.outputs[0]
 
     def expand(self, node: Node) -> Sequence[Value] | None:
         """New standard nodes that compute this node's outputs, if its schema tells how."""
@@ -144,7 +145,8 @@ class Editor:
         for node in added:
             self._graph.add(node, position)
         removed = sorted(self._graph.prune(roots), key=lambda node: node._position)
-        if added:
+        self._graph.prune(added)  # those that only stand for an output that nothing reads
+        if added := [node for node in added if node in self._graph.nodes]:
             self._credit(added, removed or roots)
         self._changed = True
         return True

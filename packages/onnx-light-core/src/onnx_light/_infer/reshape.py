@@ -1,0 +1,93 @@
+"""The shape that Reshape gives, where a size in its target that turns out as 0 copies the input's instead."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from .._graph import Dim, Shape, Symbolic
+from .._graph.dims import exact_quotient, never_negative, product, terms_of
+from .elements import Elements
+
+_MOST_CASES = 64
+
+
+def _vanishes(dim: Dim, zeros: frozenset[str]) -> bool:
+    return all(not coefficient or not zeros.isdisjoint(monomial) for monomial, coefficient in terms_of(dim))
+
+
+def _ways_to_vanish(dim: Dim, zeros: frozenset[str] = frozenset()) -> set[frozenset[str]]:
+    """The least supersets of `zeros` whose symbols make it 0 by being 0. It must be `never_negative`."""
+    ways = {zeros}
+    for monomial, coefficient in terms_of(dim):
+        if coefficient:
+            ways = {way if way & set(monomial) else way | {name} for way in ways for name in monomial}
+        if len(ways) > _MOST_CASES:
+            raise OverflowError("a dimension is too involved to follow")
+    return ways
+
+
+def _may_copy_another(shape: Shape | None, wanted: Elements, axis: int, dim: Dim) -> bool:
+    """Whether a run can succeed in which `dim` is 0, and the input's size on that axis is not."""
+    if shape is None:
+        return bool(_ways_to_vanish(dim))
+    if axis >= len(shape) or dim == shape[axis]:
+        return False
+    size = product(shape)
+    for zeros in _ways_to_vanish(dim):
+        if _vanishes(shape[axis], zeros):
+            continue
+        if not _vanishes(size, zeros) or not all(d is not None and never_negative(d) for d in wanted):
+            return True
+        # The input is empty, so the run fails unless the result gets a 0 on another axis.
+        for given, own in zip(wanted, (*shape, *[0] * len(wanted)), strict=False):
+            if given is None or not never_negative(own):
+                return True
+            both = (b for a in _ways_to_vanish(given, zeros) for b in _ways_to_vanish(own, a))
+            if not all(_vanishes(shape[axis], more) for more in both):
+                return True
+    return False
+
+
+def _restores_rows(shape: Shape | None, wanted: Elements) -> bool:
+    """Whether it is [a * b, width] to [a, b, width].
+
+    This is taken at its word, since Gemm-based transformers would lose their fusions otherwise. The
+    specification has it as [0, width, width] if a and b are both 0.
+    """
+    if shape is None or len(shape) != 2 or len(wanted) != 3 or wanted[2] != shape[1]:
+        return False
+    sizes = [dim for dim in wanted[:2] if isinstance(dim, Symbolic) and never_negative(dim)]
+    return len(sizes) == 2 and product(sizes) == shape[0]
+
+
+def _same_symbols(shape: Shape, others: list[Dim]) -> bool:
+    """Beside an empty axis, -1 gets the quotient of the sizes that are not 0. Whether that is a constant."""
+    left, right = (Counter(d for d in dims if d == 0 or not isinstance(d, int)) for dims in (shape, others))
+    return left == right
+
+
+def reshaped(shape: Shape | None, wanted: Elements, literal: bool) -> list[Dim | None]:
+    if any(isinstance(dim, int) and dim < -1 for dim in wanted):
+        raise ValueError("the target is not valid")
+    if _restores_rows(shape, wanted):
+        return list(wanted)
+    result: list[Dim | None] = []
+    for axis, dim in enumerate(wanted):
+        if dim == 0 and not literal:
+            dim = None if shape is None else shape[axis]
+        elif (
+            dim is None
+            or not never_negative(dim)
+            or (not literal and not isinstance(dim, int) and _may_copy_another(shape, wanted, axis, dim))
+        ):
+            dim = None
+        result.append(dim)
+    if shape is not None and result.count(None) == 1:
+        axis, others = result.index(None), [dim for dim in result if dim is not None]
+        rest = product(others)
+        # Beside an empty axis any size fits.
+        if (never_negative(rest) and not _ways_to_vanish(rest)) or (
+            wanted[axis] == -1 and _same_symbols(shape, others)
+        ):
+            result[axis] = exact_quotient(product(shape), rest)
+    return result

@@ -1,0 +1,91 @@
+"""What inference claims is what the kernels produce.
+
+A Shape node after an output is answered from inference when optimizing, so it shows each claim.
+"""
+
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+from onnx.backend.test.loader import load_model_tests
+from operator_helpers import BUILT_IN
+from operator_samples import SAMPLES
+
+import onnx_light
+from onnx_light._infer.shapes import ALL_OUTPUTS, RULES
+
+INFERRED = {*RULES, *ALL_OUTPUTS}
+
+
+def probed(model, feeds, symbolic):
+    """Short integer inputs and scales become constants; equal sizes of the others share a name."""
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    graph, fed = model.graph, {}
+    del graph.input[:]
+    for name, x in feeds.items():
+        if x.ndim <= 1 and x.size <= 8 and (fed or x.dtype.kind == "i"):
+            graph.initializer.append(numpy_helper.from_array(x, name))
+            continue
+        dims = [f"n{size}" if symbolic else size for size in x.shape]
+        graph.input.append(
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), dims)
+        )
+        fed[name] = x
+    for output in list(graph.output):
+        graph.node.append(helper.make_node("Shape", [output.name], [f"{output.name}.shape"]))
+        graph.output.append(helper.make_empty_tensor_value_info(f"{output.name}.shape"))
+    return model, fed
+
+
+def resized(feeds):
+    """With all axes of one size cut to 0 or to 1."""
+    for size in sorted({size for x in feeds.values() for size in x.shape}):
+        for cut in range(min(size, 2)):
+            yield {
+                name: x[(*(slice(cut if dim == size else None) for dim in x.shape), ...)]
+                for name, x in feeds.items()
+            }
+
+
+def check(model, feeds, label):
+    for symbolic in (False, True):
+        probe, fed = probed(model, feeds, symbolic)
+        plain, optimized = (
+            onnx_light.InferenceSession(probe, threads=1, optimize=flag, **BUILT_IN) for flag in (False, True)
+        )
+        for given in (fed, *(resized(fed) if symbolic else ())):
+            try:
+                expected = plain.run(None, given)
+            except onnx_light.OnnxLightError:
+                if given is fed:
+                    raise
+                continue
+            message = f"{label} on {[x.shape for x in given.values()]}"
+            results = optimized.run(None, given)
+            assert [(y.dtype, y.shape) for y in results] == [(y.dtype, y.shape) for y in expected], message
+            half = len(results) // 2
+            assert [tuple(y) for y in results[half:]] == [y.shape for y in expected[:half]], message
+
+
+@pytest.mark.parametrize("op_type", sorted(INFERRED & set(SAMPLES)))
+def test_samples(op_type):
+    for number, sample in enumerate(SAMPLES[op_type]):
+        check(*sample.model(sample.until), f"sample {number} {sample.attributes}")
+
+
+def test_node_cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = load_model_tests(kind="node")
+    checked = 0
+    for case in cases:
+        graph, (inputs, _) = case.model.graph, case.data_sets[0]
+        single = len(graph.node) == 1 and graph.node[0].op_type in INFERRED and not graph.node[0].domain
+        if single and all(isinstance(x, np.ndarray | np.generic) for x in inputs):
+            feeds = {info.name: np.asarray(x) for info, x in zip(graph.input, inputs, strict=True)}
+            if all(info.type.HasField("tensor_type") for info in graph.input):
+                check(case.model, feeds, case.name)
+                checked += 1
+    assert checked > 500
