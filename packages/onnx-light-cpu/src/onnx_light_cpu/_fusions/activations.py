@@ -71,7 +71,8 @@ def swish(editor: Editor, node: Node) -> None:
         new = None
         if sigmoid := private(gate, "Sigmoid"):
             alpha, factors = (1.0, [x]) if sigmoid.input(0) is x else _factors(sigmoid.input(0), False)
-            new = editor.op("Swish", x, opset=_SWISH_OPSET, alpha=alpha) if factors == [x] else None
+            if factors == [x] and 1e-30 < abs(alpha) < 1e30:  # several factors may not fit one float32
+                new = editor.op("Swish", x, opset=_SWISH_OPSET, alpha=alpha)
         elif (hard := private(gate, "HardSigmoid")) and hard.input(0) is x:
             slope, offset = hard.attributes.get("alpha", 0.2), hard.attributes.get("beta", 0.5)
             new = (

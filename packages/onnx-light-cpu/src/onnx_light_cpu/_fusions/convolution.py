@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
-from onnx_light import DType, Editor, Node, pattern
+from onnx_light import Array, DType, Editor, Node, pattern
 
 from . import order
 from .epilogue import absorb
@@ -34,6 +33,8 @@ def padded_convolution(editor: Editor, node: Node) -> None:
         or len(pads) != 2 * rank
     ):
         return
+    if (weights := node.input(1).constant) is not None and not np.isfinite(weights).all():
+        return  # explicit zeros make NaN of them, and a convolution may skip its own padding
     own = node.attributes.get("pads") or [0] * 2 * (rank - 2)
     if min(pads) < 0 or any(pads[:2] + pads[rank : rank + 2]) or len(own) != 2 * (rank - 2) or min(own) < 0:
         return
@@ -42,6 +43,15 @@ def padded_convolution(editor: Editor, node: Node) -> None:
         editor.replace(
             node.outputs[0], editor.like(node, pad.input(0), *node.inputs[1:], pads=total, auto_pad="NOTSET")
         )
+
+
+def _scaled(node: Node, weights: Array, scale: Array) -> Array | None:
+    """The weights with a factor for each output channel, unless that takes them out of float32's range."""
+    axis = int(node.op_type.endswith("Transpose"))
+    if weights.shape[axis : axis + 1] != scale.shape:
+        return None
+    scaled: Array = weights * scale.reshape(-1, *[1] * (weights.ndim - axis - 1))
+    return scaled if 1e-30 < max(scaled.max(initial=0), -scaled.min(initial=0)) < math.inf else None
 
 
 @pattern(CONV, f"{CONV}Transpose", order=order.EPILOGUE)
@@ -58,10 +68,9 @@ def convolution_epilogue(editor: Editor, node: Node) -> None:
         return
     with np.errstate(all="ignore"):
         found = absorb(editor, product, bias.constant if bias else None)
-        scaled: Any = weights
-        if found.scale is not None:
-            trailing = weights.constant.ndim - (2 if node.op_type.endswith("Transpose") else 1)
-            scaled = weights.constant * found.scale.reshape(-1, *[1] * trailing)
+        scaled = weights if found.scale is None else _scaled(node, weights.constant, found.scale)
+        if scaled is None:
+            found, scaled = absorb(editor, product, bias.constant if bias else None, scaling=False), weights
 
     # A padded convolution copies its input, and can apply an activation on the way. Winograd's makes no copy.
     attributes = found.attributes
@@ -85,7 +94,9 @@ def expanded_convolution(editor: Editor, node: Node) -> None:
         return
     given = first.attributes
     steps = (*given.get("strides", ()), given.get("group", 1), *given.get("kernel_shape", ()))
-    if any(step != 1 for step in steps) or any(given.get("pads", ())) or "input_activation" in given:
+    if any(step != 1 for step in steps) or any(given.get("pads", ())):
+        return
+    if "input_activation" in given or "input_activation" in node.attributes:
         return
     between = {f"input_{name}": value for name, value in given.items() if name.startswith("activation")}
     inputs = first.input(0), *(node.optional(i) for i in (1, 2, 3)), first.input(1), first.optional(2)

@@ -30,7 +30,12 @@ def _moderate(factors: Array) -> bool:
     return bool(np.all((size < 1e6) & ((size > 1e-12) | (size == 0))))
 
 
-def absorb(editor: Editor, product: Value, bias: Array | None = None) -> Epilogue:
+def _cancels(bias: Array, term: Array) -> bool:
+    """Adding a large number and taking it away again is a way to round, which their sum would not do."""
+    return bool(np.any(np.abs(bias) / 256 > np.maximum(np.abs(bias + term), 1)))
+
+
+def absorb(editor: Editor, product: Value, bias: Array | None = None, *, scaling: bool = True) -> Epilogue:
     """As many of the nodes after a product, to which `bias` is added already, as an epilogue can do."""
     found = Epilogue(product, bias=bias)
     while (node := reader(found.result, "Add", "Sub", "Mul", "Div")) and editor.may_remove(node):
@@ -48,9 +53,11 @@ def absorb(editor: Editor, product: Value, bias: Array | None = None) -> Epilogu
             break
         if node.op_type in ("Add", "Sub"):
             term = vector if node.op_type == "Add" else -vector
+            if found.bias is not None and _cancels(found.bias, term):
+                break
             found.bias = term if found.bias is None else found.bias + term
         else:
-            if node.op_type == "Div" and not scalar(other, x):
+            if not scaling or (node.op_type == "Div" and not scalar(other, x)):
                 break
             factor = vector if node.op_type == "Mul" else 1 / vector
             if not _moderate(scale := factor if found.scale is None else found.scale * factor):

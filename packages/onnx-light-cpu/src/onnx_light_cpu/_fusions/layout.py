@@ -116,7 +116,7 @@ def _moved_axis(axis: int, rank: int) -> int | None:
 def _along_axis(layout: Layout, node: Node, rank: int) -> Value | None:
     """Concat and Split."""
     data = [value for value in (node.inputs if node.op_type == "Concat" else node.inputs[:1]) if value]
-    axis = _moved_axis(node.attributes.get("axis", 0), rank)
+    axis = _moved_axis(node.attributes.get("axis", int(node.op_type == "Concat")), rank)
     if (
         axis is None
         or any(value.rank != rank for value in data)

@@ -66,7 +66,7 @@ def along_last_axis(value: Value | None, beside: Value) -> Array | None:
     width = beside.shape[-1] if beside.shape else None
     if constant is None or not isinstance(width, int) or constant.ndim > len(beside.shape or ()):
         return None
-    if constant.size != 1 and not (constant.size == width == constant.shape[-1]):
+    if constant.size != 1 and constant.shape != (*[1] * (constant.ndim - 1), width):
         return None
     return np.ascontiguousarray(np.broadcast_to(constant.reshape(-1), width))
 
