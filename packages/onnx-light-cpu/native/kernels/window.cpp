@@ -55,13 +55,14 @@ Geometry Window::Describe(const Shape& input, const Shape& kernel) const {
   Geometry geometry{spatial_, channels_last_, input[0], channels_last_ ? input.back() : input[1], {}, {}};
   for (int i = 0; i < spatial_; ++i) {
     Require(kernel[i] >= 1 && kernel[i] <= kLargest, "the kernel ", kernel, " is empty or too large");
-    (i + 1 == spatial_ ? geometry.x : geometry.y) = {input[i + (channels_last_ ? 1 : 2)],
-                                                     0,
-                                                     kernel[i],
-                                                     strides_[i],
-                                                     dilations_[i],
-                                                     pads_[i],
-                                                     pads_[spatial_ + i]};
+    Axis& axis = i + 1 == spatial_ ? geometry.x : geometry.y;
+    axis = Axis{input[i + (channels_last_ ? 1 : 2)],
+                0,
+                kernel[i],
+                strides_[i],
+                dilations_[i],
+                pads_[i],
+                pads_[spatial_ + i]};
   }
   return geometry;
 }
