@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -127,12 +128,16 @@ def with_checks(
     dtypes = [value.dtype if value.name else DType.UNDEFINED for value in outputs]
     expected = [value.shape if shapes and value.name else None for value in outputs]
 
+    usual = dtypes[0].numpy if count == 1 and dtypes[0] and expected[0] is None else None
+    quietly = np.errstate(all="ignore")(operator.call)  # cheaper than entering a new one in every step
+
     def step(*inputs: Any) -> tuple[Any, ...]:
         try:
-            with np.errstate(all="ignore"):
-                result = function(*inputs)
+            result = quietly(function, *inputs)
         except Decline as reason:
             raise ValueError(f"it declined during a run ({reason}); only a class's __init__ can") from reason
+        if type(result) is np.ndarray and result.dtype is usual:
+            return (dense(result),)
         results = result if isinstance(result, tuple) else (result,)
         if not count <= len(results) <= max(most, count, 1):
             given = "one list" if isinstance(result, list) else f"{len(results)} output(s)"
