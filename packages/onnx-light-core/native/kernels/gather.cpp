@@ -50,42 +50,8 @@ struct Gather : KernelBase {
   int64_t axis;
 };
 
-struct GatherND : KernelBase {
-  explicit GatherND(const KernelContext& context) : KernelBase(context) {
-    DeclineUnless(context.Int("batch_dims", 0) == 0, "it takes no batch dimensions");
-  }
-
-  void Run(KernelCall& call) const override {
-    const Tensor x = call.Input(0), indices = call.Input(1);
-    const Shape from = x.shape(), steps = from.Strides();
-    Require(indices.rank() > 0 && indices.dim(-1) >= 1 && indices.dim(-1) <= from.size(), "indices of shape ",
-            indices.shape(), " do not suit data of shape ", from);
-    const auto depth = static_cast<int>(indices.dim(-1));
-    Shape shape = indices.shape().Slice(0, indices.rank() - 1);
-    shape.append(from.begin() + depth, from.end());
-    char* target = static_cast<char*>(call.Output(0, x.dtype(), shape).data());
-    const auto element = static_cast<int64_t>(x.element_size());
-    const int64_t row = steps[depth - 1] * element, *all = indices.AsInt64();
-    call.ParallelRanges(indices.size() / depth, kCopyGrain / (row + 8), [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        int64_t offset = 0;
-        for (int axis = 0; axis < depth; ++axis) {
-          const int64_t index = all[i * depth + axis], length = from[axis];
-          Require(index >= -length && index < length, "index ", index, " is out of range for a dimension of ",
-                  length);
-          offset += (index < 0 ? index + length : index) * steps[axis];
-        }
-        if (row) std::memcpy(target + i * row, static_cast<const char*>(x.data()) + offset * element, row);
-      }
-    });
-  }
-};
-
 }  // namespace
 
-void AddGatherKernels(KernelList& list) {
-  list.Add<Gather>("Gather");
-  list.Add<GatherND>("GatherND");
-}
+void AddGatherKernels(KernelList& list) { list.Add<Gather>("Gather"); }
 
 }  // namespace onnx_light::kernels
