@@ -149,7 +149,7 @@ def _tensor(value: Any, dtype: DType) -> Array:
 def _strings(array: Array) -> Array:
     if array.dtype.kind == "U" or (array.dtype.kind == "O" and {str}.issuperset(map(type, array.flat))):
         array = array.astype(object, "C")
-        array.setflags(False)
+        array.setflags(write=False)
         return array
     items = [item.decode() if isinstance(item, bytes) else item for item in array.ravel().tolist()]
     for item in items:

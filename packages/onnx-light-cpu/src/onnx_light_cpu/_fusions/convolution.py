@@ -90,7 +90,8 @@ def expanded_convolution(editor: Editor, node: Node) -> None:
     sizes = (wide.shape or ())[1:]
     if first is None or len(sizes) != 3 or node.attributes.get("group") != sizes[-1] or first.optional(3):
         return
-    if all(isinstance(size, int) for size in sizes) and 4 * math.prod(sizes) < _CACHED_BYTES:
+    known = [size for size in sizes if isinstance(size, int)]
+    if len(known) == 3 and 4 * math.prod(known) < _CACHED_BYTES:
         return
     given = first.attributes
     steps = (*given.get("strides", ()), given.get("group", 1), *given.get("kernel_shape", ()))

@@ -39,7 +39,9 @@ def low_bit_linear(editor: Editor, node: Node) -> None:
     ):
         return
     matrix = node.input(1), node.input(2) if scaled is None else scaled, node.optional(3)
-    attributes = _format(node) | _activation(found.attributes, "activation", 0) | {"N": [columns]}
+    attributes: dict[str, Any] = (
+        _format(node) | _activation(found.attributes, "activation", 0) | {"N": [columns]}
+    )
     new = editor.op("LowBitLinear", x, found.addend, *matrix, found.bias, domain=DOMAIN, **attributes)
     editor.replace(found.result, new)
 
@@ -64,7 +66,7 @@ def merge_low_bit_projections(editor: Editor, node: Node) -> None:
     parts = [other for other in x.consumers if _merges(other, node)][:_MOST_PARTS] if x.uses <= 64 else []
     if node not in parts or len(parts) < 2:
         return
-    attributes = _format(node) | {"N": [part.attributes["N"][0] for part in parts]}
+    attributes: dict[str, Any] = _format(node) | {"N": [part.attributes["N"][0] for part in parts]}
     for index, part in enumerate(parts):
         attributes |= _activation(part.attributes, "activation0", index)
     matrices = (part.optional(i) for part in parts for i in range(2, 6))

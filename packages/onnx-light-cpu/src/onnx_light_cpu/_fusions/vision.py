@@ -15,7 +15,8 @@ def _resize(layout: Layout, node: Node, rank: int) -> Value | None:
     moved, editor = [to_first(rank)[axis] for axis in axes], layout.editor
     if node.op_type == "Resize" and node.opset >= 11:
         inputs = layout.last(x, rank), *node.inputs[1:]
-        return editor.op("Resize", *inputs, **node.attributes | {"axes": moved})
+        attributes = {name: value for name, value in node.attributes.items() if name != "axes"}
+        return editor.op("Resize", *inputs, axes=moved, **attributes)
     scales = node.optional(1)
     if scales is None or scales.constant is None or scales.shape != (rank,):
         return None
