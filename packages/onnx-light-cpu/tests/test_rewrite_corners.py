@@ -253,3 +253,17 @@ def test_a_flattened_product_takes_in_its_residual_and_activation(transposed, bi
 def test_near_misses_of_a_flattened_product(sizes, options):
     g = Graph()
     g.check(flattened_product(g, g.input((2, 3, 6), ["batch", "time", 6]), sizes, **options))
+
+
+def test_a_float16_operand_of_unknown_type_is_not_left_behind():
+    g = Graph()
+    x = g.input(g.normal(3).astype(np.float16))
+    g.check(g("Add", x, g("SequenceAt", g("SequenceConstruct", x), np.int64(0))), tolerance=0)
+
+
+@pytest.mark.parametrize("queries", [1, 40])
+def test_a_mask_stretches_a_single_key(queries):
+    g = Graph()
+    scores = g("MatMul", g.input((1, 2, queries, 4)), g.input((1, 2, 4, 1), [1, 2, 4, "keys"]))
+    weights = g("Softmax", g("Add", scores, g.input((queries, 5))))
+    g.check(g("MatMul", weights, g.input((1, 2, 5, 4))), steps=["FusedAttention"])

@@ -43,7 +43,8 @@ struct Attention : KernelBase {
       mask = HeadView::Padded(given);
     }
     ExtendCache(call, kCache, k, v, PastLength(call, kCache) + k.shape[2]);
-    const int64_t queries = q.shape[2], keys = k.shape[2];
+    // A mask may stretch a single key to many.
+    const int64_t queries = q.shape[2], keys = k.shape[2] == 1 ? mask.shape[3] : k.shape[2];
     Require(q.shape[3] == k.shape[3] && keys == v.shape[2], "queries ", q.shape, ", keys ", k.shape,
             " and values ", v.shape, " do not match");
     Shape shape = Broadcast({q.shape[0], q.shape[1], queries, keys}, mask.shape);

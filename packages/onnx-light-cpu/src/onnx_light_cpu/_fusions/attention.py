@@ -111,9 +111,6 @@ def attention(editor: Editor, node: Node) -> None:
     compare, scale = scores
     if any(value.rank != rank for value in (compare.input(0), compare.input(1), blend.input(1))):
         return
-    # A mask may not stretch a single key to many.
-    if mask and mask.shape and (compare.outputs[0].shape or ())[-1] == 1 and mask.shape[-1] != 1:
-        return
 
     plain = list(range(rank))
     query = _operand(compare.input(0), plain)

@@ -68,6 +68,8 @@ def widen_float16(editor: Editor) -> None:
         return wide[value]
 
     def wanted(node: Node) -> bool:
+        if not all(value is None or value.dtype for value in node.inputs):  # it might be float16 too
+            return False
         if not any(value and value.dtype == DType.FLOAT16 for value in node.inputs):
             return False
         return is_op(node, *_COMPUTING) or (is_op(node, *_MOVING) and not narrowed.isdisjoint(node.inputs))
