@@ -8,24 +8,9 @@ namespace {
 
 constexpr uint32_t kLowNibbles = 0x0F0F0F0F;
 
-OL_INLINE UVec LoadWords(const uint32_t* from) {
-  UVec words;
-  __builtin_memcpy(&words, from, sizeof words);
-  return words;
-}
-
 // `at` counts entries from the start of the panel's array.
 OL_INLINE IVec IntegerZeros(const LowBitPanel& b, int64_t at) {
-  if (!b.zeros) return IVec{} + (1 << (b.bits - 1));
-#if defined(OL_AVX512)
-  return (IVec)_mm512_maskz_cvtepu8_epi32(0xFFFF, _mm_loadu_si128((const __m128i*)(b.zeros + at)));
-#elif defined(OL_AVX2)
-  return (IVec)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)(b.zeros + at)));
-#else
-  IVec zeros{};
-  for (int i = 0; i < kLanes; ++i) zeros[i] = b.zeros[at + i];
-  return zeros;
-#endif
+  return b.zeros ? Widen(b.zeros + at) : IVec{} + (1 << (b.bits - 1));
 }
 
 OL_INLINE Vec Zeros(const LowBitPanel& b, int64_t at) {
@@ -85,7 +70,7 @@ OL_INLINE void AddSixteen(IVec (&dots)[kRows][kPanelVectors], const uint32_t* wo
   OL_UNROLL for (int step = k / 4; step < k / 4 + 4; ++step) {
     UVec weights[kPanelVectors];
     OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
-      const UVec word = LoadWords(words + (step >> (kForm == Form::kTwoNibbles)) * kPanelWidth + v * kLanes);
+      const UVec word = Read<UVec>(words + (step >> (kForm == Form::kTwoNibbles)) * kPanelWidth + v * kLanes);
       weights[v] = kForm == Form::kTwoNibbles                   ? word >> step % 2 * 4 & kLowNibbles
                    : kForm == Form::kBytes && !Dot::kTakesBytes ? word >> shift & kLowNibbles
                                                                 : word;
@@ -173,7 +158,7 @@ void MultiplyBy(const PanelProduct& p, const RoundedGroup* a, const LowBitPanel&
     const int64_t count = groups * group / 8 * kPanelWidth, tiles = p.rows / kRoundedRows;
     for (int64_t i = 0; i < count; i += kPanelWidth) {
       OL_UNROLL for (int j = 0; j < kPanelWidth; j += kLanes) {
-        const UVec word = LoadWords(b.words + i + j), low = word & kLowNibbles,
+        const UVec word = Read<UVec>(b.words + i + j), low = word & kLowNibbles,
                    high = word >> 4 & kLowNibbles;
         __builtin_memcpy(scratch + 2 * i + j, &low, sizeof low);
         __builtin_memcpy(scratch + 2 * i + kPanelWidth + j, &high, sizeof high);
@@ -189,14 +174,11 @@ void MultiplyBy(const PanelProduct& p, const RoundedGroup* a, const LowBitPanel&
 }
 
 void MultiplyRounded(const PanelProduct& p, const RoundedGroup* a, const LowBitPanel& b, uint32_t* scratch) {
-#if defined(OL_NEON) && defined(__ARM_FEATURE_DOTPROD)
-  MultiplyBy<QuadDot>(p, a, b, scratch);
-#else
-  if constexpr (kLanes == 16) {
-    if (HasVnni()) return MultiplyBy<QuadDot>(p, a, b, scratch);
+  if constexpr (QuadDot::kCompiled) {
+    static const bool available = QuadDot::Available();
+    if (available) return MultiplyBy<QuadDot>(p, a, b, scratch);
   }
   MultiplyBy<PairDot>(p, a, b, scratch);
-#endif
 }
 
 // The `i`th weight of each word, less its zero point. It is scaled down from where it lies, which is exact.
@@ -218,7 +200,7 @@ void Expand(const LowBitPanel& b, int64_t start, int64_t depth, float* to) {
     ReadAhead<kPanelWidth * 4>(words);
     for (int j = 0; j < kPanelWidth; j += kLanes) {
       const Vec zeros = -Zeros(b, block + j), scales = Load(b.scales + block + j);
-      const UVec word = LoadWords(words + j);
+      const UVec word = Read<UVec>(words + j);
       OL_UNROLL for (int i = 0; i < kPerWord; ++i)
           Store(to + i * kPanelWidth + j, Centred<kBits>(word, i, zeros) * scales);
     }
@@ -245,7 +227,7 @@ void FloatRow(const PanelProduct& p, int64_t row, const LowBitPanel& b) {
       ReadAhead<kPanelWidth * 4>(words);
       OL_UNROLL for (int i = 0; i < kPerWord; ++i) {
         OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) Accumulate(
-            chains[i % kChains][v], Splat(x[i]), Centred<kBits>(LoadWords(words + v * kLanes), i, zeros[v]));
+            chains[i % kChains][v], Splat(x[i]), Centred<kBits>(Read<UVec>(words + v * kLanes), i, zeros[v]));
       }
     }
     OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) {

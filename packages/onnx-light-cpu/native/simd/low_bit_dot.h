@@ -1,23 +1,20 @@
 // Exact sums of products of unsigned bytes (weights) with bytes from -127 to 127, four to a lane.
 #pragma once
 
-#include "vec.h"
+#include "int8_vec.h"
+
+#if defined(OL_NEON) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
 
 namespace onnx_light_cpu::OL_TARGET {
 
-typedef int16_t Shorts __attribute__((vector_size(4 * kLanes)));
-typedef uint16_t UnsignedShorts __attribute__((vector_size(4 * kLanes)));
-
 // a * b, where b fits 16 bits and a fits 15.
 OL_INLINE IVec ShortProduct(IVec a, IVec b) {
-#if defined(OL_AVX512)
-  return (IVec)_mm512_madd_epi16((__m512i)a, (__m512i)b);
-#elif defined(OL_AVX2)
-  return (IVec)_mm256_madd_epi16((__m256i)a, (__m256i)b);
-#elif defined(OL_SSE2)
-  return (IVec)_mm_madd_epi16((__m128i)a, (__m128i)b);
-#else
+#if defined(OL_NEON)
   return a * b;
+#else
+  return (IVec)PairProducts((Shorts)a, (Shorts)b);
 #endif
 }
 
@@ -32,7 +29,7 @@ struct PairDot {
 #elif defined(OL_AVX2)
     const auto pairs = (Shorts)_mm256_maddubs_epi16((__m256i)weights, (__m256i)values);
 #else
-    const Shorts even = (Shorts)((UnsignedShorts)values << 8) >> 8, odd = (Shorts)values >> 8;
+    const Shorts even = (Shorts)((UShorts)values << 8) >> 8, odd = (Shorts)values >> 8;
     const Shorts pairs = ((Shorts)weights & 0xFF) * even + ((Shorts)weights >> 8) * odd;
 #endif
     sum = (IVec)(kFirst ? pairs : (Shorts)sum + pairs);
@@ -42,27 +39,31 @@ struct PairDot {
   }
 
   static OL_INLINE IVec Total(IVec sum) {
-#if defined(OL_AVX512)
-    return (IVec)_mm512_madd_epi16((__m512i)sum, _mm512_set1_epi16(1));
-#elif defined(OL_AVX2)
-    return (IVec)_mm256_madd_epi16((__m256i)sum, _mm256_set1_epi16(1));
-#elif defined(OL_SSE2)
-    return (IVec)_mm_madd_epi16((__m128i)sum, _mm_set1_epi16(1));
-#elif defined(OL_NEON)
+#if defined(OL_NEON)
     return (IVec)vpaddlq_s16((int16x8_t)sum);
 #else
-    return ((IVec)((UVec)sum << 16) >> 16) + (sum >> 16);
+    return (IVec)PairProducts((Shorts)sum, Shorts{} + 1);
 #endif
   }
 };
 
-// Sums in whole lanes, by one instruction: VNNI's, or NEON's where the build may assume it.
+// Sums in whole lanes, by one instruction: VNNI's or NEON's.
 struct QuadDot {
 #if defined(OL_NEON)
-  static constexpr bool kTakesBytes = false;  // sdot reads the weights as signed
+  static constexpr bool kCompiled = true, kTakesBytes = false;  // sdot reads the weights as signed
 #else
-  static constexpr bool kTakesBytes = true;
+  static constexpr bool kCompiled = kLanes == 16, kTakesBytes = true;
 #endif
+
+  static bool Available() {
+#if defined(__ARM_FEATURE_DOTPROD)
+    return true;
+#elif defined(OL_NEON) && defined(__linux__)
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#else
+    return HasVnni();
+#endif
+  }
 
   template <bool kFirst>
   static OL_INLINE void Add(IVec& sum, UVec weights, IVec values) {
@@ -71,6 +72,8 @@ struct QuadDot {
     __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(values));
 #elif defined(OL_NEON) && defined(__ARM_FEATURE_DOTPROD)
     sum = (IVec)vdotq_s32((int32x4_t)sum, (int8x16_t)weights, (int8x16_t)values);
+#elif defined(OL_NEON)
+    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(weights), "w"(values));
 #else
 #pragma GCC unroll 1
     for (int shift = 0; shift < 32; shift += 8)
