@@ -110,6 +110,9 @@ def _expand(node: Node, op: Callable[..., Term]) -> list[Term] | None:
     # On integers a formula can be invalid (a sigmoid, `by` out of range), which the kernel reports.
     if dtype not in _FLOATS or any(x.dtype != dtype for x in inputs):
         return None
+    ranks = [x.rank for x in inputs if x.rank is not None]
+    if node.attributes.get("transposeMiddle") and len(ranks) == len(inputs) and max(ranks) != 4:
+        return None  # the kernel names the attribute that is at fault
     result = FORMULAS[node.op_type](_Expansion(op, dtype.numpy), *inputs, **node.attributes)
     return list(result) if isinstance(result, tuple) else [result]
 

@@ -268,6 +268,13 @@ def _range(make: Maker) -> Iterator[Call]:
         yield [np.array(bound).astype(make.dtype.numpy) for bound in bounds], {}
 
 
+def _cumulative(make: Maker) -> Iterator[Call]:
+    for shape, exclusive, reverse in itertools.product([(17,), (5, 67), (3, 7, 9)], (0, 1), (0, 1)):
+        for axis in range(len(shape)):
+            x = make(*shape, positive=True)  # sums that cancel would have no digits to compare
+            yield [x, np.array(axis, np.int64)], {"exclusive": exclusive, "reverse": reverse}
+
+
 _FAMILIES: dict[Callable[[Maker], Iterator[Call]], str] = {
     _unary: """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu
         HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Round Selu
@@ -276,6 +283,7 @@ _FAMILIES: dict[Callable[[Maker], Iterator[Call]], str] = {
         Mean Min Mod Mul Or Pow PRelu Sub Sum Xor""",
     _reduce: """ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
         ReduceProd ReduceSum ReduceSumSquare""",
+    _cumulative: "CumSum",
     _where: "Where",
     _clip: "Clip",
     _cast: "Cast",
