@@ -10,7 +10,7 @@ if ! command -v ccache > /dev/null && command -v apt-get > /dev/null && [ "$(id 
     apt-get update -qq && apt-get install -y -qq ccache
 fi
 if [ -d /usr/lib/ccache ]; then
-    export PATH="/usr/lib/ccache:$PATH" CCACHE_NOHASHDIR=1 CCACHE_BASEDIR=/
+    export PATH="/usr/lib/ccache:$PATH" CCACHE_NOHASHDIR=1
 fi
 
 python3 -m venv .venv

@@ -55,7 +55,7 @@ setup(
         Pybind11Extension(
             "onnx_light_cpu._cpu",
             ["native/module.cpp", *sorted(glob("native/kernels/*.cpp"))],
-            include_dirs=[str(CORE)],
+            include_dirs=[os.path.relpath(CORE, HERE)],  # relative, so that a compiler cache can be shared
             cxx_std=17,
             language="c++",
             extra_compile_args=CONFIG["common"] + ["-Werror"] * bool(os.environ.get("ONNX_LIGHT_WERROR")),
