@@ -63,6 +63,15 @@ struct Block {
   }
 };
 
+// A strip of a result in bytes is one cache line of each row, which no processor's prefetcher follows.
+void PrefetchBytes(const Int8Result& result, int64_t row, int64_t begin, int64_t end, int64_t column) {
+  for (int64_t r = row + begin; result.kind == Int8Result::kBytes && r < row + end; ++r) {
+    __builtin_prefetch(static_cast<uint8_t*>(result.y) + r * result.step + column, 1, 2);
+    if (result.residual) __builtin_prefetch(result.residual + r * result.step + column, 0, 2);
+    __asm__ volatile("");  // or GCC takes the loop for one without effect
+  }
+}
+
 void MultiplyBlock(const Int8Products& p, const Int8Product& item, const Block& a, int64_t first_panel,
                    int64_t last_panel) {
   const Int8Method& method = ActiveInt8Method();
@@ -75,6 +84,8 @@ void MultiplyBlock(const Int8Products& p, const Int8Product& item, const Block& 
     for (; done < kStripColumns && panel < last_panel; done += width, ++panel) {
       const Int8Panel& next = panels[panel + 1 < last_panel ? panel + 1 : first_panel];
       const void* upcoming = next.runs ? static_cast<const void*>(next.runs) : next.weights;
+      PrefetchBytes(p.result, item.row + a.first, a.rows * done / kStripColumns,
+                    a.rows * (done + width) / kStripColumns, item.column + column);
       method.multiply(
           {a.rows, a.data, a.step, panels[panel], upcoming, p.terms.start + term + done, sums + done});
     }
@@ -98,7 +109,7 @@ void Multiply(KernelCall& call, const Int8Products& p) {
   const double work = static_cast<double>(p.count * std::max<int64_t>(p.rows, 4)) *
                       static_cast<double>(p.b.columns) * static_cast<double>(p.b.depth + 32);
   const auto worth = static_cast<int64_t>(std::min(work / kWorkPerTask, 1e6));
-  const int64_t wanted = threads == 1 || worth < 2 ? 1 : std::min(RoundUp(worth, 2), 4 * threads);
+  const int64_t wanted = threads == 1 || worth < 2 ? 1 : std::min(RoundUp(worth, 2), 8 * threads);
 
   // Every block of rows reads all the weights, and every group of panels all of A: split what is larger.
   const bool by_columns = p.count == 1 && p.b.columns > p.rows;
