@@ -83,7 +83,12 @@ def build() -> bool:
     passed = True
     for kind in models.LINKS:
         short = models.chain(kind, 5000)
-        few, many = sorted(seconds(short) for _ in range(3))[1], seconds(models.chain(kind, 50_000))
+        long = models.chain(kind, 50_000)
+        seconds(short)  # pays for the imports
+        # Both sizes are timed for equally long and around the same moment, since a machine's speed drifts.
+        times = [seconds(model) for model in [short] * 5 + [long] + [short] * 5]
+        many = times.pop(5)
+        few = sum(times) / len(times)
         text = f"chain of {kind}: 5,000 nodes {few:.2f} s, 50,000 nodes {many:.2f} s, {many / few:.1f} times"
         passed &= report(text, many <= 12 * few)
     return passed
