@@ -1,4 +1,4 @@
-"""What decoders add around attention: the key-value cache, the Reshapes of heads, and tied embeddings."""
+"""What decoders add around attention: the key-value cache and the Reshapes of heads."""
 
 from __future__ import annotations
 
@@ -76,18 +76,4 @@ def attention_operands(editor: Editor, node: Node) -> None:
             editor.replace(old, new.producer.outputs)
 
 
-@pattern("MatMul", order=order.LINEAR + 1)
-def tied_projection(editor: Editor, node: Node) -> None:
-    """The last product often reads the embedding table through a Transpose. Linear packs it as it lies."""
-    weight = node.input(1).constant
-    if (
-        weight is not None
-        and weight.ndim == 2
-        and weight.flags.f_contiguous
-        and not weight.flags.c_contiguous
-    ):
-        new = editor.op("Linear", node.input(0), None, weight.T, domain=DOMAIN, alpha=[1.0], transposed=[1])
-        editor.replace(node.outputs[0], new)
-
-
-REWRITES = [attention_operands, tied_projection]
+REWRITES = [attention_operands]

@@ -36,11 +36,13 @@ def linear(editor: Editor, node: Node) -> None:
         found = absorb(editor, product, bias)
     shared = any(is_op(other, "MatMul", "Gemm", LINEAR) and other is not node for other in x.consumers)
     precision = "bfloat16" if editor.precision == "bfloat16" and _cpu.has_bfloat16() else None
-    if found.result is product and not (shared or widen or precision):
+    # A folded Transpose, as of a tied embedding, is still a view, which Linear packs as it lies.
+    flipped = weight.constant.flags.f_contiguous and not weight.constant.flags.c_contiguous
+    if found.result is product and not (shared or widen or precision or flipped):
         return
     matrix: Any = weight
-    if weight.constant.flags.f_contiguous and not weight.constant.flags.c_contiguous:
-        matrix, transposed = weight.constant.T, not transposed  # a folded Transpose is still a view
+    if flipped:
+        matrix, transposed = weight.constant.T, not transposed
     scale = found.scale
     if scale is not None and scale.size and np.all(scale == scale[0]):
         alpha, scale = alpha * float(scale[0]), None
