@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from graph_builder import Graph
@@ -197,6 +199,45 @@ def test_a_decoder_layer(new, past, flattened, mask_reads_keys):
     y = g("Reshape", g("Transpose", y, perm=[0, 2, 1, 3]), [2, new, 48])
     steps = g.check(y, *presents, steps=None if mask_reads_keys else ["Rotate", "Rotate", "FusedAttention"])
     assert "Expand" not in steps
+
+
+def swapped_as_dynamo_does(g, x, **attributes):
+    shape = g("Shape", x)
+    batch, rows, columns = (
+        g("Slice", shape, [a], [b]) for a, b in ((-(2**63), -2), (-2, -1), (-1, 2**63 - 1))
+    )
+    flat = g("Transpose", g("Reshape", x, g("Concat", [-1], rows, columns, axis=0)), perm=[0, 2, 1])
+    return g("Reshape", flat, g("Concat", batch, columns, rows, axis=0), **attributes)
+
+
+@pytest.mark.parametrize(("new", "past"), [(1, 200), (40, 0)])
+def test_a_decoder_layer_with_named_sizes_keeps_its_cache_in_the_attention(new, past):
+    g = Graph()
+    q, k, v = (g.input((2, heads, new, 8), ["batch", heads, "new", 8]) for heads in (6, 2, 2))
+    presents = [g("Concat", g.input((2, 2, past, 8), ["batch", 2, "past", 8]), x, axis=-2) for x in (k, v)]
+    batch, total = g("Shape", q, end=1), g("Shape", presents[0], start=2, end=3)
+    wide, merged = (g("Concat", batch, heads, total, [8], axis=0) for heads in ([2, 3], [6]))
+    k, v = (g("Reshape", g("Expand", g("Unsqueeze", x, [2]), wide), merged, allowzero=1) for x in presents)
+    y = g("MatMul", g("Softmax", g("MatMul", q, swapped_as_dynamo_does(g, k))), v)
+    g.check(y, *presents, steps=["FusedAttention"])
+
+
+@pytest.mark.parametrize("literal", [0, 1])
+@pytest.mark.parametrize("dims", [["a", 3, "c", 5], ["a", "b", "c", "d"], ["a", 3, 4, "d", "e"]])
+def test_a_flattened_swap_means_the_same_with_empty_axes(dims, literal):
+    g, sizes = Graph(), [2, 3, 4, 5, 6][: len(dims)]
+    y = swapped_as_dynamo_does(g, g.input(tuple(sizes), dims), allowzero=literal)
+    plain, optimized = g.session(y, optimize=False), g.session(y)
+    assert ([step.op_type for step in optimized.explain()] == ["Transpose"]) == ("b" not in dims)
+    choices = [(size, 0) if isinstance(dim, str) else (size,) for size, dim in zip(sizes, dims, strict=True)]
+    for shape in itertools.product(*choices):
+        feeds = {"x0": g.normal(*shape)}
+        try:
+            (expected,) = plain.run(None, feeds)
+        except onnx_light.OnnxLightError:
+            assert 0 in shape
+        else:
+            np.testing.assert_array_equal(optimized.run(None, feeds)[0], expected, strict=True)
 
 
 def test_tied_embeddings():

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from .._dtypes import DType
-from .._graph import Node, Value
+from .._graph import Node, Shape, Value
 from .._graph.dims import is_anonymous
+from .._infer import swapped_matrices
 from .._rewrite import Editor
 from .dims import DimensionSource
 from .fold import RANDOM, Folder
@@ -134,15 +135,21 @@ def _reshape(editor: Editor, node: Node, dimensions: DimensionSource) -> Value |
             return x
         target = dimensions.tensor(shape)
         return editor.op("Reshape", x, target, allowzero=1) if target else None
+    whole = swapped_matrices(node) or _swapped_by_shapes(x, shape)
+    if whole is None:
+        return None
+    rank = len(shape)
+    swapped = editor.op("Transpose", whole, perm=[*range(rank - 2), rank - 1, rank - 2])
+    return (swapped.producer and _transpose(editor, swapped.producer)) or swapped
 
-    # Exporters swap the last two axes of a batch of matrices by flattening the batch, and unflattening it.
+
+def _swapped_by_shapes(x: Value, shape: Shape) -> Value | None:
+    """As `swapped_matrices`, where the shapes are known, however the targets are spelled."""
     swap = _source(x, "Transpose")
     flatten = _source(swap.input(0), "Reshape") if swap and _permutation(swap) == [0, 2, 1] else None
     whole, flat = (flatten.input(0).shape, flatten.outputs[0].shape) if flatten else (None, None)
     if flatten and whole and flat and whole[-2:] == flat[1:] and shape == (*whole[:-2], whole[-1], whole[-2]):
-        rank = len(whole)
-        swapped = editor.op("Transpose", flatten.input(0), perm=[*range(rank - 2), rank - 1, rank - 2])
-        return (swapped.producer and _transpose(editor, swapped.producer)) or swapped
+        return flatten.input(0)
     return None
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 
-from .._graph import Dim, Shape, Symbolic
+from .._graph import Dim, Node, Shape, Symbolic, Value
 from .._graph.dims import exact_quotient, never_negative, product, terms_of
-from .elements import Elements
+from .elements import Elements, elements_of
 
 _MOST_CASES = 64
 
@@ -91,3 +91,30 @@ def reshaped(shape: Shape | None, wanted: Elements, literal: bool) -> list[Dim |
         ):
             result[axis] = exact_quotient(product(shape), rest)
     return result
+
+
+def _source(value: Value, op_type: str) -> Node | None:
+    node = value.producer
+    return node if node and not node.domain and node.op_type == op_type and node.inputs else None
+
+
+def swapped_matrices(node: Node) -> Value | None:
+    """The batch of matrices that this Reshape ends up transposing, if it does.
+
+    Exporters flatten the batch, transpose, and unflatten. Where the matrices may have no rows, the shapes in
+    between are unknown, but the result's is not: the rows end on an axis that has no size to copy.
+    """
+    swap = _source(node.input(0), "Transpose")
+    flatten = swap and swap.attributes.get("perm") == [0, 2, 1] and _source(swap.input(0), "Reshape")
+    if not flatten or (shape := flatten.input(0).shape) is None or len(shape) < 4:
+        return None
+    *batch, rows, columns = shape
+    result = (*batch, columns, rows)
+    try:
+        flat, target = elements_of(flatten.input(1)), elements_of(node.input(1))
+        if flat not in ((-1, rows, columns), (product(batch), rows, columns)) or target != result:
+            return None
+        filled = all(never_negative(dim - 1) for dim in result[1:3])
+    except (ValueError, OverflowError):
+        return None
+    return flatten.input(0) if filled else None

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from .._graph import Dim, Node, Shape, Symbolic
 from .._graph.dims import broadcast, exact_quotient, never_negative, product
 from .elements import elements_of, integers_of
-from .reshape import reshaped
+from .reshape import reshaped, swapped_matrices
 
 Guess: TypeAlias = Sequence[Dim | None]
 Rule: TypeAlias = Callable[[Node], Guess]
@@ -111,6 +111,8 @@ def _transpose(node: Node) -> Guess:
 
 @_rule("Reshape")
 def _reshape(node: Node) -> Guess:
+    if swapped_matrices(node):
+        return elements_of(node.input(1))
     return reshaped(node.input(0).shape, elements_of(node.input(1)), bool(node.attributes.get("allowzero")))
 
 
