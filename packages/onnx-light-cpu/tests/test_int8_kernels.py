@@ -50,7 +50,7 @@ def test_matmul_integer(a_type, b_type, constant):
 
 
 def test_no_sum_saturates_whatever_the_size_of_the_weights():
-    """Each size of weight gives other runs of 16-bit sums, and rows of 255 fill those to their limits."""
+    """Rows of 255 fill 16-bit sums to their limits, for each size of weight."""
     g = Graph()
     panels = [
         np.full((160, 32), value) for value in (-128, -65, -64, -33, -32, -4, 4, 5, 32, 43, 64, 65, 127)
@@ -61,6 +61,34 @@ def test_no_sum_saturates_whatever_the_size_of_the_weights():
     a = np.concatenate([np.full((2, 160), 255), (b.T[::16] > 0) * 255, (b.T[::16] < 0) * 255]).astype(U8)
     expected = (a.astype(np.int64) @ b).astype(np.int32)
     exactly(g, "MatMulInteger", g("MatMulInteger", g.input(a), b), expected=[expected])
+
+
+@pytest.mark.parametrize("zero", [0, 15, 16, 128, 255])
+@pytest.mark.parametrize("weight", [-128, -64, -20, 9, 20, 64, 127])
+@pytest.mark.parametrize("depth", [20, 32, 64, 156])
+def test_sums_are_exact_on_both_sides_of_the_bound_for_16_bits(zero, weight, depth):
+    """Rows parallel to the weights reach the bound. They grow tile by tile, so one is just inside it."""
+    g = Graph()
+    ramp = np.repeat(np.arange(256), 6)[:, None]
+    one_row = np.where((np.arange(len(ramp)) % 6 == ramp[:, 0] % 6)[:, None], ramp, zero)
+    masks = [np.ones(depth, bool), np.arange(depth) % 4 > 1, np.arange(depth) // 32 % 2 == 1]
+    a = np.concatenate([np.where(mask, rows, zero) for mask in masks for rows in (ramp, one_row)]).astype(U8)
+    b = np.zeros((depth, 64), S8)
+    b[:, 5], b[:2, 40] = weight, weight
+    expected = ((a.astype(np.int64) - zero) @ b).astype(np.int32)
+    exactly(g, "MatMulInteger", g("MatMulInteger", g.input(a), b, U8(zero)), expected=[expected])
+
+
+@pytest.mark.parametrize("zero", [0, 3, 120])
+@pytest.mark.parametrize("spread", [10, 40])
+def test_chunks_that_fit_16_bits_mix_with_those_that_do_not(zero, spread):
+    for m, k, n in [*((m, 276, 40) for m in range(1, 15)), (131, 1001, 70)]:
+        g = Graph(seed=m)
+        loudness = np.repeat(g.random.choice([3, 3, 30, 200], k // 32 + 1), 32)[:k]
+        a = np.clip(zero + g.normal(m, k) * loudness, 0, 255).astype(U8)
+        b = np.clip(g.normal(k, n, scale=spread), -128, 127).astype(S8)
+        expected = ((a.astype(np.int64) - zero) @ b).astype(np.int32)
+        exactly(g, "MatMulInteger", g("MatMulInteger", g.input(a), b, U8(zero)), expected=[expected])
 
 
 @pytest.mark.parametrize(

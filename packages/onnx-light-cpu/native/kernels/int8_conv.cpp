@@ -105,8 +105,8 @@ class Int8Conv : public Int8Kernel {
       return axis.kernel == 1 && axis.stride == 1 && axis.padded() == axis.input;
     };
     const int64_t count = filters.shape[0];
-    const ZeroPointTerms terms =
-        Terms(call, x, ActiveInt8Method().a_bias, b.sums, WeightZeros(call, count), count, count, b.depth);
+    const ZeroPointTerms terms = Terms(call, x, ActiveInt8Method().centre(x.zero), b.sums,
+                                       WeightZeros(call, count), count, count, b.depth);
     Multiply(call, {items, groups_, g.batch * g.output_pixels(), x, g.channels,
                     pointwise(g.y) && pointwise(g.x) ? nullptr : &g, b, terms, result});
   }

@@ -43,7 +43,8 @@ class Int8MatMul : public Int8Kernel {
     p.result = Result(call, p.a, shape, n);
     p.b = packed_.panels ? packed_ : Arrange(call, call.Input(at_.w), false);
     const int64_t matrices = b_batch.Product();
-    p.terms = Terms(call, p.a, ActiveInt8Method().a_bias, p.b.sums, WeightZeros(call, n), matrices * n, n, k);
+    p.terms = Terms(call, p.a, ActiveInt8Method().centre(p.a.zero), p.b.sums, WeightZeros(call, n),
+                    matrices * n, n, k);
     p.count = matrices == 1 ? 1 : batch.Product();
     p.rows = matrices == 1 ? batch.Product() * m : m;
     Int8Product* items = call.Scratch<Int8Product>(p.count);

@@ -51,7 +51,7 @@ class Int8Kernel : public KernelBase {
   // One for each column, as signed bytes; null if all are 0.
   const int32_t* WeightZeros(KernelCall& call, int64_t columns) const;
   // For `count` weight columns with these sums, which go round the `columns` of the output. `zeros` may be
-  // null; `x_bias` is as Int8Method::a_bias.
+  // null; `x_bias` is what Int8Method::centre gives.
   ZeroPointTerms Terms(KernelCall& call, const Quantization& x, int32_t x_bias, const int32_t* sums,
                        const int32_t* zeros, int64_t count, int64_t columns, int64_t depth) const;
 

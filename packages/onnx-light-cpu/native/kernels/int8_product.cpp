@@ -36,9 +36,10 @@ void GatherWindows(const Int8Products& p, const uint8_t* x, int64_t first, int64
 
 // Some rows of A as the tiles read them: unsigned, and readable up to a whole step.
 struct Block {
-  int64_t first = 0, rows = 0, step = 0;
-  const uint8_t* data = nullptr;
-  uint32_t sums[kMostRows];  // of each row, if the weights have zero points
+  int64_t first = 0;
+  Int8Rows rows{};
+  Int8Energy* energies = nullptr;  // if the method has short sums
+  uint32_t sums[kMostRows];        // of each row, if the weights have zero points
 
   static bool NeedsCopy(const Int8Products& p) { return p.window || p.a.flip || p.b.depth % kStepDepth; }
   // An odd number of cache lines, so that the rows of a tile do not evict each other.
@@ -46,16 +47,19 @@ struct Block {
     return depth > 128 ? RoundUp(depth, 64) | 64 : RoundUp(depth, 16);
   }
 
-  void Load(const Int8Products& p, const uint8_t* a, uint8_t* memory) {
+  void Load(const Int8Products& p, const uint8_t* a, int64_t count, uint8_t* memory) {
+    const Int8Method& method = ActiveInt8Method();
     const bool copied = NeedsCopy(p);
-    step = copied ? CopyStep(p.b.depth) : p.a_step;
-    data = copied ? memory : a + first * step;
+    const int64_t step = copied ? CopyStep(p.b.depth) : p.a_step;
+    const uint8_t* data = copied ? memory : a + first * step;
+    rows = {data, count, step, RoundUp(p.b.depth, kStepDepth), method.centre(p.a.zero)};
     if (p.window) {
-      GatherWindows(p, a, first, rows, memory, step);
+      GatherWindows(p, a, first, count, memory, step);
     } else if (copied) {
-      Int8Image().copy(a + first * p.a_step, p.a_step, memory, step, rows, p.b.depth, p.a.flip);
+      Int8Image().copy(a + first * p.a_step, p.a_step, memory, step, count, p.b.depth, p.a.flip);
     }
-    for (int64_t r = 0; p.terms.weight_zeros && r < rows; ++r) {
+    if (energies) method.measure(rows, energies);
+    for (int64_t r = 0; p.terms.weight_zeros && r < count; ++r) {
       uint32_t sum = 0;
       for (int64_t k = 0; k < p.b.depth; ++k) sum += data[r * step + k];
       sums[r] = sum;
@@ -76,26 +80,25 @@ void MultiplyBlock(const Int8Products& p, const Int8Product& item, const Block& 
                    int64_t last_panel) {
   const Int8Method& method = ActiveInt8Method();
   const Int8Panel* panels = p.b.panels + item.matrix * p.b.panels_each;
-  const int64_t width = method.panel_columns;
+  const int64_t width = method.panel_columns, rows = a.rows.count;
   alignas(64) int32_t sums[kMostRows * kStripColumns];
   for (int64_t panel = first_panel; panel < last_panel;) {
     const int64_t column = panel * width, term = item.first_term + column;
     int64_t done = 0;
     for (; done < kStripColumns && panel < last_panel; done += width, ++panel) {
       const Int8Panel& next = panels[panel + 1 < last_panel ? panel + 1 : first_panel];
-      const void* upcoming = next.runs ? static_cast<const void*>(next.runs) : next.weights;
-      PrefetchBytes(p.result, item.row + a.first, a.rows * done / kStripColumns,
-                    a.rows * (done + width) / kStripColumns, item.column + column);
+      PrefetchBytes(p.result, item.row + a.first, rows * done / kStripColumns,
+                    rows * (done + width) / kStripColumns, item.column + column);
       method.multiply(
-          {a.rows, a.data, a.step, panels[panel], upcoming, p.terms.start + term + done, sums + done});
+          {a.rows, a.energies, panels[panel], next.chunks, p.terms.start + term + done, sums + done});
     }
     const int64_t columns = std::min(done, p.b.columns - column);
-    for (int64_t r = 0; p.terms.weight_zeros && r < a.rows; ++r) {
+    for (int64_t r = 0; p.terms.weight_zeros && r < rows; ++r) {
       int32_t* row = sums + r * kStripColumns;
       for (int64_t j = 0; j < columns; ++j)
         row[j] = static_cast<int32_t>(row[j] - p.terms.weight_zeros[term + j] * a.sums[r]);
     }
-    Int8Convert().finish(p.result, sums, kStripColumns, item.row + a.first, a.rows, item.column + column,
+    Int8Convert().finish(p.result, sums, kStripColumns, item.row + a.first, rows, item.column + column,
                          columns);
   }
 }
@@ -128,7 +131,11 @@ void Multiply(KernelCall& call, const Int8Products& p) {
     Block block;
   };
   Held* held = call.Scratch<Held>(threads);
-  for (int64_t i = 0; i < threads; ++i) new (held + i) Held;
+  const int64_t measures = RoundUp(kMostRows / kInt8TileRows * CeilDiv(p.b.depth, kChunkDepth) + 1, 32);
+  for (int64_t i = 0; i < threads; ++i) {
+    new (held + i) Held;
+    if (ActiveInt8Method().measure) held[i].block.energies = call.Scratch<Int8Energy>(measures);
+  }
 
   call.ParallelFor(tasks, [&](int64_t task, int thread) {
     for (int64_t unit = units * task / tasks; unit < units * (task + 1) / tasks; ++unit) {
@@ -138,8 +145,8 @@ void Multiply(KernelCall& call, const Int8Products& p) {
       Block& block = held[thread].block;
       if (std::exchange(held[thread].index, index) != index) {
         block.first = tiles * (index % blocks) / blocks * kInt8TileRows;
-        block.rows = std::min(p.rows, tiles * (index % blocks + 1) / blocks * kInt8TileRows) - block.first;
-        block.Load(p, item.a, copies + thread * (room + 64));
+        const int64_t end = std::min(p.rows, tiles * (index % blocks + 1) / blocks * kInt8TileRows);
+        block.Load(p, item.a, end - block.first, copies + thread * (room + 64));
       }
       MultiplyBlock(p, item, block, panels * group / groups, panels * (group + 1) / groups);
     }

@@ -5,13 +5,9 @@
 namespace onnx_light_cpu {
 namespace {
 
-// A 16-bit sum cannot overflow while its positive weights, and its negative ones, add up to no more than
-// this.
-constexpr int kBudget = 32767 / 255;
-constexpr int kLongestRun = 16;  // longer ones gain nothing
+// Two products cannot overflow 16 bits while their weights add up to no more than this, either way.
+constexpr int kPairBudget = INT16_MAX / 255;
 constexpr int kMostStepBytes = 32 * kStepDepth;
-// In a plan, each step holds the length of the run that starts there, or one of these.
-constexpr uint8_t kWide = 0, kInsideRun = 255;
 
 typedef int16_t Halves __attribute__((vector_size(16)));
 typedef uint16_t UnsignedHalves __attribute__((vector_size(16)));
@@ -65,67 +61,49 @@ void SumColumns(const int8_t* panel, int64_t steps, int64_t step_bytes, int widt
     sums[j] = static_cast<int32_t>(parts[4 * j] + parts[4 * j + 1] + parts[4 * j + 2] + parts[4 * j + 3]);
 }
 
-// How much of the budget each 16-bit sum of a run has used.
-struct Load {
-  Halves positive[kMostStepBytes / 16] = {}, negative[kMostStepBytes / 16] = {};
-
-  // Says whether the run still fits with this step.
-  bool Add(const int8_t* step, int64_t step_bytes) {
-    Halves over{};
-    for (int64_t i = 0; i < step_bytes / 16; ++i) {
-      const auto [even, odd] = Pair(step + 16 * i);
-      const Halves above = (even & (even > 0)) + (odd & (odd > 0));
-      positive[i] += above;
-      negative[i] += above - even - odd;
-      over |= (positive[i] > kBudget) | (negative[i] > kBudget);
-    }
-    uint64_t words[2];
-    std::memcpy(words, &over, 16);
-    return (words[0] | words[1]) == 0;
-  }
-};
-
-// Cuts a panel into the longest runs that fit. A step that does not fit even alone is made wide.
-void Plan(const int8_t* panel, int64_t steps, int64_t step_bytes, uint8_t* plan, Int8Panel& sizes) {
-  std::fill_n(plan, steps, kInsideRun);
-  for (int64_t first = 0; first < steps;) {
-    Load load;
-    int length = 0;
-    while (length < kLongestRun && first + length < steps &&
-           load.Add(panel + (first + length) * step_bytes, step_bytes))
-      ++length;
-    plan[first] = static_cast<uint8_t>(length);
-    ++sizes.run_count;
-    sizes.bytes += length ? 0 : step_bytes;
-    first += std::max(length, 1);
-  }
+// The energy below which no sum can leave 16 bits, if its weights have this squared norm.
+Int8Energy Limit(uint32_t squares) {
+  return static_cast<Int8Energy>(std::min(uint32_t{INT16_MAX * INT16_MAX} / (4 * squares + 1), 0xFFFFu));
 }
 
-// Runs are sorted by length, which makes the tile's branches predictable.
-void Emit(const int8_t* panel, int64_t steps, int64_t step_bytes, const uint8_t* plan, int8_t* to,
-          Int8Run* runs) {
-  int64_t next_run[kLongestRun + 1] = {}, next_step[kLongestRun + 1] = {}, counts[kLongestRun + 1] = {};
-  const auto room = [](int length) { return length ? length : 2; };
-  for (int64_t step = 0; step < steps; ++step) {
-    if (plan[step] != kInsideRun) ++counts[plan[step]];
-  }
-  for (int length = 0; length < kLongestRun; ++length) {
-    next_run[length + 1] = next_run[length] + counts[length];
-    next_step[length + 1] = next_step[length] + counts[length] * room(length);
-  }
-  for (int64_t step = 0; step < steps; ++step, panel += step_bytes) {
-    const int length = plan[step];
-    if (length == kInsideRun) continue;
-    runs[next_run[length]++] = {static_cast<int32_t>(step * kStepDepth), length};
-    int8_t* target = to + next_step[length] * step_bytes;
-    next_step[length] += room(length);
-    std::memcpy(target, panel, length * step_bytes);
-    for (int64_t i = 0; length == kWide && i < step_bytes; i += 16) {
-      const Pair wide(panel + i);
-      std::memcpy(target + i, &wide.even, 16);
-      std::memcpy(target + step_bytes + i, &wide.odd, 16);
+Int8Chunk Examine(const int8_t* weights, int64_t steps, int64_t step_bytes, int16_t* half_sums) {
+  typedef uint32_t Words __attribute__((vector_size(16)));
+  struct Total {  // of eight halves, in two sets of four
+    void Add(Halves a, Halves b) {
+      const auto squares = (Words)((UnsignedHalves)(a * a) + (UnsignedHalves)(b * b));
+      low += squares & 0xFFFF;
+      high += squares >> 16;
+    }
+    Words low{}, high{};
+  };
+  Halves over[kChunkSteps] = {};
+  uint32_t one_sign = 0, both_signs = 0;
+  for (int64_t i = 0; i < step_bytes; i += 16) {
+    Halves sums{};
+    Total positive, all;
+    for (int64_t step = 0; step < steps; ++step) {
+      const auto [even, odd] = Pair(weights + step * step_bytes + i);
+      sums += even + odd;
+      over[step] |= (even + odd > kPairBudget) | (even + odd < -kPairBudget);
+      positive.Add(even & (even > 0), odd & (odd > 0));
+      all.Add(even, odd);
+    }
+    std::memcpy(half_sums + i / 2, &sums, 16);
+    for (int j = 0; j < 4; ++j) {
+      one_sign = std::max({one_sign, positive.low[j], positive.high[j], all.low[j] - positive.low[j],
+                           all.high[j] - positive.high[j]});
+      both_signs = std::max({both_signs, all.low[j], all.high[j]});
     }
   }
+  uint8_t wide = 0;
+  for (int step = 0; step < kChunkSteps; ++step) {
+    uint64_t words[2];
+    std::memcpy(words, &over[step], 16);
+    wide |= ((words[0] | words[1]) != 0) << step;
+  }
+  // Without a centre no byte is negative, so weights of opposite signs cannot add up, and the bound on the
+  // whole sum holds for each pair too. With one, the pairs are not what is bounded.
+  return {{Limit(one_sign), wide ? Int8Energy{0} : Limit(both_signs)}, wide};
 }
 
 }  // namespace
@@ -145,46 +123,32 @@ Int8Weights Int8Weights::Pack(KernelCall& call, const Int8Source& source, bool k
   const int64_t each = CeilDiv(source.columns, method.panel_columns),
                 count = CheckedProduct(source.count, each);
   const int64_t steps = CeilDiv(source.depth, kStepDepth), step_bytes = method.panel_columns * kStepDepth;
-  const int64_t bytes = steps * step_bytes, line = RoundUp(steps * kStepDepth, 64);
+  const int64_t chunks = method.measure ? CeilDiv(steps, kChunkSteps) : 0;
+  const int64_t header = RoundUp(chunks * sizeof(Int8Chunk), 64), line = RoundUp(steps * kStepDepth, 64);
+  const int64_t bytes = header + (steps + chunks) * step_bytes;
   auto* panels = static_cast<Int8Panel*>(allocate(count, sizeof(Int8Panel), keep));
   auto* sums = static_cast<int32_t*>(allocate(source.count * source.columns, sizeof(int32_t), keep));
-  auto* dense = static_cast<int8_t*>(allocate(count, bytes, keep && !method.short_sums));
-  auto* plans = static_cast<uint8_t*>(allocate(count, steps, false));
+  auto* memory = static_cast<int8_t*>(allocate(count, bytes, keep));
   auto* lines = static_cast<uint8_t*>(allocate(call.threads(), line, false));
 
   const int64_t share = 16384 / (bytes + 64) + 1;
-  const auto each_panel = [&](const auto& body) {
-    call.ParallelFor(CeilDiv(count, share), [&](int64_t task, int thread) {
-      for (int64_t i = task * share; i < std::min(count, (task + 1) * share); ++i) body(i, thread);
-    });
-  };
-  each_panel([&](int64_t i, int thread) {
-    const int64_t matrix = i / each, first = i % each * method.panel_columns;
-    const auto width = static_cast<int>(std::min<int64_t>(method.panel_columns, source.columns - first));
-    int8_t* panel = dense + i * bytes;
-    Arrange(source, source.data + matrix * source.depth * source.columns, first, width, step_bytes,
-            lines + thread * line, reinterpret_cast<uint8_t*>(panel));
-    SumColumns(panel, steps, step_bytes, width, sums + matrix * source.columns + first);
-    panels[i] = {panel, bytes, nullptr, 0};
-    if (method.short_sums) Plan(panel, steps, step_bytes, plans + i * steps, panels[i]);
-  });
-
-  if (method.short_sums) {
-    // A panel's runs lie before its weights, so that one stream of prefetches brings both.
-    const auto header = [&](int64_t i) { return RoundUp(panels[i].run_count * sizeof(Int8Run), 64); };
-    int64_t total = 0;
-    for (int64_t i = 0; i < count; ++i) total += header(i) + panels[i].bytes;
-    auto* next = static_cast<int8_t*>(allocate(total, 1, keep));
-    for (int64_t i = 0; i < count; ++i) {
-      panels[i].runs = reinterpret_cast<Int8Run*>(next);
-      panels[i].weights = next + header(i);
-      next += header(i) + panels[i].bytes;
+  call.ParallelFor(CeilDiv(count, share), [&](int64_t task, int thread) {
+    for (int64_t i = task * share; i < std::min(count, (task + 1) * share); ++i) {
+      const int64_t matrix = i / each, first = i % each * method.panel_columns;
+      const auto width = static_cast<int>(std::min<int64_t>(method.panel_columns, source.columns - first));
+      int8_t* weights = memory + i * bytes + header;
+      auto* examined = reinterpret_cast<Int8Chunk*>(memory + i * bytes);
+      auto* half_sums = reinterpret_cast<int16_t*>(weights + steps * step_bytes);
+      Arrange(source, source.data + matrix * source.depth * source.columns, first, width, step_bytes,
+              lines + thread * line, reinterpret_cast<uint8_t*>(weights));
+      SumColumns(weights, steps, step_bytes, width, sums + matrix * source.columns + first);
+      for (int64_t c = 0, step = 0; c < chunks; ++c, step += kChunkSteps) {
+        examined[c] = Examine(weights + step * step_bytes, std::min<int64_t>(kChunkSteps, steps - step),
+                              step_bytes, half_sums + c * step_bytes / 2);
+      }
+      panels[i] = {weights, examined, half_sums};
     }
-    each_panel([&](int64_t i, int) {
-      Emit(dense + i * bytes, steps, step_bytes, plans + i * steps, const_cast<int8_t*>(panels[i].weights),
-           const_cast<Int8Run*>(panels[i].runs));
-    });
-  }
+  });
   return {source.depth, source.columns, each, panels, sums};
 }
 

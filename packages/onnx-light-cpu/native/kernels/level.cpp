@@ -5,6 +5,10 @@
 #include "../simd/target.h"
 #include "kernels.h"
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 namespace onnx_light_cpu {
 namespace {
 
@@ -52,13 +56,21 @@ SimdLevel ActiveLevel() {
 const char* ActiveLevelName() { return kNames[static_cast<int>(ActiveLevel())]; }
 
 #if defined(ONNX_LIGHT_CPU_EMULATE_AVX512)
-bool HasVnni() { return ActiveLevel() == SimdLevel::kAvx512; }
+bool HasByteDots() { return ActiveLevel() == SimdLevel::kAvx512; }
 bool HasBfloat16() { return ActiveLevel() == SimdLevel::kAvx512; }
 #elif defined(__x86_64__) || defined(_M_X64)
-bool HasVnni() { return ActiveLevel() == SimdLevel::kAvx512 && __builtin_cpu_supports("avx512vnni"); }
+bool HasByteDots() { return ActiveLevel() == SimdLevel::kAvx512 && __builtin_cpu_supports("avx512vnni"); }
 bool HasBfloat16() { return ActiveLevel() == SimdLevel::kAvx512 && __builtin_cpu_supports("avx512bf16"); }
 #else
-bool HasVnni() { return false; }
+bool HasByteDots() {
+#if defined(__ARM_FEATURE_DOTPROD)
+  return ActiveLevel() == SimdLevel::kNeon;
+#elif defined(__aarch64__) && defined(__linux__)
+  return ActiveLevel() == SimdLevel::kNeon && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP);
+#else
+  return false;
+#endif
+}
 bool HasBfloat16() { return false; }
 #endif
 

@@ -45,24 +45,37 @@ OL_SIMD_TABLE(Int8ConvertTable, Int8Convert)
 // A step multiplies four neighbouring bytes of each row of A by four weights for each column of a panel.
 constexpr int kStepDepth = 4;
 
-// Steps that are taken in a row, from this byte of A's rows on. A run of 0 stands for one wide step, and
-// those come first. Its weights have 16 bits: those for the even bytes of A, then those for the odd ones.
-struct Int8Run {
-  int32_t offset, steps;
+// With short sums, the steps of a chunk are added up in 16 bits, with one sum for each half of a step, where
+// that cannot overflow. Such a sum is at most the norm of its bytes times the norm of its weights.
+constexpr int kChunkSteps = 8, kChunkDepth = kChunkSteps * kStepDepth;
+
+// At least a quarter of the largest squared norm, over a tile's rows and both halves, of a chunk of A less
+// the centre. It saturates.
+using Int8Energy = uint16_t;
+
+struct Int8Chunk {
+  Int8Energy limit[2];  // below which the sums fit, for a centre of 0 and for any other
+  uint8_t wide;         // a bit for each step in which two products alone may overflow
 };
 
 struct Int8Panel {
-  const int8_t* weights;  // by run, step, column and depth; aligned to a vector
-  int64_t bytes;
-  const Int8Run* runs;  // null without short sums: the steps then follow the depth
-  int64_t run_count;
+  const int8_t* weights;  // by step, column and depth; aligned to a vector
+  // With short sums only. They lie before and after the weights, so that one stream of prefetches brings all.
+  const Int8Chunk* chunks;
+  const int16_t* half_sums;  // of the weights, by chunk, column and half
 };
 
-// sums = start + a * b, for whole panels.
+// Rows of A, whose length is a whole number of steps.
+struct Int8Rows {
+  const uint8_t* data;
+  int64_t count, step, length;
+  int32_t centre;
+};
+
+// sums = start + (a - centre) * b, for whole panels.
 struct Int8PanelProduct {
-  int64_t rows;
-  const uint8_t* a;
-  int64_t a_step;
+  Int8Rows a;
+  const Int8Energy* energies;  // by tile and chunk
   Int8Panel b;
   const void* upcoming;  // the next panel, which is fetched meanwhile
   const int32_t* start;  // by column
@@ -72,10 +85,8 @@ constexpr int kStripColumns = 64, kInt8TileRows = 6;
 
 struct Int8Method {
   int panel_columns;
-  // Whether a run is summed in 16 bits, with one sum for each half of a step. Its weights must then be so
-  // small that no bytes of A can overflow them.
-  bool short_sums;
-  int32_t a_bias;  // what the instruction takes off every byte of A
+  int32_t (*centre)(int32_t zero_point);                     // what it takes off every byte of A
+  void (*measure)(const Int8Rows& a, Int8Energy* energies);  // null without short sums
   void (*multiply)(const Int8PanelProduct& product);
 };
 

@@ -175,7 +175,7 @@ void MultiplyBy(const PanelProduct& p, const RoundedGroup* a, const LowBitPanel&
 
 void MultiplyRounded(const PanelProduct& p, const RoundedGroup* a, const LowBitPanel& b, uint32_t* scratch) {
   if constexpr (QuadDot::kCompiled) {
-    static const bool available = QuadDot::Available();
+    static const bool available = HasByteDots();
     if (available) return MultiplyBy<QuadDot>(p, a, b, scratch);
   }
   MultiplyBy<PairDot>(p, a, b, scratch);

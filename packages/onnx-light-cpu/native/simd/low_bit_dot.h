@@ -3,10 +3,6 @@
 
 #include "int8_vec.h"
 
-#if defined(OL_NEON) && defined(__linux__)
-#include <sys/auxv.h>
-#endif
-
 namespace onnx_light_cpu::OL_TARGET {
 
 // a * b, where b fits 16 bits and a fits 15.
@@ -54,16 +50,6 @@ struct QuadDot {
 #else
   static constexpr bool kCompiled = kLanes == 16, kTakesBytes = true;
 #endif
-
-  static bool Available() {
-#if defined(__ARM_FEATURE_DOTPROD)
-    return true;
-#elif defined(OL_NEON) && defined(__linux__)
-    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
-#else
-    return HasVnni();
-#endif
-  }
 
   template <bool kFirst>
   static OL_INLINE void Add(IVec& sum, UVec weights, IVec values) {

@@ -15,9 +15,9 @@ enum class SimdLevel { kNone, kSse2, kAvx, kAvx2, kAvx512, kNeon };
 // The processor's best, capped by ONNX_LIGHT_CPU_SIMD. Throws if that names no level.
 SimdLevel ActiveLevel();
 const char* ActiveLevelName();
-// Extensions of AVX-512; false below that level.
-bool HasVnni();
-bool HasBfloat16();
+// Extensions of the active level.
+bool HasByteDots();  // AVX-512's VNNI, or NEON's dot products
+bool HasBfloat16();  // AVX-512's
 
 // Declares the table `k<Name>` that each target defines, and the function `Name()` that gives the active one.
 #if defined(__x86_64__) || defined(_M_X64)

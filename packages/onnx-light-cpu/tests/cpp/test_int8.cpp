@@ -72,6 +72,20 @@ TEST(Int8Products) {
   }
 }
 
+// Sums of 16 bits hold for the rows near the zero point, and for no others.
+TEST(Int8ProductsOfGrowingRows) {
+  const int64_t m = 256, k = 108, n = 35;
+  for (const double zero : {0, 125}) {
+    Values rows(m * k), centred(m * k);
+    for (int64_t i = 0; i < m * k; ++i) centred[i] = (rows[i] = static_cast<double>(i / k)) - zero;
+    for (const double top : {30, 64, 128}) {
+      const Tensor b = Random({k, n}, top / 2, top, kInt8);
+      Close(Run("MatMulInteger", {Make({m, k}, rows, kUint8), Constant(b), Make({}, {zero}, kUint8)}), {m, n},
+            Multiplied(centred.data(), Read(b).data(), m, k, n));
+    }
+  }
+}
+
 TEST(Int8Conv) {
   for (const Window& w : kConvolutions) {
     const DataType dtype = w.stride == 1 ? kUint8 : kInt8;
