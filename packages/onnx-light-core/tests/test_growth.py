@@ -93,3 +93,37 @@ def test_memory_is_flat_over_shapes_failures_and_sessions():
         before, after = serve(300), serve(1500)
         assert after < 1.05 * before, (before, after)
     """)
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="it reads /proc")
+def test_tensors_of_different_sizes_share_memory_and_give_it_back():
+    run_script("""
+        import resource
+        megabyte = 2**20
+        growing = model('''g (float[n] x) => (y) {
+            a = Concat <axis = 0> (x, x)  b = Concat <axis = 0> (a, x)  c = Concat <axis = 0> (b, x)
+            d = Concat <axis = 0> (c, x)  e = Concat <axis = 0> (d, x)  y = Concat <axis = 0> (e, x)
+        }''')
+        session = onnx_light.InferenceSession(growing, threads=1, optimize=False)
+        large, small = {"x": np.ones(megabyte // 2, np.float32)}, {"x": np.ones(1, np.float32)}
+        session.run(None, small)
+        start = resident_bytes()
+        session.run(None, large)
+        assert resident_bytes() - start < 44 * megabyte  # the tensors add up to 54
+
+        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        for _ in range(140):
+            session.run(None, large)
+        assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 140
+
+        for _ in range(140):
+            session.run(None, small)
+        assert resident_bytes() - start < 4 * megabyte
+
+        (kept,) = session.run(None, large)
+        del session
+        assert resident_bytes() - start < kept.nbytes + 4 * megabyte
+        assert (kept == 1).all()
+        del kept
+        assert resident_bytes() - start < 8 * megabyte
+    """)

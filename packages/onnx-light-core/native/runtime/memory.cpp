@@ -22,7 +22,7 @@ constexpr bool kExact = true;  // every block is its own allocation, so that ove
 #else
 constexpr bool kExact = false;
 #endif
-constexpr size_t kLine = 64, kPage = 4096, kHugePage = size_t{2} << 20;
+constexpr size_t kLine = 64, kPage = 4096;
 constexpr size_t kMapFrom = size_t{128} << 10;  // mapped blocks go back to the system; the heap's may not
 constexpr size_t kLargest = size_t{1} << (sizeof(size_t) > 4 ? 46 : 31);
 constexpr uint64_t kIdleRuns = 64;
@@ -51,6 +51,12 @@ size_t MappedBytes(size_t capacity) {
 }
 #endif
 
+// An offset within a page. Blocks that all started on its boundary would fight for the same cache sets.
+size_t Colour() {
+  static std::atomic<size_t> colour{0};
+  return colour.fetch_add(11 * kLine, std::memory_order_relaxed) % kPage;
+}
+
 Block Allocate(size_t capacity, bool zeroed) {
   Block block{nullptr, nullptr, capacity};
 #ifndef _WIN32
@@ -65,9 +71,7 @@ Block Allocate(size_t capacity, bool zeroed) {
       madvise(block.data, (capacity + kHugePage / 2) / kHugePage * kHugePage, MADV_HUGEPAGE);
     }
 #endif
-    // Blocks that all start on a page boundary would fight for the same cache sets.
-    static std::atomic<size_t> colour{0};
-    block.data += colour.fetch_add(11 * kLine, std::memory_order_relaxed) % kPage;
+    block.data += Colour();
     return block;
   }
 #endif
@@ -117,10 +121,8 @@ void BufferPool::Refund(size_t bytes) {
   used_bytes_ -= bytes;
 }
 
-Block BufferPool::Take(size_t bytes) {
-  const std::lock_guard<std::mutex> hold(Lock());
-  CheckRoom(bytes);
-  // The most recent block that fits closely, or else the smallest that fits loosely.
+// The most recent idle block that fits closely, or else the smallest that fits loosely.
+Block BufferPool::Reuse(size_t bytes) {
   size_t found = idle_.size();
   for (size_t i = idle_.size(); i-- > 0;) {
     const size_t capacity = idle_[i].block.capacity;
@@ -128,12 +130,27 @@ Block BufferPool::Take(size_t bytes) {
     if (found == idle_.size() || capacity < idle_[found].block.capacity) found = i;
     if (2 * capacity <= 3 * bytes) break;
   }
-  Block block;
-  if (found < idle_.size()) {
-    block = idle_[found].block;
-    idle_.erase(idle_.begin() + static_cast<ptrdiff_t>(found));
-    idle_bytes_ -= block.capacity;
-  } else {
+  if (found == idle_.size()) return {};
+  const Block block = idle_[found].block;
+  idle_.erase(idle_.begin() + static_cast<ptrdiff_t>(found));
+  idle_bytes_ -= block.capacity;
+  return block;
+}
+
+// The heap's free pages cannot be held to a limit, and only runs make it give them up.
+Block BufferPool::Carve(size_t bytes) {
+  if (kExact || limit_ || closed_ || runs_ == 0 || bytes < kMapFrom || bytes > PageHeap::kLargest) return {};
+  const PageHeap::Pages pages = heap_.Take(bytes + kPage);
+  if (!pages.start) return {};
+  return {pages.start, pages.start + Colour(), pages.bytes - kPage, 0, pages.mapping};
+}
+
+Block BufferPool::Take(size_t bytes) {
+  const std::lock_guard<std::mutex> hold(Lock());
+  CheckRoom(bytes);
+  Block block = Carve(bytes);
+  if (!block.data) block = Reuse(bytes);
+  if (!block.data) {
     const size_t needed = used_bytes_ + bytes, allowed = limit_ ? limit_ : 2 * std::max(peak_bytes_, needed);
     while (!idle_.empty() && needed + idle_bytes_ > allowed) DropOldest();
     block = Allocate(SizeClass(bytes), false);
@@ -146,6 +163,11 @@ Block BufferPool::Take(size_t bytes) {
 void BufferPool::Give(Block block) {
   const std::lock_guard<std::mutex> hold(Lock());
   used_bytes_ -= block.charged;
+  if (block.mapping) {
+    heap_.Give({block.base, block.capacity + kPage, block.mapping});
+    if (closed_) heap_.Clear();
+    return;
+  }
   if (closed_ || kExact) return Free(block);
   if (idle_.size() == kMostIdle) DropOldest();
   idle_.push_back({block, runs_});
@@ -154,13 +176,14 @@ void BufferPool::Give(Block block) {
 
 void BufferPool::Age() {
   const std::lock_guard<std::mutex> hold(Lock());
-  ++runs_;
+  if (++runs_ % kIdleRuns == 0) heap_.Age();
   while (!idle_.empty() && idle_.front().since + kIdleRuns < runs_) DropOldest();
 }
 
 void BufferPool::Close() {
   const std::lock_guard<std::mutex> hold(Lock());
   closed_ = true;
+  heap_.Clear();
   while (!idle_.empty()) DropOldest();
 }
 

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "page_heap.h"
+
 namespace onnx_light::internal {
 
 struct Block {
@@ -12,6 +14,7 @@ struct Block {
   char* data = nullptr;  // 64-byte aligned
   size_t capacity = 0;   // from `data` on
   size_t charged = 0;    // what it counts as, while it is in use
+  uint64_t mapping = 0;  // of the PageHeap, if it comes from there
 };
 
 // Keeps freed blocks for reuse: fresh memory costs a page fault every 4 KiB, and recent memory is in cache.
@@ -40,8 +43,11 @@ class BufferPool {
     uint64_t since;
   };
   void CheckRoom(size_t bytes) const;
+  Block Reuse(size_t bytes);
+  Block Carve(size_t bytes);
   void DropOldest();
 
+  PageHeap heap_;           // for sizes in between; the smallest and the largest blocks are kept whole
   std::vector<Idle> idle_;  // oldest first
   size_t limit_, idle_bytes_ = 0, used_bytes_ = 0, peak_bytes_ = 0;
   uint64_t runs_ = 0;
