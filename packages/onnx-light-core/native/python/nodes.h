@@ -6,12 +6,24 @@
 
 namespace onnx_light::python {
 
+// Looking an attribute up by a C string makes and hashes a Python one each time. These are never freed.
+struct AttributeNames {
+  static py::handle Of(const char* name) { return PyUnicode_InternFromString(name); }
+  py::handle dtype = Of("dtype"), shape = Of("shape"), constant = Of("constant"), domain = Of("domain"),
+             op_type = Of("op_type"), opset = Of("opset"), inputs = Of("inputs"), outputs = Of("outputs"),
+             attributes = Of("attributes");
+};
+inline const AttributeNames& names() {
+  static const AttributeNames all;
+  return all;
+}
+
 inline NodeDescription::Operand DescribeOperand(py::handle value) {
   NodeDescription::Operand operand;
   if (value.is_none()) return operand;
   operand.present = true;
-  operand.dtype = value.attr("dtype").cast<int32_t>();
-  if (const py::object shape = value.attr("shape"); !shape.is_none()) {
+  operand.dtype = value.attr(names().dtype).cast<int32_t>();
+  if (const py::object shape = value.attr(names().shape); !shape.is_none()) {
     for (const py::handle dim : shape) {
       int overflow = 0;
       operand.shape.push_back(PyLong_Check(dim.ptr()) ? PyLong_AsLongLongAndOverflow(dim.ptr(), &overflow)
@@ -19,7 +31,7 @@ inline NodeDescription::Operand DescribeOperand(py::handle value) {
     }
     operand.rank = static_cast<int32_t>(operand.shape.size());
   }
-  const py::object constant = value.attr("constant");
+  const py::object constant = value.attr(names().constant);
   operand.is_constant = !constant.is_none() && ElementSize(operand.dtype) != 0;
   if (NativeDtype(constant)) operand.constant = ToValue(constant);
   if (operand.constant && operand.constant->bytes() > 16384) operand.constant = ValueRef();
@@ -56,12 +68,13 @@ inline NodeDescription::Attribute DescribeAttribute(py::handle name, py::handle 
 
 inline NodeDescription DescribeNode(py::handle node, py::handle tuning) {
   NodeDescription described;
-  described.domain = node.attr("domain").cast<std::string>();
-  described.op_type = node.attr("op_type").cast<std::string>();
-  described.opset = node.attr("opset").cast<int32_t>();
-  for (const py::handle value : node.attr("inputs")) described.inputs.push_back(DescribeOperand(value));
-  for (const py::handle value : node.attr("outputs")) described.outputs.push_back(DescribeOperand(value));
-  for (const auto item : py::dict(node.attr("attributes"))) {
+  described.domain = node.attr(names().domain).cast<std::string>();
+  described.op_type = node.attr(names().op_type).cast<std::string>();
+  described.opset = node.attr(names().opset).cast<int32_t>();
+  for (const py::handle value : node.attr(names().inputs)) described.inputs.push_back(DescribeOperand(value));
+  for (const py::handle value : node.attr(names().outputs))
+    described.outputs.push_back(DescribeOperand(value));
+  for (const auto item : py::dict(node.attr(names().attributes))) {
     described.attributes.push_back(DescribeAttribute(item.first, item.second));
   }
   for (const py::handle value : tuning) described.tuning.push_back(value.cast<int64_t>());

@@ -65,6 +65,7 @@ def _collector_paused() -> Iterator[None]:
     try:
         gc.disable()
         yield
+        gc.collect(0)  # the nodes that rewrites dropped or never used may hold weights
     finally:
         _resume_collector()
 
@@ -102,7 +103,7 @@ class Builder:
     def build(self, variant: Variant) -> tuple[Plan, Interface]:
         try:
             with _collector_paused():
-                built = self._build(variant)
+                return self._build(variant)
         except (ModelError, KernelError) as error:
             if self.source.path is not None or isinstance(error, ModelError):
                 error.args = (f"{self.source}: {error}",)
@@ -113,9 +114,6 @@ class Builder:
             if isinstance(error, OnnxLightError):
                 raise
             raise ModelError(f"{self.source}: it cannot be planned: {describe(error)}") from error
-        if gc.isenabled():
-            gc.collect(0)  # the nodes that rewrites dropped or never used may hold weights
-        return built
 
     def _build(self, variant: Variant) -> tuple[Plan, Interface]:
         model, chooser = self.prepare(variant)

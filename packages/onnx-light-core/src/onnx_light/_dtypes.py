@@ -56,6 +56,8 @@ class DType(enum.IntEnum):
     def of(cls, dtype: DTypeLike) -> DType:
         """The type of a NumPy dtype, or UNDEFINED if ONNX has none for it."""
         found = np.dtype(dtype)
+        if code := _PLAIN_CODES.get(found):
+            return code
         if found.kind in "UST":
             return cls.STRING
         found = found if found.isnative else found.newbyteorder("=")

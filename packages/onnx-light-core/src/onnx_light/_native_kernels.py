@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,11 @@ from ._tunable import Parameter, Tuning, Workload
 def get_include() -> str:
     """The folder of the headers, which are all that a native plugin needs to build."""
     return str(Path(__file__).with_name("include"))
+
+
+@functools.cache
+def _dtypes(mask: int) -> tuple[DType, ...] | None:
+    return tuple(dtype for dtype in DType if mask >> dtype & 1) or None
 
 
 def _tuning(abi: int, parameters: list[tuple[Any, ...]], workloads: str, shared_with: str) -> Tuning:
@@ -44,7 +50,7 @@ def native_kernels(capsule: object) -> list[Kernel]:
             device,
             since,
             until or None,
-            tuple(dtype for dtype in DType if mask >> dtype & 1) or None,
+            _dtypes(mask),
             tuning and _tuning(*tuning),
             native=True,
         )

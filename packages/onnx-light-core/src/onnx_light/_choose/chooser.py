@@ -17,6 +17,8 @@ from .._plugins import BUILTIN, REFERENCE
 from .._registry import Registry
 from .python_kernels import PythonKernels, by_dtype, with_checks
 
+_NO_NUMBERS = frozenset([DType.UNDEFINED, DType.STRING])
+
 
 class NoKernel(KernelError):
     """Every kernel declined the node, or there is none."""
@@ -38,7 +40,7 @@ def _last_resort(node: Node) -> Callable[..., Any]:
 
 
 def _first_dtype(node: Node) -> DType:
-    first = node.optional(0)
+    first = node.inputs[0] if node.inputs else None
     return first.dtype if first else DType.UNDEFINED
 
 
@@ -53,6 +55,7 @@ class Chooser:
         self._tuned = tuned
         self._python = PythonKernels()
         self._guards: dict[tuple[str, str, str], list[Kernel]] = {}
+        self._covering: dict[tuple[str, str, int], list[Kernel]] = {}
         # So that a user's set-up runs once, however often rewrites ask about the node.
         self._answers: dict[tuple[Node, Kernel], tuple[list[Any], Any]] = {}
 
@@ -134,9 +137,12 @@ class Chooser:
             return None
 
     def _registered(self, node: Node) -> list[Kernel]:
-        return [
-            k for k in self._registry.kernels.get((node.domain, node.op_type), ()) if k._covers(node.opset)
-        ]
+        key = node.domain, node.op_type, node.opset
+        if key not in self._covering:
+            self._covering[key] = [
+                k for k in self._registry.kernels.get(key[:2], ()) if k._covers(node.opset)
+            ]
+        return self._covering[key]
 
     def _candidates(self, node: Node) -> Iterator[Kernel]:
         """For the node's operator, whatever their opsets."""
@@ -154,34 +160,36 @@ class Chooser:
 
     def _offer(self, kernel: Kernel, node: Node, *, remember: bool = True) -> Any:
         """The prepared kernel, or its reason for declining."""
-        node.tuning = self._tuned(kernel, _first_dtype(node)) if kernel.tuning else {}
+        dtype = _first_dtype(node)
+        node.tuning = self._tuned(kernel, dtype) if kernel.tuning else {}
+        if kernel.native or kernel.library == BUILTIN or _has_body(node):
+            return self._ask(kernel, node, dtype)
         inputs, answer = self._answers.pop((node, kernel), (None, None))
         seen = [(value, value and value.dtype) for value in node.inputs]
         if inputs != seen:
-            try:
-                answer = self._prepare(kernel, node)
-            except Decline as reason:
-                answer = str(reason) or "no reason given"
-            except Exception as error:
-                plain = isinstance(error, OnnxLightError) or (
-                    kernel.native and isinstance(error, RuntimeError)
-                )
-                raise KernelError(
-                    f"{node}, kernel {kernel.name}: {error if plain else describe(error)}"
-                ) from error
-        if remember and not kernel.native and kernel.library != BUILTIN and not _has_body(node):
+            answer = self._ask(kernel, node, dtype)
+        if remember:
             self._answers[node, kernel] = seen, answer
         return answer
 
-    def _prepare(self, kernel: Kernel, node: Node) -> Any:
-        if kernel.native:
-            for value in node.inputs:
-                if value is not None and value.dtype == DType.STRING:
+    def _ask(self, kernel: Kernel, node: Node, dtype: DType) -> Any:
+        try:
+            return self._prepare(kernel, node, dtype)
+        except Decline as reason:
+            return str(reason) or "no reason given"
+        except Exception as error:
+            plain = isinstance(error, OnnxLightError) or (kernel.native and isinstance(error, RuntimeError))
+            raise KernelError(
+                f"{node}, kernel {kernel.name}: {error if plain else describe(error)}"
+            ) from error
+
+    def _prepare(self, kernel: Kernel, node: Node, dtype: DType) -> Any:
+        for value in node.inputs if kernel.native else ():
+            if value is not None and value.dtype in _NO_NUMBERS:
+                if value.dtype:
                     raise Decline(f"{value.name!r} is not a tensor of numbers")
-                if value is not None and not value.dtype:
-                    raise Decline(f"{value.name!r} is not known to be a tensor of numbers{_untyped(value)}")
+                raise Decline(f"{value.name!r} is not known to be a tensor of numbers{_untyped(value)}")
         # Where the type is not known yet, a Python kernel's limit is applied at run time.
-        dtype = _first_dtype(node)
         if kernel.dtypes is not None and dtype not in kernel.dtypes and (dtype or kernel.native):
             names = ", ".join(allowed.name for allowed in kernel.dtypes)
             raise Decline(f"it takes {names}, and the input is {dtype.name}")

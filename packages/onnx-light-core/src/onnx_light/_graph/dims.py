@@ -126,6 +126,8 @@ def _leading(dim: Dim) -> tuple[Monomial, int]:
 
 def broadcast(*shapes: Shape) -> tuple[Dim | None, ...]:
     """None stands where the result is one of two different symbols."""
+    if len(longer := {shape for shape in shapes if shape}) < 2:
+        return longer.pop() if longer else ()
     result: list[Dim | None] = []
     for column in itertools.zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1):
         sizes = {dim for dim in column if dim != 1}

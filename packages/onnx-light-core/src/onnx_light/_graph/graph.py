@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from .._errors import ModelError
 from .dims import Dim, Shape
 
 _SMALL = 16384  # bytes: native kernels see constants up to this size while they are chosen
+position_of = operator.attrgetter("_position")
 
 
 def canonical_domain(domain: str) -> str:
@@ -113,7 +115,7 @@ class Node:
 
     def input(self, index: int) -> Value:
         """An input that must be there."""
-        value = self.optional(index)
+        value = self.inputs[index] if index < len(self.inputs) else None
         if value is None:
             raise ValueError(f"input {index} is missing")
         return value
@@ -131,6 +133,8 @@ class Node:
         return None if value.constant is None else [int(item) for item in value.constant.ravel()]
 
     def _subgraphs(self) -> list[Graph]:
+        if Graph not in map(type, self.attributes.values()):
+            return []
         return [value for value in self.attributes.values() if isinstance(value, Graph)]
 
     def __repr__(self) -> str:
@@ -188,15 +192,19 @@ class Graph:
         removed, pending = [], list(candidates)
         while pending:
             node = pending.pop()
-            if node in self.nodes and not any(value.uses for value in node.outputs):
-                pending += [value.producer for value in node.inputs if value and value.producer]
-                self.remove(node)
-                removed.append(node)
+            for value in node.outputs:
+                if value._consumers or value._is_output:
+                    break
+            else:
+                if node in self.nodes:
+                    pending += [value.producer for value in node.inputs if value and value.producer]
+                    self.remove(node)
+                    removed.append(node)
         return removed
 
     def sort(self) -> None:
         """Puts producers before consumers, and otherwise keeps the order of the positions."""
-        ordered = in_running_order(sorted(self.nodes, key=lambda node: node._position))
+        ordered = in_running_order(sorted(self.nodes, key=position_of))
         for position, node in enumerate(ordered):
             node._position = position
         self.nodes = dict.fromkeys(ordered)
@@ -210,18 +218,31 @@ class Graph:
 
 
 def in_running_order(nodes: Sequence[Node]) -> list[Node]:
-    waiting, open_, ordered = set(nodes), set(), []
+    waiting, ordered = set(nodes), list[Node]()
     for root in nodes:
-        stack = [(root, iter(root.inputs))] if root in waiting else []
-        while stack:
-            node, inputs = stack[-1]
-            open_.add(node)
-            before = next((v.producer for v in inputs if v and v.producer in waiting), None)
-            if before is None:
-                waiting.remove(node)
-                ordered.append(stack.pop()[0])
-            elif before in open_:
-                raise ModelError(f"the graph has a cycle through {before}")
-            else:
-                stack.append((before, iter(before.inputs)))
+        if root not in waiting:
+            continue
+        for value in root.inputs:
+            if value is not None and value.producer in waiting:
+                ordered += _after_producers(root, waiting)
+                break
+        else:
+            waiting.remove(root)
+            ordered.append(root)
     return ordered
+
+
+def _after_producers(root: Node, waiting: set[Node]) -> Iterator[Node]:
+    """Takes the node out of `waiting`, with all there that it depends on."""
+    stack, open_ = [(root, iter(root.inputs))], {root}
+    while stack:
+        node, inputs = stack[-1]
+        before = next((v.producer for v in inputs if v and v.producer in waiting), None)
+        if before is None:
+            waiting.remove(node)
+            yield stack.pop()[0]
+        elif before in open_:
+            raise ModelError(f"the graph has a cycle through {before}")
+        else:
+            open_.add(before)
+            stack.append((before, iter(before.inputs)))

@@ -13,6 +13,7 @@ from .._graph.dims import exact_quotient, never_negative, product
 Elements: TypeAlias = tuple[Dim | None, ...]
 
 LONGEST = 64
+DTYPES = frozenset([DType.INT64, DType.BOOL])
 
 
 def elements_of(value: Value) -> Elements:

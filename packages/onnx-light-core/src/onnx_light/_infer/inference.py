@@ -9,7 +9,7 @@ from .._errors import ModelError, describe
 from .._graph import Dim, Graph, Node, Shape, Symbolic, Value
 from .._schema import Schema
 from . import elements, shapes
-from .signatures import CHOSEN_DTYPE, check_operands, output_dtypes, signature
+from .signatures import CHOSEN_DTYPE, checked_dtypes, signature
 
 # A rule that meets a malformed node raises one of these. The node's kernel will say what is wrong.
 _CANNOT_TELL = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
@@ -19,11 +19,16 @@ def _settled(guess: Sequence[Dim | None] | None, before: Shape | None = None) ->
     """An unknown size gets a new symbol, or keeps the one it had."""
     if guess is None:
         return before
+    if guess == before:
+        return before
     if before is not None and len(before) == len(guess):
         guess = [old if dim is None else dim for dim, old in zip(guess, before, strict=True)]
-    return tuple(
+    return tuple([dim if type(dim) is int and dim >= 0 else _size(dim) for dim in guess])
+
+
+def _size(dim: Dim | None) -> Dim:
+    return (
         dim if isinstance(dim, Symbolic) else int(dim) if dim is not None and dim >= 0 else Symbolic.fresh()
-        for dim in guess
     )
 
 
@@ -64,8 +69,7 @@ class Inference:
         """Sets what is known of the outputs. An annotated dtype stays where nothing else is known."""
         declared = signature(node.domain, node.op_type, node.opset)
         if declared is not None:
-            check_operands(node, declared)
-            for output, dtype in zip(node.outputs, output_dtypes(node, declared), strict=True):
+            for output, dtype in zip(node.outputs, checked_dtypes(node, declared), strict=True):
                 output.dtype = dtype or output.dtype
         if schema := self.schemas.get((node.domain, node.op_type)):
             self._apply(schema, node)
@@ -97,7 +101,7 @@ class Inference:
                     output.shape = _settled(guess, output.shape)
             elif op_type in shapes.RULES:
                 first.shape = _settled(shapes.RULES[op_type](node), first.shape)
-            if first.dtype in (DType.INT64, DType.BOOL) and first.rank in (0, 1):
+            if first.dtype in elements.DTYPES and first.rank in (0, 1):
                 found = elements.RULES[op_type](node)
                 if len(found) == len(elements.elements_of(first)) and all(map(_fits, found)):
                     first._elements = found

@@ -12,6 +12,7 @@ from .._dtypes import DType
 from .._errors import ModelError
 from .._graph import Graph, Node
 
+_MOST_SETTLED = 64
 _KINDS: dict[str, tuple[Any, Any]] = {
     "INT": (int, None),
     "FLOAT": (float | int, None),
@@ -36,6 +37,8 @@ class Signature:
     max_outputs: int
     attributes: dict[str, str]
     required_attributes: tuple[str, ...]
+    settled: dict[tuple[object, ...], list[DType]]
+    """The output types, by input types, captures and output count that have passed the checks."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -46,25 +49,41 @@ def signature(domain: str, op_type: str, opset: int) -> Signature | None:
         schema: Any = defs.get_schema(op_type, opset, domain)
     except (defs.SchemaError, TypeError):
         return None
+    inputs, outputs, attributes = schema.inputs, schema.outputs, schema.attributes  # each read copies them
     fixed: dict[str | None, DType] = {}
-    for formal in (*schema.inputs, *schema.outputs):
+    for formal in {formal.type_str: formal for formal in (*inputs, *outputs)}.values():
         (only, *others) = formal.types
         if not others and only.startswith("tensor("):
             fixed[formal.type_str] = DType.__members__.get(only[7:-1].upper(), DType.UNDEFINED)
     optional = defs.OpSchema.FormalParameterOption.Optional
     return Signature(
-        tuple(formal.type_str if formal.is_homogeneous else None for formal in schema.inputs),
-        tuple(formal.type_str if formal.is_homogeneous else None for formal in schema.outputs),
+        tuple(formal.type_str if formal.is_homogeneous else None for formal in inputs),
+        tuple(formal.type_str if formal.is_homogeneous else None for formal in outputs),
         fixed,
-        tuple(i for i, formal in enumerate(schema.inputs[: schema.min_input]) if formal.option != optional),
+        tuple(i for i, formal in enumerate(inputs[: schema.min_input]) if formal.option != optional),
         schema.max_input,
         schema.max_output,
-        {name: attribute.type.name for name, attribute in schema.attributes.items()},
-        tuple(name for name, attribute in schema.attributes.items() if attribute.required),
+        {name: attribute.type.name for name, attribute in attributes.items()},
+        tuple(name for name, attribute in attributes.items() if attribute.required),
+        {},
     )
 
 
-def check_operands(node: Node, declared: Signature) -> None:
+def checked_dtypes(node: Node, declared: Signature) -> list[DType]:
+    """The output types that follow from the inputs', UNDEFINED for the others. Raises ModelError."""
+    key = *[value and value.dtype for value in node.inputs], node.captures, len(node.outputs)
+    dtypes = declared.settled.get(key)
+    if dtypes is None:
+        _check_counts(node, declared)
+    _check_attributes(node, declared)
+    if dtypes is None:
+        dtypes = _output_dtypes(node, declared)
+        if len(declared.settled) < _MOST_SETTLED and len(key) < 16:
+            declared.settled[key] = dtypes
+    return dtypes
+
+
+def _check_counts(node: Node, declared: Signature) -> None:
     count = len(node.inputs) - node.captures
     if count > declared.max_inputs:
         raise ModelError(f"{node} takes at most {declared.max_inputs} inputs, and has {count}")
@@ -73,6 +92,9 @@ def check_operands(node: Node, declared: Signature) -> None:
     for index in declared.required_inputs:
         if index >= count or node.inputs[index] is None:
             raise ModelError(f"{node} lacks input {index}, which is required")
+
+
+def _check_attributes(node: Node, declared: Signature) -> None:
     for name in declared.required_attributes:
         if name not in node.attributes:
             raise ModelError(f"{node} lacks the attribute {name!r}, which is required")
@@ -82,8 +104,7 @@ def check_operands(node: Node, declared: Signature) -> None:
             raise ModelError(f"{node}: attribute {name!r} must be {declared.attributes[name]}")
 
 
-def output_dtypes(node: Node, declared: Signature) -> list[DType]:
-    """Those that follow from the inputs' types; UNDEFINED for the others."""
+def _output_dtypes(node: Node, declared: Signature) -> list[DType]:
     bound: dict[str | None, DType] = {}
     for index, value in enumerate(node.inputs[: len(node.inputs) - node.captures]):
         variable = declared.inputs[min(index, len(declared.inputs) - 1)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,7 +11,7 @@ import numpy as np
 from .._dtypes import Array
 from .._errors import ModelError
 from .._graph import Dim, Graph, Node, Value, canonical_domain
-from .._graph.graph import in_running_order
+from .._graph.graph import in_running_order, position_of
 from .._infer import Inference
 
 OPSET = 21  # of the standard nodes that rewrites make, whatever the model's
@@ -39,10 +39,13 @@ class Allowance:
     folded_bytes: int
 
 
+_PLAIN = frozenset([int, float, str])
+
+
 def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+    if isinstance(value, (list, tuple)):
+        return list(value) if _PLAIN.issuperset(map(type, value)) else [_plain(item) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
 
 
 class Editor:
@@ -71,8 +74,11 @@ class Editor:
 
     def nodes(self) -> Iterator[Node]:
         """In running order, without those that are added or removed on the way."""
+        return self._nodes_of(None)
+
+    def _nodes_of(self, op_types: Container[str] | None) -> Iterator[Node]:
         self._tidy()
-        for node in list(self._graph.nodes):
+        for node in [node for node in self._graph.nodes if op_types is None or node.op_type in op_types]:
             if node in self._graph.nodes:
                 self._current = node
                 yield node
@@ -114,10 +120,9 @@ class Editor:
 
     def may_remove(self, node: Node) -> bool:
         """False if the node has a kernel that must run; `explain()` then names this rewrite as displaced."""
-        guard = self._kernels.guard(node, self._library)
-        note = f"{guard} displaced the rewrite {self._rewrite!r} of {self._library}"
-        if guard and note not in node._notes:
-            node._notes += (note,)
+        if guard := self._kernels.guard(node, self._library):
+            note = f"{guard} displaced the rewrite {self._rewrite!r} of {self._library}"
+            node._notes += (note,) * (note not in node._notes)
         return not guard
 
     def replace(self, old: Value | Sequence[Value], new: Value | Sequence[Value]) -> bool:
@@ -126,13 +131,21 @@ class Editor:
         It changes nothing and returns False if no kernel accepts a new node, or if a node that is bypassed
         has a kernel that must run.
         """
-        olds, news = ([side] if isinstance(side, Value) else list(side) for side in (old, new))
-        pairs = [(before, after) for before, after in zip(olds, news, strict=True) if before is not after]
-        roots = [before.producer for before, _ in pairs if before.producer is not None]
-        added = self._unattached(news)
-        if not roots or any(b.dtype and a.dtype and b.dtype != a.dtype for b, a in pairs):
-            return False
-        if not all(map(self._kernels.accepts, added)) or not self._may_bypass(roots, news, added):
+        olds = [old] if isinstance(old, Value) else old
+        news = [new] if isinstance(new, Value) else list(new)
+        pairs, roots = [], []
+        for before, after in zip(olds, news, strict=True):
+            if before.dtype and after.dtype and before.dtype != after.dtype:
+                return False
+            if before is not after:
+                pairs.append((before, after))
+                roots += [before.producer] if before.producer else []
+        graph, added = self._graph, self._unattached(news)
+        if (
+            not roots
+            or not all(map(self._kernels.accepts, added))
+            or not self._may_bypass(roots, news, added)
+        ):
             return False
 
         for before, after in pairs:
@@ -140,13 +153,13 @@ class Editor:
                 after.name, after.dtype = before.name, after.dtype or before.dtype
                 after.shape = after.shape if before.shape is None else before.shape
                 after._elements = before._elements
-            self._graph.redirect(before, after)
-        position = min(root._position for root in roots)
+            graph.redirect(before, after)
+        position = min(map(position_of, roots))
         for node in added:
-            self._graph.add(node, position)
-        removed = sorted(self._graph.prune(roots), key=lambda node: node._position)
-        self._graph.prune(added)  # those that only stand for an output that nothing reads
-        if added := [node for node in added if node in self._graph.nodes]:
+            graph.add(node, position)
+        removed = sorted(graph.prune(roots), key=position_of)
+        graph.prune(added)  # those that only stand for an output that nothing reads
+        if added := [node for node in added if node in graph.nodes]:
             self._credit(added, removed or roots)
         self._changed = True
         return True
@@ -186,11 +199,13 @@ class Editor:
             if node and node not in self._graph.nodes and node not in found:
                 found[node] = None
                 pending += node.inputs
-        return in_running_order(list(found))
+        return in_running_order(list(found)) if len(found) > 1 else list(found)
 
     def _may_bypass(self, roots: list[Node], news: list[Value], added: list[Node]) -> bool:
         """Checks the nodes between the old values and those that the new ones are made from."""
-        boundary = {*news, *(value for node in added for value in node.inputs)}
+        boundary: set[Value | None] = set(news)
+        for node in added:
+            boundary.update(node.inputs)
         covered, pending = set(roots), list(dict.fromkeys(roots))
         allowed = True
         while pending and len(covered) < _LOOK_BACK:
@@ -209,14 +224,19 @@ class Editor:
 
     def _credit(self, added: list[Node], replaced: list[Node]) -> None:
         """The node that does the work takes over the names of the model's nodes."""
-        kinds = {(node.domain, node.op_type) for node in replaced if node._sources} - {("", "Transpose")}
-        heir = max(
-            reversed(added), key=lambda node: (bool(node.domain), (node.domain, node.op_type) in kinds)
+        heir = added[0]
+        if len(added) > 1:
+            kinds = {(node.domain, node.op_type) for node in replaced if node._sources} - {("", "Transpose")}
+            heir = max(reversed(added), key=lambda n: (bool(n.domain), (n.domain, n.op_type) in kinds))
+        sources: list[str] = []
+        notes: list[str] = []
+        for node in replaced:
+            sources += node._sources
+            notes += node._notes
+        heir._sources, heir._notes = (
+            tuple(dict.fromkeys(sources))[:_MOST_SOURCES],
+            tuple(dict.fromkeys(notes)),
         )
-        heir._sources = tuple(dict.fromkeys(name for node in replaced for name in node._sources))[
-            :_MOST_SOURCES
-        ]
-        heir._notes = tuple(dict.fromkeys(note for node in replaced for note in node._notes))
         heir.name = heir._sources[0] if heir._sources else heir.name
 
     def _tidy(self) -> None:

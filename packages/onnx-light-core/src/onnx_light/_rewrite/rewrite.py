@@ -25,10 +25,11 @@ class Rewrite:
 def pattern(*op_types: str, order: int = 500) -> Callable[[Callable[[Editor, Node], object]], Rewrite]:
     """Makes a Rewrite of a function that is called for each node of these operators (`Op` or `domain:Op`)."""
     wanted = {tuple(op_type.removeprefix("ai.onnx:").rpartition(":")[::2]) for op_type in op_types}
+    names = {op_type for _, op_type in wanted}
 
     def decorate(function: Callable[[Editor, Node], object]) -> Rewrite:
         def apply(editor: Editor) -> None:
-            for node in editor.nodes():
+            for node in editor._nodes_of(names):
                 if (node.domain, node.op_type) in wanted and node.outputs:
                     function(editor, node)
 

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from onnx_light import Array, DType, Editor, Node, pattern
+from onnx_light import Array, DType, Editor, Node, Value, pattern
 
 from . import order
-from .epilogue import absorb
+from .epilogue import Epilogue, absorb
 from .matching import DOMAIN, private
 from .operations import activation
 
@@ -57,24 +57,22 @@ def _scaled(node: Node, weights: Array, scale: Array) -> Array | None:
 @pattern(CONV, f"{CONV}Transpose", order=order.EPILOGUE)
 def convolution_epilogue(editor: Editor, node: Node) -> None:
     x, weights, bias, product = node.input(0), node.input(1), node.optional(2), node.outputs[0]
-    if (
-        weights.constant is None
-        or weights.dtype != DType.FLOAT
-        or len(node.inputs) > 3
-        or "activation" in node.attributes
-    ):
+    if weights.constant is None or weights.dtype != DType.FLOAT or len(node.inputs) > 3:
         return
     if bias is not None and (bias.constant is None or not product.shape or bias.shape != product.shape[-1:]):
         return
-    with np.errstate(all="ignore"):
-        found = absorb(editor, product, bias.constant if bias else None)
-        scaled = weights if found.scale is None else _scaled(node, weights.constant, found.scale)
-        if scaled is None:
-            found, scaled = absorb(editor, product, bias.constant if bias else None, scaling=False), weights
+    found = Epilogue(product, bias=bias.constant if bias else None)
+    scaled: Value | Array | None = weights
+    if "activation" not in node.attributes:
+        with np.errstate(all="ignore"):
+            own, found = found.bias, absorb(editor, product, found.bias)
+            if found.scale is not None and (scaled := _scaled(node, weights.constant, found.scale)) is None:
+                found, scaled = absorb(editor, product, own, scaling=False), weights
 
     # A padded convolution copies its input, and can apply an activation on the way. Winograd's makes no copy.
     attributes = found.attributes
     copies = node.op_type.endswith("Transpose") or any(node.attributes.get("pads", ()))
+    copies &= "input_activation" not in node.attributes
     if copies and weights.shape and weights.shape[2:] != (3, 3) and node.attributes.get("group", 1) == 1:
         before = activation(x.producer)
         if before and x.producer and (x.uses == 1 or "Relu" in before.name) and editor.may_remove(x.producer):

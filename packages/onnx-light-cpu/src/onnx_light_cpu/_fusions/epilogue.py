@@ -10,7 +10,7 @@ import numpy as np
 from onnx_light import Array, DType, Editor, Value
 
 from .matching import along_last_axis, other_input, reader, same_shape, scalar
-from .operations import activation
+from .operations import activation_after
 
 
 @dataclass
@@ -64,7 +64,6 @@ def absorb(editor: Editor, product: Value, bias: Array | None = None, *, scaling
                 break
             found.scale, found.bias = scale, None if found.bias is None else found.bias * factor
         found.result = node.outputs[0]
-    last = found.result.consumers[0] if found.result.uses == 1 and found.result.consumers else None
-    if last and (function := activation(last)) and editor.may_remove(last):
-        found.attributes, found.result = function.as_attributes(), last.outputs[0]
+    if last := activation_after(editor, found.result):
+        found.attributes, found.result = last[0].as_attributes(), last[1]
     return found

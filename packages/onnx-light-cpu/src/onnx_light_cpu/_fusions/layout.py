@@ -14,8 +14,10 @@ import numpy as np
 from onnx_light import Array, DType, Editor, Node, Rewrite, Schema, Value
 
 from . import order
-from .matching import DOMAIN, permutation, source
-from .operations import BINARY, UNARY
+from .matching import DOMAIN, permutation, private, source
+from .operations import BINARY, UNARY, activation, activation_after
+
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
 
 
 def to_last(rank: int) -> list[int]:
@@ -73,7 +75,7 @@ class Layout:
 Rule = Callable[[Layout, Node, int], Value | None]
 
 
-def _own(layout: Layout, node: Node, rank: int) -> Value | None:
+def _own(layout: Layout, node: Node, rank: int, **attributes: Any) -> Value | None:
     """As the operator of ours that has the same attributes."""
     x = node.input(0)
     starts = node.op_type.startswith("Conv")
@@ -85,7 +87,21 @@ def _own(layout: Layout, node: Node, rank: int) -> Value | None:
     ):
         return None
     inputs = layout.last(x, rank), *node.inputs[1:]
-    return layout.editor.op(f"ChannelsLast{node.op_type}", *inputs, domain=DOMAIN, **node.attributes)
+    return layout.editor.op(
+        f"ChannelsLast{node.op_type}", *inputs, domain=DOMAIN, **node.attributes | attributes
+    )
+
+
+def _convolution(layout: Layout, node: Node, rank: int) -> Value | None:
+    """One that an activation follows waits for it, since converting both at once is half the work."""
+    return None if activation_after(layout.editor, node.outputs[0]) else _own(layout, node, rank)
+
+
+def _activation(layout: Layout, node: Node, rank: int) -> Value | None:
+    convolution = private(node.optional(0), *_CONVOLUTIONS)
+    if convolution and (function := activation(node)):
+        return _own(layout, convolution, rank, **function.as_attributes())
+    return element_wise(layout, node, rank)
 
 
 def _mean(layout: Layout, node: Node, rank: int) -> Value | None:
@@ -145,11 +161,10 @@ def _pad(layout: Layout, node: Node, rank: int) -> Value | None:
 
 
 RULES: dict[tuple[str, str], Rule] = {
-    **{("", name): _own for name in ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool")},
-    **{
-        ("", name): element_wise
-        for name in (*BINARY, *UNARY, "Sum", "Clip", "Gelu", "Cast", "Elu", "Selu", "Mish")
-    },
+    **{("", name): _convolution for name in _CONVOLUTIONS},
+    **{("", name): _own for name in ("MaxPool", "AveragePool", "GlobalAveragePool")},
+    **{("", name): _activation for name in (*UNARY, "Clip", "Gelu")},
+    **{("", name): element_wise for name in (*BINARY, "Sum", "Cast", "Elu", "Selu", "Mish")},
     **{("", name): _along_axis for name in ("Concat", "Split")},
     ("", "ReduceMean"): _mean,
     ("", "Slice"): _slice,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from onnx_light import DType, Node, Value
+from onnx_light import DType, Editor, Node, Value
 
 from .matching import scalar
 
@@ -74,3 +74,10 @@ def operation(node: Node | None) -> Operation | None:
 def activation(node: Node | None) -> Operation | None:
     found = operation(node)
     return found if found and len(found.operands) == 1 else None
+
+
+def activation_after(editor: Editor, value: Value) -> tuple[Operation, Value] | None:
+    """The activation that alone reads this value, and its result, if it may be fused."""
+    node = value.consumers[0] if value.uses == 1 and value.consumers else None
+    function = activation(node)
+    return (function, node.outputs[0]) if node and function and editor.may_remove(node) else None
