@@ -3,6 +3,8 @@
 # (QEMU has none). Debian on x86-64 only.
 # Usage: bochs.sh [MODEL...], by default corei7_skylake_x (without VNNI) and tigerlake (with it).
 # SDK_BUILD names a folder that keeps the build between runs.
+# Debian's Bochs has no bfloat16. For that, let BOCHS name a 3.x build that has the nogui display, and run the
+# model sapphire_rapids.
 set -euo pipefail
 source "$(dirname "$0")/cpp_common.sh"
 
@@ -24,6 +26,8 @@ echo "default linux initrd=initrd console=ttyS0 quiet mitigations=off cryptomgr.
   > iso/isolinux.cfg
 xorriso -as mkisofs -quiet -o boot.iso -b isolinux.bin -no-emul-boot -boot-load-size 4 -boot-info-table iso 2> /dev/null
 echo continue > commands
+display=term command=(bochs-bin -rc commands)
+[ -z "${BOCHS:-}" ] || display=nogui command=("$BOCHS")
 
 for model in ${@:-corei7_skylake_x tigerlake}; do
   SECONDS=0
@@ -34,11 +38,11 @@ megs: 1024
 ata0-master: type=cdrom, path=boot.iso, status=inserted
 boot: cdrom
 com1: enabled=1, mode=file, dev=serial
-display_library: term
+display_library: $display
 speaker: enabled=0
 log: bochs.log
 CONFIG
-  TERM=vt100 bochs-bin -q -f bochsrc -rc commands < /dev/null > bochs.out 2>&1 &
+  TERM=vt100 "${command[@]}" -q -f bochsrc < /dev/null > bochs.out 2>&1 &
   emulator=$!
   # The kernel panics when its first process ends, and prints the exit status.
   while kill -0 "$emulator" 2> /dev/null && ! grep -q "Kernel panic" serial && [ "$SECONDS" -lt 1800 ]; do sleep 1; done

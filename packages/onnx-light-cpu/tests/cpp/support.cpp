@@ -13,6 +13,8 @@ namespace {
 const bool registered = [] {
   const char *wanted = std::getenv("ONNX_LIGHT_CPU_SIMD"), *active = onnx_light_cpu::ActiveLevelName();
   std::printf("SIMD level: %s\n", active);
+  std::printf("Byte dot products: %d, bfloat16: %d\n", onnx_light_cpu::HasByteDots(),
+              onnx_light_cpu::HasBfloat16());
   if (wanted && std::strcmp(wanted, active) != 0) std::exit(77);  // skipped
   onnx_light_cpu::RegisterAllKernels();
   return true;

@@ -1,3 +1,4 @@
+#include "../../native/simd/target.h"
 #include "support.h"
 
 using namespace check;
@@ -61,6 +62,25 @@ TEST(LinearWithFloat16Weights) {
                               {{"alpha", {1.0, 1.0}}, {"transposed", {0, 1}}}, kCpu, 2);
     for (const Tensor& part : parts)
       Close(part, {m, n}, Multiplied(Read(x).data(), Read(w).data(), m, k, n), 1e-5, 2e-5);
+  }
+}
+
+TEST(LinearInBfloat16) {
+  const auto rounded = [](const Tensor& tensor) {
+    return Map(Read(tensor), [](double x) {
+      int exponent;
+      const double fraction = std::frexp(x, &exponent);
+      return std::ldexp(std::nearbyint(fraction * 256), exponent - 8);
+    });
+  };
+  for (const auto& [m, k, n] : kSizes) {
+    const Tensor x = Random({m, k}), w = Random({k, n});
+    const std::vector<Operand> inputs{x, {}, Constant(w), {}, Constant(Transposed(w, {1, 0}))};
+    const Attributes attributes{{"alpha", {1.0, 1.0}}, {"transposed", {0, 1}}, {"precision", "bfloat16"}};
+    if (!onnx_light_cpu::HasBfloat16())
+      return CHECK_THROWS("lacks that precision", RunAll("Linear", inputs, attributes, kCpu, 2));
+    for (const Tensor& part : RunAll("Linear", inputs, attributes, kCpu, 2))
+      Close(part, {m, n}, Multiplied(rounded(x).data(), rounded(w).data(), m, k, n), 1e-5, 2e-5);
   }
 }
 
