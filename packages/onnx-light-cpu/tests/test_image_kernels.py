@@ -41,6 +41,22 @@ def test_convolution(seed):
     assert "ChannelsLastConv" in g.check(y)
 
 
+@pytest.mark.parametrize("width", [2, 4, 8, 16])
+@pytest.mark.parametrize("seed", range(16))
+def test_narrow_groups(width, seed):
+    g, pick = Graph(seed=seed), random.Random(seed)
+    kernel, sizes, attributes = window(pick, pick.choice([1, 2, 2]))
+    groups = pick.choice([2, 3, 13, 40])
+    x = g.normal(pick.choice([1, 2]), groups * width, *sizes[:-1], sizes[-1] + pick.choice([0, 90]))
+    x[0, width].flat[0] = np.nan  # it must stay in its group
+    weights, bias = g.normal(groups * width, width, *kernel), pick.choice([None, g.normal(groups * width)])
+    y = g(
+        "Conv", g.input(x), g.input(weights) if seed % 5 == 0 else weights, bias, group=groups, **attributes
+    )
+    g.check(y, optimize=False, steps=["Conv"])
+    g.check(g("Relu", g("Add", y, g("Conv", "x0", -2 * weights, group=groups, **attributes))))
+
+
 @pytest.mark.parametrize("seed", range(80))
 def test_transposed_convolution(seed):
     g, pick = Graph(seed=seed), random.Random(seed)

@@ -7,10 +7,13 @@
 namespace onnx_light_cpu {
 namespace {
 
+constexpr int64_t kMostGroupTaps = 49;
+
 struct Filters {
   Shape shape;                 // as ONNX has it: filters, channels of a group, and the kernel
   std::vector<Panels> groups;  // rows by tap, then by channel
-  float* depthwise = nullptr;  // in place of those: by tap, then by channel
+  float* by_lane =
+      nullptr;  // in place of those, for a depthwise convolution or narrow groups; see ImageTable
 };
 
 class Conv : public ConvBase {
@@ -50,10 +53,18 @@ class Conv : public ConvBase {
  private:
   bool IsDepthwise(const Shape& shape) const { return groups_ > 1 && shape[0] == groups_ && shape[1] == 1; }
 
+  // A product would leave most lanes empty, or start a new tile every few multiplications.
+  bool HasNarrowGroups(const Shape& shape) const {
+    const int64_t width = shape[1];
+    return groups_ > 1 && width > 1 && Gemm().lanes % width == 0 && shape[0] / groups_ == width &&
+           shape.Product(2, shape.size()) <= kMostGroupTaps;
+  }
+
   int64_t Floats(const Shape& shape) const {
     Require(shape.size() >= 3 && shape.Product() > 0 && shape[0] % groups_ == 0, "the weights ", shape,
             " do not make ", groups_, " groups");
     if (IsDepthwise(shape)) return shape.Product();
+    if (HasNarrowGroups(shape)) return RoundUp(shape[0], Gemm().lanes) * shape.Product(1, shape.size());
     return CheckedProduct(groups_, Panels::Floats(shape.Product(1, shape.size()), shape[0] / groups_));
   }
 
@@ -63,7 +74,21 @@ class Conv : public ConvBase {
                   taps = filters.shape.Product(2, weights.rank());
     const int64_t depth = channels * taps, width = Gemm().panel_columns;
     if (IsDepthwise(filters.shape)) {
-      Image().transpose(weights.AsFloat(), taps, groups_, taps, filters.depthwise = memory, groups_);
+      Image().transpose(weights.AsFloat(), taps, groups_, taps, filters.by_lane = memory, groups_);
+      return filters;
+    }
+    if (HasNarrowGroups(filters.shape)) {
+      filters.by_lane = memory;
+      for (int64_t first = 0, lanes = Gemm().lanes; first < weights.dim(0); first += lanes) {
+        for (int64_t tap = 0; tap < taps; ++tap) {
+          for (int64_t d = 0; d < channels; ++d) {
+            for (int64_t c = first; c < first + lanes; ++c)
+              *memory++ = c < weights.dim(0)
+                              ? weights.AsFloat()[(c ^ d) * depth + (c & (channels - 1)) * taps + tap]
+                              : 0;
+          }
+        }
+      }
       return filters;
     }
     for (int64_t g = 0; g < groups_; ++g)
@@ -89,13 +114,13 @@ class Conv : public ConvBase {
     const Geometry g = window_.Slide(call.Input(0).shape(), shape.Slice(2, shape.size()));
     Require(g.channels == shape[1] * groups_, "the input has ", g.channels, " channels, and the weights ",
             shape, " in ", groups_, " groups need ", shape[1] * groups_);
-    // Winograd may have to start again, and the depthwise kernel writes before it adds.
+    // Winograd may have to start again, and the kernels by lane write before they add.
     const ChannelsLast images(call, g, shape[0],
-                              call.Input(3) && !winograd_.packed() && !filters.depthwise ? 3 : -1);
+                              call.Input(3) && !winograd_.packed() && !filters.by_lane ? 3 : -1);
     const Product result = Result(call, g, shape[0], images.y);
     if (images.empty) return;
-    if (filters.depthwise) {
-      Depthwise(call, g, images.x, filters.depthwise, result);
+    if (filters.by_lane) {
+      ByLane(call, g, images.x, filters, result);
     } else if (!winograd_.packed() || Winograd::Tiles(g) < winograd_tiles_ ||
                !winograd_.Run(call, g, images.x, result, blocking_)) {
       Direct(call, g, images.x, filters, result);
@@ -103,13 +128,20 @@ class Conv : public ConvBase {
     images.Finish();
   }
 
-  void Depthwise(KernelCall& call, const Geometry& g, const float* x, const float* weights,
-                 const Product& result) const {
+  void ByLane(KernelCall& call, const Geometry& g, const float* x, const Filters& filters,
+              const Product& result) const {
     Require(input_activation_.operation == Operation::kIdentity,
-            "a depthwise convolution has no input activation");
+            "a convolution in narrow groups has no input activation");
+    const auto width = static_cast<int>(filters.shape[1]);
     ForEachWindowRun(call, g, x, result.c, [&](const WindowRun& run, const int64_t* taps, int64_t, int64_t) {
       const int64_t count = run.pixels * run.channels;
-      Image().depthwise(run, weights, taps, result.bias);
+      if (width == 1) {
+        Image().depthwise(run, filters.by_lane, taps, result.bias);
+      } else {
+        int64_t positions[kMostGroupTaps];
+        for (int64_t t = 0; t < run.taps; ++t) positions[t] = taps[t] / run.channels;
+        Image().narrow_groups(run, width, filters.by_lane, g.y.kernel * g.x.kernel, positions, result.bias);
+      }
       if (result.addend)
         Elementwise().binary(Operation::kAdd, run.y, 1, result.addend + (run.y - result.c), 1, run.y, count);
       Elementwise().unary(result.activation, run.y, run.y, count);

@@ -62,6 +62,60 @@ void Depthwise(const WindowRun& run, const float* weights, const int64_t* weight
       [](Vec total, Vec x, Vec weight) OL_LAMBDA { return Fma(x, weight, total); });
 }
 
+// Lane c of sums[d] belongs to lane c ^ d.
+template <int kCount>
+OL_INLINE Vec Gathered(const Vec* sums) {
+  if constexpr (kCount == 1) {
+    return sums[0];
+  } else {
+    return Gathered<kCount / 2>(sums) + Swapped<kCount / 2>(Gathered<kCount / 2>(sums + kCount / 2));
+  }
+}
+
+// Each channel stays in its lane for all taps, with one sum for each filter of its group. Only the sums move.
+template <int kWidth, int kPixels>
+OL_INLINE void GroupPixels(const WindowRun& run, const float* x, const float* weights,
+                           const int64_t* positions, Vec bias, float* y, int64_t count) {
+  Vec sums[kPixels][kWidth] = {};
+  for (int64_t t = 0; t < run.taps; ++t) {
+    const float* tap = weights + positions[t] * (kWidth * kLanes);
+    Vec values[kPixels];
+    OL_UNROLL for (int p = 0; p < kPixels; ++p) values[p] =
+        LoadUpTo(x + run.offsets[t] + p * run.x_step, count);
+    OL_UNROLL for (int d = 0; d < kWidth; ++d) {
+      const Vec weight = Load(tap + d * kLanes);
+      OL_UNROLL for (int p = 0; p < kPixels; ++p) sums[p][d] = Fma(values[p], weight, sums[p][d]);
+    }
+  }
+  OL_UNROLL for (int p = 0; p < kPixels; ++p)
+      StoreUpTo(y + p * run.channels, Gathered<kWidth>(sums[p]) + bias, count);
+}
+
+template <int kWidth = kLanes>
+void NarrowGroups(const WindowRun& run, int width, const float* weights, int64_t kernel_taps,
+                  const int64_t* positions, const float* bias) {
+  if constexpr (kWidth > 2) {
+    if (width < kWidth) return NarrowGroups<kWidth / 2>(run, width, weights, kernel_taps, positions, bias);
+  }
+  constexpr int kPixels = (kRegisters - 1) / (kWidth + 1);
+  // A stretch of pixels stays in the first-level cache while the vectors of channels take their turns.
+  const int64_t stretch = (1024 / run.x_step + 4) / kPixels * kPixels + kPixels;
+  for (int64_t first = 0; first < run.pixels; first += stretch) {
+    const int64_t last = Least(run.pixels, first + stretch);
+    ForChannels(run.channels, [&](int64_t c, int64_t n) OL_LAMBDA {
+      const float* own = weights + c * kernel_taps * kWidth;
+      const Vec offset = bias ? LoadUpTo(bias + c, n) : Vec{};
+      const float* x = run.x + first * run.x_step + c;
+      float* y = run.y + first * run.channels + c;
+      int64_t left = last - first;
+      for (; left >= kPixels; left -= kPixels, x += kPixels * run.x_step, y += kPixels * run.channels)
+        GroupPixels<kWidth, kPixels>(run, x, own, positions, offset, y, n);
+      for (; left > 0; --left, x += run.x_step, y += run.channels)
+        GroupPixels<kWidth, 1>(run, x, own, positions, offset, y, n);
+    });
+  }
+}
+
 constexpr auto kNoOperand = [](int64_t, int64_t, int64_t) OL_LAMBDA { return Vec{}; };
 
 void Maximum(const WindowRun& run) {
@@ -190,7 +244,7 @@ bool WinogradOutput(const float* points, int64_t point_step, int64_t channels, f
 
 }  // namespace
 
-extern const ImageTable kImage = {Depthwise,       Maximum,       ScaledSum,     Transpose,
-                                  WinogradWeights, WinogradInput, WinogradOutput};
+extern const ImageTable kImage = {Depthwise, NarrowGroups<>,  Maximum,       ScaledSum,
+                                  Transpose, WinogradWeights, WinogradInput, WinogradOutput};
 
 }  // namespace onnx_light_cpu::OL_TARGET

@@ -22,6 +22,11 @@ struct ImageTable {
   // y = bias + the sum of x * (weights + weight_offsets[t]); the bias may be null.
   void (*depthwise)(const WindowRun& run, const float* weights, const int64_t* weight_offsets,
                     const float* bias);
+  // The same for groups of `width` channels and as many filters, where that is a power of two from 2 up to
+  // the lanes. The weights are by vector of channels, by each of `kernel_taps`, by d below `width`, and by
+  // lane: that of channel c for filter c ^ d. Tap t of the run is tap positions[t] of the kernel.
+  void (*narrow_groups)(const WindowRun& run, int width, const float* weights, int64_t kernel_taps,
+                        const int64_t* positions, const float* bias);
   void (*maximum)(const WindowRun& run);
   void (*scaled_sum)(const WindowRun& run, float scale);
   // to[j * to_step + i] = from[i * from_step + j]. It only moves bits, so any 4-byte type will do.
