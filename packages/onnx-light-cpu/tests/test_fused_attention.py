@@ -89,3 +89,15 @@ def test_lower_ranks_and_broadcast_batches(shapes):
     g = Graph()
     q, k, v = map(g.input, shapes)
     g.check(g("MatMul", g("Softmax", g("MatMul", q, k)), v), steps=["FusedAttention"])
+
+
+@pytest.mark.parametrize("masks", [2, 3])
+@pytest.mark.parametrize("scores_first", [False, True])
+def test_a_position_bias_and_a_padding_mask(masks, scores_first):
+    g = Graph()
+    q, k, v = g.input((2, 3, 5, 8)), g.input((2, 3, 8, 7)), g.input((2, 3, 7, 4))
+    padding = np.where(np.arange(7) < [[[[4]]], [[[0]]]], 0, -3.4e38).astype(np.float32)
+    logits = g("Div", g("MatMul", q, k), 3.0)
+    for mask in [g.input((3, 5, 7)), g.input(padding), g.input((5, 1))][:masks]:
+        logits = g("Add", logits, mask) if scores_first else g("Add", mask, logits)
+    assert ("FusedAttention" in g.check(g("MatMul", g("Softmax", logits), v))) == (masks == 2)

@@ -85,6 +85,16 @@ def _scores(value: Value) -> tuple[Node, float] | None:
     return (product, scale) if product else None
 
 
+def _masked_scores(logits: Value, most: int = 2) -> tuple[Node, float, list[Value]] | None:
+    """The product, its factor, and what is added to it, such as a position bias and a padding mask."""
+    if found := _scores(logits):
+        return *found, []
+    for rest, mask in both_ways(private(logits, "Add")) if most else ():
+        if mask.rank is not None and (inner := _masked_scores(rest, most - 1)):
+            return inner[0], inner[1], [*inner[2], mask]
+    return None
+
+
 def _weights(softmax: Node) -> tuple[Value, bool]:
     """The softmax's result, after NaN has been replaced by 0 if it is."""
     weights = softmax.outputs[0]
@@ -102,13 +112,12 @@ def attention(editor: Editor, node: Node) -> None:
     axis = node.attributes.get("axis", -1 if node.opset >= 13 else 1)
     if logits.dtype != DType.FLOAT or rank not in (2, 3, 4) or rank is None or axis not in (-1, rank - 1):
         return
-    options = [(logits, None), *both_ways(private(logits, "Add"))]
-    scores, mask = next(((found, b) for a, b in options if (found := _scores(a))), (None, None))
+    scores = _masked_scores(logits)
     weights, zero_undefined = _weights(node)
     blend = reader(weights, "MatMul")
-    if scores is None or blend is None or blend.inputs[1] is weights or (mask and mask.rank is None):
+    if scores is None or blend is None or blend.inputs[1] is weights:
         return
-    compare, scale = scores
+    compare, scale, masks = scores
     if any(value.rank != rank for value in (compare.input(0), compare.input(1), blend.input(1))):
         return
 
@@ -129,6 +138,7 @@ def attention(editor: Editor, node: Node) -> None:
         result, output_perm = transpose.outputs[0], last
     scale *= query.scale * key.scale
     if 1e-12 < abs(scale) < 1e12:
+        mask = editor.op("Add", *masks) if len(masks) == 2 else next(iter(masks), None)
         fused = editor.op(
             "FusedAttention",
             query.value,
