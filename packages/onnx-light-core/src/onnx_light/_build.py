@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import os
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ from ._plan import Plan
 from ._plugins import BUILTIN, warn
 from ._registry import Registry
 from ._rewrite import apply_rewrites
+from ._shared_weights import SharedWeights
 
 if TYPE_CHECKING:
     from ._load import LoadedModel, Source
@@ -100,6 +102,10 @@ class Builder:
     precision: str
     limits: Limits
 
+    @functools.cached_property
+    def _weights(self) -> SharedWeights:
+        return SharedWeights(self.source.holds)
+
     def build(self, variant: Variant) -> tuple[Plan, Interface]:
         try:
             with _collector_paused():
@@ -117,7 +123,14 @@ class Builder:
 
     def _build(self, variant: Variant) -> tuple[Plan, Interface]:
         model, chooser = self.prepare(variant)
-        plan = Plan(model.graph, chooser, self.resources, model.inputs, frozenset(model.defaulted))
+        plan = Plan(
+            model.graph,
+            chooser,
+            self.resources,
+            self._weights,
+            model.inputs,
+            frozenset(model.defaulted),
+        )
         return plan, Interface(
             model.inputs, model.defaulted, model.outputs, model.value_names, model.opsets, model.metadata
         )

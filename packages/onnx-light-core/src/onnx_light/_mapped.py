@@ -51,10 +51,16 @@ class Snapshot:
         )
 
 
-def _file_of(array: Array) -> MappedFile | None:
+def owner_of(array: Array) -> object:
+    """What holds the memory that it is a view of; None if that is an array."""
     owner: Any = array
-    while isinstance(owner, np.ndarray | memoryview):
+    while isinstance(owner, (np.ndarray, memoryview)):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return owner
+
+
+def _file_of(array: Array) -> MappedFile | None:
+    owner = owner_of(array)
     return owner if isinstance(owner, MappedFile) else None
 
 

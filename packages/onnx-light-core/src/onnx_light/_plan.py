@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from . import _native
@@ -15,7 +15,9 @@ from ._dtypes import dense
 from ._errors import KernelError, ModelError, OnnxLightError, describe
 from ._feeds import coerce_feeds, own
 from ._graph import Graph, Node, Shape, Symbolic, Value, ValueType
-from ._mapped import evict, settle
+from ._kernel import Kernel
+from ._mapped import evict
+from ._shared_weights import Packed, SharedWeights
 
 _NO_SLOT = -1
 
@@ -56,10 +58,13 @@ class Plan:
         graph: Graph,
         chooser: Chooser,
         resources: _native.Resources,
+        weights: SharedWeights,
         inputs: Mapping[str, ValueType] | None = None,
         defaulted: Collection[str] = (),
     ) -> None:
         self._graph = graph
+        self._weights = weights
+        self._held: list[Packed] = []  # for other plans to share
         self.native = _native.Plan(resources, functools.partial(coerce_feeds, inputs or {}, defaulted), own)
         self.output_types = [
             (value.dtype, _best_guess(value.shape, declared))
@@ -107,7 +112,7 @@ class Plan:
 
     def _plan_subgraphs(self, node: Node, chooser: Chooser, resources: _native.Resources) -> dict[str, Plan]:
         graphs = {name: value for name, value in node.attributes.items() if isinstance(value, Graph)}
-        plans = {name: Plan(graph, chooser, resources) for name, graph in graphs.items()}
+        plans = {name: Plan(graph, chooser, resources, self._weights) for name, graph in graphs.items()}
         node.attributes.update(plans)
         return plans
 
@@ -115,12 +120,20 @@ class Plan:
         if value not in self._slots:
             if value.constant is None:
                 raise ModelError(f"the value {value.name!r} is read in a graph that cannot see it")
-            value.constant = settle(value.constant)
+            value.constant = self._weights.settled(value.constant)
             self._slots[value] = self.native.add_constant(value.constant)
         return self._slots[value]
 
     def _add(self, node: Node, choice: Choice, subgraphs: Mapping[str, Plan]) -> None:
-        released = self._pack(node, choice)
+        released: Collection[int] = ()
+        if isinstance(prepared := choice.prepared, _native.Prepared):
+            packed = self._weights.packed(
+                choice.kernel, node, lambda: self._pack(node, choice.kernel, prepared)
+            )
+            self._held.append(packed)
+            released = packed.released
+            if packed.prepared is not prepared:
+                choice = replace(choice, prepared=packed.prepared)
         inputs = [
             _NO_SLOT if v is None or i in released else self._slot(v) for i, v in enumerate(node.inputs)
         ]
@@ -152,17 +165,15 @@ class Plan:
             )
         )
 
-    def _pack(self, node: Node, choice: Choice) -> Collection[int]:
+    def _pack(self, node: Node, kernel: Kernel, prepared: _native.Prepared) -> Packed:
         constants = [value.constant if value else None for value in node.inputs]
-        if not isinstance(choice.prepared, _native.Prepared):
-            return ()
         try:
-            released = self.native.pack(choice.prepared, [None if c is None else dense(c) for c in constants])
+            released = self.native.pack(prepared, [None if c is None else dense(c) for c in constants])
         except (RuntimeError, MemoryError) as error:
-            raise KernelError(f"{node}, kernel {choice.kernel.name}: {error}") from None
+            raise KernelError(f"{node}, kernel {kernel.name}: {error}") from None
         for index in released:
             evict(constants[index])  # type: ignore[arg-type]
-        return released
+        return Packed(prepared, released)
 
     def __call__(self, inputs: Sequence[Any], captured: Sequence[Any]) -> list[Any]:
         """Runs it as a subgraph."""

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from ._load import ModelLike, Source
 
 PRECISIONS = ("float32", "bfloat16")
-_MOST_PLANS = 8  # besides the first; each holds its own packed weights
+_MOST_PLANS = 8  # besides the first; each may hold packed weights of its own
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,10 @@ class Source:
         other.input_types = types
         return other
 
+    def holds(self, owner: object) -> bool:
+        """Whether this is the model's data or one of its mapped files, which last as long as the source."""
+        return owner is self._data or isinstance(owner, MappedFile)
+
     def __str__(self) -> str:
         return str(self.path or "the model")
 
