@@ -3,8 +3,8 @@
 # (QEMU has none). Debian on x86-64 only.
 # Usage: bochs.sh [MODEL...], by default corei7_skylake_x (without VNNI) and tigerlake (with it).
 # SDK_BUILD names a folder that keeps the build between runs.
-# Debian's Bochs has no bfloat16. For that, let BOCHS name a 3.x build that has the nogui display, and run the
-# model sapphire_rapids.
+# Debian's Bochs has neither bfloat16 nor AVX-VNNI. For those, let BOCHS name a 3.x build that has the nogui
+# display, and run the models sapphire_rapids and arrow_lake.
 set -euo pipefail
 source "$(dirname "$0")/cpp_common.sh"
 
@@ -50,7 +50,8 @@ CONFIG
   kill -9 "$emulator" 2> /dev/null || tail bochs.out
   wait "$emulator" 2> /dev/null || true
   sed '/Kernel panic/q' serial
-  grep -q "SIMD level: avx512" serial
+  [ "$model" = arrow_lake ] && level=avx2 || level=avx512
+  grep -q "SIMD level: $level" serial
   grep -q "exitcode=0x00000000" serial
   echo "$model passed in $SECONDS s"
 done

@@ -14,6 +14,9 @@ from onnx_light_cpu import SimdLevel
 ACTIVE = onnx_light_cpu.detect_simd_level()
 # SSE2, AVX and NEON all run the baseline build, as NONE does.
 LOWER = {SimdLevel.AVX512: ["avx2", "none"], SimdLevel.AVX2: ["none"]}.get(ACTIVE, [])
+CPU_INFO = Path("/proc/cpuinfo")
+if ACTIVE == SimdLevel.AVX2 and CPU_INFO.exists() and "avx_vnni" in CPU_INFO.read_text():
+    LOWER.append("avx2")  # the cap turns AVX-VNNI off
 
 
 def python(*arguments, **environment):

@@ -7,6 +7,8 @@
 
 #if defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
+#elif defined(__x86_64__)
+#include <cpuid.h>
 #endif
 
 namespace onnx_light_cpu {
@@ -59,7 +61,16 @@ const char* ActiveLevelName() { return kNames[static_cast<int>(ActiveLevel())]; 
 bool HasByteDots() { return ActiveLevel() == SimdLevel::kAvx512; }
 bool HasBfloat16() { return ActiveLevel() == SimdLevel::kAvx512; }
 #elif defined(__x86_64__) || defined(_M_X64)
-bool HasByteDots() { return ActiveLevel() == SimdLevel::kAvx512 && __builtin_cpu_supports("avx512vnni"); }
+bool HasByteDots() {
+  if (ActiveLevel() == SimdLevel::kAvx512) return __builtin_cpu_supports("avx512vnni");
+#if defined(OL_KNOWS_AVX_VNNI)
+  unsigned features = 0, unused = 0;
+  return ActiveLevel() == SimdLevel::kAvx2 && Capped(SimdLevel::kAvx512) == SimdLevel::kAvx512 &&
+         __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && (features >> 4 & 1);
+#else
+  return false;
+#endif
+}
 bool HasBfloat16() { return ActiveLevel() == SimdLevel::kAvx512 && __builtin_cpu_supports("avx512bf16"); }
 #else
 bool HasByteDots() {

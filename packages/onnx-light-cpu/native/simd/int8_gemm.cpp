@@ -19,12 +19,10 @@ struct Widening {
   }
 };
 
-#if defined(OL_AVX512)
+#if defined(OL_VNNI)
 struct Dots {
   static int32_t Centre(int32_t) { return 0; }
-  static OL_INLINE void Add(UVec& sum, UVec a, UVec b) {
-    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-  }
+  static OL_INLINE void Add(UVec& sum, UVec a, UVec b) { AddByteDots(sum, a, b); }
 };
 #elif defined(OL_NEON)
 // sdot takes signed bytes on both sides.
@@ -104,7 +102,7 @@ void MultiplyPairs(const Int8PanelProduct& p) {
 #endif
 
 Int8Method Choose() {
-#if defined(OL_AVX512) || defined(OL_NEON)
+#if defined(OL_VNNI) || defined(OL_NEON)
   if (HasByteDots()) return Describe<Dots>();
 #endif
 #if OL_LANES > 4

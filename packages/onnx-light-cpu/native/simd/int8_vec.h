@@ -71,6 +71,19 @@ OL_INLINE Bytes Narrow(IVec a, IVec b, IVec c, IVec d) {
 #endif
 }
 
+// sum += the four products of each lane's unsigned bytes `a` and signed bytes `b`. Only where HasByteDots().
+#if defined(OL_AVX512)
+#define OL_VNNI 1
+OL_INLINE void AddByteDots(UVec& sum, UVec a, UVec b) {
+  __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+}
+#elif defined(OL_AVX2) && defined(OL_KNOWS_AVX_VNNI)
+#define OL_VNNI 1
+OL_INLINE void AddByteDots(UVec& sum, UVec a, UVec b) {
+  __asm__ volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+}
+#endif
+
 // Each lane is the sum of the two products of its halves.
 OL_INLINE UVec PairProducts(Shorts a, Shorts b) {
 #if defined(OL_AVX512)

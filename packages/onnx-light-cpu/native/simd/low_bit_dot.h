@@ -47,6 +47,8 @@ struct PairDot {
 struct QuadDot {
 #if defined(OL_NEON)
   static constexpr bool kCompiled = true, kTakesBytes = false;  // sdot reads the weights as signed
+#elif defined(OL_VNNI)
+  static constexpr bool kCompiled = true, kTakesBytes = true;
 #else
   static constexpr bool kCompiled = kLanes == 16, kTakesBytes = true;
 #endif
@@ -54,8 +56,10 @@ struct QuadDot {
   template <bool kFirst>
   static OL_INLINE void Add(IVec& sum, UVec weights, IVec values) {
     if (kFirst) sum = IVec{};
-#if defined(OL_AVX512)
-    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(values));
+#if defined(OL_VNNI)
+    auto total = (UVec)sum;
+    AddByteDots(total, weights, (UVec)values);
+    sum = (IVec)total;
 #elif defined(OL_NEON) && defined(__ARM_FEATURE_DOTPROD)
     sum = (IVec)vdotq_s32((int32x4_t)sum, (int8x16_t)weights, (int8x16_t)values);
 #elif defined(OL_NEON)

@@ -16,8 +16,13 @@ enum class SimdLevel { kNone, kSse2, kAvx, kAvx2, kAvx512, kNeon };
 SimdLevel ActiveLevel();
 const char* ActiveLevelName();
 // Extensions of the active level.
-bool HasByteDots();  // AVX-512's VNNI, or NEON's dot products
+bool HasByteDots();  // VNNI, or NEON's dot products. A cap of avx2 excludes VNNI's 256-bit form.
 bool HasBfloat16();  // AVX-512's
+
+// Whether the toolchain knows that form.
+#if __has_include(<avxvnniintrin.h>)
+#define OL_KNOWS_AVX_VNNI 1
+#endif
 
 // Declares the table `k<Name>` that each target defines, and the function `Name()` that gives the active one.
 #if defined(__x86_64__) || defined(_M_X64)
