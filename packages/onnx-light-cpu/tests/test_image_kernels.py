@@ -41,6 +41,26 @@ def test_convolution(seed):
     assert "ChannelsLastConv" in g.check(y)
 
 
+@pytest.mark.parametrize("across", [3, 5, 6, 7])
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("channels", [3, 115])
+def test_depthwise_rows_of_every_length(across, stride, channels):
+    for width in range(across, across + 14 * stride, stride):
+        g = Graph()
+        x, weights = g.input((1, channels, 4, width)), g.normal(channels, 1, 3, across)
+        y = g("Conv", x, weights, g.normal(channels), group=channels, strides=[1, stride], pads=[1, 2, 1, 1])
+        g.check(y, steps=["Transpose", "ChannelsLastConv", "Transpose"])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.float16])
+@pytest.mark.parametrize("shape", [(1, 3, 1, 7), (2, 3, 9, 15), (1, 3, 130, 131), (2, 2, 8, 9)])
+def test_colour_planes_become_pixels(dtype, shape):
+    g = Graph()
+    planes = g.random.integers(0, 256, shape).astype(dtype)
+    y = g("Transpose", g.input(planes), perm=[0, 2, 3, 1])
+    g.check(y, expected=[planes.transpose(0, 2, 3, 1)], tolerance=0)
+
+
 @pytest.mark.parametrize("width", [2, 4, 8, 16])
 @pytest.mark.parametrize("seed", range(16))
 def test_narrow_groups(width, seed):

@@ -24,6 +24,12 @@ void Copy(KernelCall& call, Shape shape, const Region& from, const Region& to) {
   Require(from.tensor.dtype() == to.tensor.dtype(), "the inputs have different element types");
   Shape strides[2] = {from.strides, to.strides};
   Coalesce(shape, strides, 2);
+  // Rows of a few bytes, such as the colours of a pixel, cost more to start than to copy.
+  const int last = shape.size() - 1;
+  if (last > 0 && shape[last] * static_cast<int64_t>(to.tensor.element_size()) <= 4 &&
+      shape[last - 1] >= 64) {
+    for (Shape* axes : {&shape, &strides[0], &strides[1]}) std::swap((*axes)[last - 1], (*axes)[last]);
+  }
   WithElementOfSize(to.tensor.element_size(), [&](auto element) {
     using T = decltype(element);
     const T* source = static_cast<const T*>(from.tensor.data()) + from.offset;

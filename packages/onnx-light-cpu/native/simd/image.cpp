@@ -1,120 +1,10 @@
 #include "image.h"
 
-#include "vec.h"
+#include "image_groups.h"
+#include "image_window.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 namespace {
-
-// Calls body(channel, count) for whole vectors with a constant count, then for the rest.
-template <class Body>
-OL_INLINE void ForChannels(int64_t channels, const Body& body) {
-  int64_t c = 0;
-  for (; c + kLanes <= channels; c += kLanes) body(c, kLanes);
-  if (c < channels) body(c, channels - c);
-}
-
-// fold(total, x, operand) takes in one tap; operand(t, channel, count) is shared by the pixels of a group.
-template <int kPixels, class Start, class Operand, class Fold>
-OL_INLINE void Pixels(const WindowRun& run, int64_t first, float scale, const Start& start,
-                      const Operand& operand, const Fold& fold) {
-  const int64_t channels = run.channels, step = run.x_step, taps = run.taps;
-  const float* x = run.x + first * step;
-  const float* newest = x + (taps > 0 ? run.offsets[taps - 1] : 0);
-  float* y = run.y + first * channels;
-  ForChannels(channels, [&](int64_t c, int64_t n) OL_LAMBDA {
-    // The next group's new row and its outputs. The processor's own prefetcher loses track among the taps.
-    if (kPixels > 1 && c % 16 == 0) {
-      OL_UNROLL for (int p = kPixels; p < 2 * kPixels; ++p) {
-        __builtin_prefetch(newest + p * step + c);
-        if (step > channels) __builtin_prefetch(newest + p * step - channels + c);
-        __builtin_prefetch(y + p * channels + c);
-      }
-    }
-    Vec totals[kPixels];
-    OL_UNROLL for (int p = 0; p < kPixels; ++p) totals[p] = start(c, n);
-    for (int64_t t = 0; t < taps; ++t) {
-      const Vec shared = operand(t, c, n);
-      const float* tap = x + run.offsets[t] + c;
-      OL_UNROLL for (int p = 0; p < kPixels; ++p) totals[p] =
-          fold(totals[p], LoadUpTo(tap + p * step, n), shared);
-    }
-    OL_UNROLL for (int p = 0; p < kPixels; ++p) StoreUpTo(y + p * channels + c, totals[p] * scale, n);
-  });
-}
-
-template <class... Functions>
-OL_INLINE void Window(const WindowRun& run, float scale, const Functions&... functions) {
-  constexpr int kGroup = 5;
-  if (run.pixels < kGroup) {
-    for (int64_t first = 0; first < run.pixels; ++first) Pixels<1>(run, first, scale, functions...);
-    return;
-  }
-  // The last group may overlap the one before it.
-  for (int64_t first = 0; first < run.pixels; first += kGroup) {
-    Pixels<kGroup>(run, Least(first, run.pixels - kGroup), scale, functions...);
-  }
-}
-
-void Depthwise(const WindowRun& run, const float* weights, const int64_t* weight_offsets, const float* bias) {
-  Window(
-      run, 1, [=](int64_t c, int64_t n) OL_LAMBDA { return bias ? LoadUpTo(bias + c, n) : Vec{}; },
-      [=](int64_t t, int64_t c, int64_t n) OL_LAMBDA { return LoadUpTo(weights + weight_offsets[t] + c, n); },
-      [](Vec total, Vec x, Vec weight) OL_LAMBDA { return Fma(x, weight, total); });
-}
-
-// Lane c of sums[d] belongs to lane c ^ d.
-template <int kCount>
-OL_INLINE Vec Gathered(const Vec* sums) {
-  if constexpr (kCount == 1) {
-    return sums[0];
-  } else {
-    return Gathered<kCount / 2>(sums) + Swapped<kCount / 2>(Gathered<kCount / 2>(sums + kCount / 2));
-  }
-}
-
-// Each channel stays in its lane for all taps, with one sum for each filter of its group. Only the sums move.
-template <int kWidth, int kPixels>
-OL_INLINE void GroupPixels(const WindowRun& run, const float* x, const float* weights,
-                           const int64_t* positions, Vec bias, float* y, int64_t count) {
-  Vec sums[kPixels][kWidth] = {};
-  for (int64_t t = 0; t < run.taps; ++t) {
-    const float* tap = weights + positions[t] * (kWidth * kLanes);
-    Vec values[kPixels];
-    OL_UNROLL for (int p = 0; p < kPixels; ++p) values[p] =
-        LoadUpTo(x + run.offsets[t] + p * run.x_step, count);
-    OL_UNROLL for (int d = 0; d < kWidth; ++d) {
-      const Vec weight = Load(tap + d * kLanes);
-      OL_UNROLL for (int p = 0; p < kPixels; ++p) sums[p][d] = Fma(values[p], weight, sums[p][d]);
-    }
-  }
-  OL_UNROLL for (int p = 0; p < kPixels; ++p)
-      StoreUpTo(y + p * run.channels, Gathered<kWidth>(sums[p]) + bias, count);
-}
-
-template <int kWidth = kLanes>
-void NarrowGroups(const WindowRun& run, int width, const float* weights, int64_t kernel_taps,
-                  const int64_t* positions, const float* bias) {
-  if constexpr (kWidth > 2) {
-    if (width < kWidth) return NarrowGroups<kWidth / 2>(run, width, weights, kernel_taps, positions, bias);
-  }
-  constexpr int kPixels = (kRegisters - 1) / (kWidth + 1);
-  // A stretch of pixels stays in the first-level cache while the vectors of channels take their turns.
-  const int64_t stretch = (1024 / run.x_step + 4) / kPixels * kPixels + kPixels;
-  for (int64_t first = 0; first < run.pixels; first += stretch) {
-    const int64_t last = Least(run.pixels, first + stretch);
-    ForChannels(run.channels, [&](int64_t c, int64_t n) OL_LAMBDA {
-      const float* own = weights + c * kernel_taps * kWidth;
-      const Vec offset = bias ? LoadUpTo(bias + c, n) : Vec{};
-      const float* x = run.x + first * run.x_step + c;
-      float* y = run.y + first * run.channels + c;
-      int64_t left = last - first;
-      for (; left >= kPixels; left -= kPixels, x += kPixels * run.x_step, y += kPixels * run.channels)
-        GroupPixels<kWidth, kPixels>(run, x, own, positions, offset, y, n);
-      for (; left > 0; --left, x += run.x_step, y += run.channels)
-        GroupPixels<kWidth, 1>(run, x, own, positions, offset, y, n);
-    });
-  }
-}
 
 constexpr auto kNoOperand = [](int64_t, int64_t, int64_t) OL_LAMBDA { return Vec{}; };
 
@@ -130,8 +20,25 @@ void ScaledSum(const WindowRun& run, float scale) {
       [](Vec total, Vec x, Vec) OL_LAMBDA { return total + x; });
 }
 
+// Vector kPart of the three that hold the lanes of a, b and c by turns.
+template <int kPart>
+OL_INLINE Vec ByTurns(Vec a, Vec b, Vec c) {
+#define OL_FIRST_TWO(i) ((kPart * kLanes + i) / 3 + ((kPart * kLanes + i) % 3 == 1) * kLanes)
+#define OL_THIRD(i) ((kPart * kLanes + i) % 3 == 2 ? kLanes + (kPart * kLanes + i) / 3 : i)
+  return __builtin_shufflevector(__builtin_shufflevector(a, b, OL_EACH_LANE(OL_FIRST_TWO)), c,
+                                 OL_EACH_LANE(OL_THIRD));
+}
+
 void Transpose(const float* from, int64_t from_step, int64_t rows, int64_t columns, float* to,
                int64_t to_step) {
+  // The planes of a colour image.
+  for (; rows == 3 && to_step == 3 && columns >= kLanes;
+       columns -= kLanes, from += kLanes, to += 3 * kLanes) {
+    const Vec a = Load(from), b = Load(from + from_step), c = Load(from + 2 * from_step);
+    Store(to, ByTurns<0>(a, b, c));
+    Store(to + kLanes, ByTurns<1>(a, b, c));
+    Store(to + 2 * kLanes, ByTurns<2>(a, b, c));
+  }
   if (rows < kLanes || columns < kLanes) {
     const bool wide = columns > rows;  // the longer side is the inner loop
     const int64_t outer = wide ? rows : columns, inner = wide ? columns : rows;
