@@ -12,9 +12,22 @@ constexpr int64_t kMostGroupTaps = 49;
 struct Filters {
   Shape shape;                 // as ONNX has it: filters, channels of a group, and the kernel
   std::vector<Panels> groups;  // rows by tap, then by channel
-  float* by_lane =
-      nullptr;  // in place of those, for a depthwise convolution or narrow groups; see ImageTable
+  float* by_lane = nullptr;    // in place of those, if depthwise or in narrow groups; see ImageTable
 };
+
+// As ImageTable::narrow_groups reads them.
+void ArrangeNarrowGroups(const Tensor& weights, int64_t taps, float* to) {
+  const int64_t channels = weights.dim(0), width = weights.dim(1), lanes = Gemm().lanes;
+  const float* from = weights.AsFloat();
+  for (int64_t first = 0; first < channels; first += lanes) {
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      for (int64_t d = 0; d < width; ++d) {
+        for (int64_t c = first; c < first + lanes; ++c)
+          *to++ = c < channels ? from[((c ^ d) * width + (c & (width - 1))) * taps + tap] : 0;
+      }
+    }
+  }
+}
 
 class Conv : public ConvBase {
  public:
@@ -78,17 +91,7 @@ class Conv : public ConvBase {
       return filters;
     }
     if (HasNarrowGroups(filters.shape)) {
-      filters.by_lane = memory;
-      for (int64_t first = 0, lanes = Gemm().lanes; first < weights.dim(0); first += lanes) {
-        for (int64_t tap = 0; tap < taps; ++tap) {
-          for (int64_t d = 0; d < channels; ++d) {
-            for (int64_t c = first; c < first + lanes; ++c)
-              *memory++ = c < weights.dim(0)
-                              ? weights.AsFloat()[(c ^ d) * depth + (c & (channels - 1)) * taps + tap]
-                              : 0;
-          }
-        }
-      }
+      ArrangeNarrowGroups(weights, taps, filters.by_lane = memory);
       return filters;
     }
     for (int64_t g = 0; g < groups_; ++g)

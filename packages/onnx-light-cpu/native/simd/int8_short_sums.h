@@ -8,7 +8,7 @@ namespace onnx_light_cpu::OL_TARGET {
 // vpmaddubsw, whose sums have 16 bits. Widening them once a chunk, and not in every step, nearly halves the
 // multiplications. The assembly keeps GCC from reordering a tile until it spills.
 struct Pairs {
-  // A centre costs more, and rules out wide steps, so a zero point near 0 goes without.
+  // With a centre, a chunk that has a wide step never fits, so a zero point near 0 goes without.
   static int32_t Centre(int32_t zero_point) { return zero_point < 16 ? 0 : zero_point; }
 
   static OL_INLINE void Set(UVec& sum, UVec a, UVec b) {

@@ -72,7 +72,6 @@ def convolution_epilogue(editor: Editor, node: Node) -> None:
     # A padded convolution copies its input, and can apply an activation on the way. Winograd's makes no copy.
     attributes = found.attributes
     copies = node.op_type.endswith("Transpose") or any(node.attributes.get("pads", ()))
-    copies &= "input_activation" not in node.attributes
     if copies and weights.shape and weights.shape[2:] != (3, 3) and node.attributes.get("group", 1) == 1:
         before = activation(x.producer)
         if before and x.producer and (x.uses == 1 or "Relu" in before.name) and editor.may_remove(x.producer):
