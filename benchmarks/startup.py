@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import runtimes
 
-_REPEATS = 3
+_REPEATS = 9
 _TINY = '<ir_version: 8, opset_import: ["": 17]> tiny (float[1] x) => (float[1] y) { y = Abs(x) }'
 
 

@@ -94,7 +94,7 @@ void* Scratch(OlCall* call, size_t bytes) {
 void* Keep(OlCall* call, size_t bytes) {
   return OrNull([&] {
     Require(Of(call).arena != nullptr, "memory can be kept only while packing");
-    return Of(call).arena->Take(bytes);
+    return Of(call).arena->Take(bytes, call->threads);
   });
 }
 

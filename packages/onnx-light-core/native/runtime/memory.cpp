@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "thread_pool.h"
+
 #ifndef _WIN32
 #include <pthread.h>
 #include <sys/mman.h>
@@ -21,6 +23,11 @@ using core::runtime::Fail;
 constexpr bool kExact = true;  // every block is its own allocation, so that overruns show
 #else
 constexpr bool kExact = false;
+#endif
+#ifdef MADV_HUGEPAGE
+constexpr bool kHugePages = !kExact;  // large blocks start in a huge page
+#else
+constexpr bool kHugePages = false;
 #endif
 constexpr size_t kLine = 64, kPage = 4096;
 constexpr size_t kMapFrom = size_t{128} << 10;  // mapped blocks go back to the system; the heap's may not
@@ -197,17 +204,33 @@ Arena::~Arena() {
   for (const Block& chunk : chunks_) Free(chunk);
 }
 
-void* Arena::Take(size_t bytes) {
+// A huge page is cleared at its first touch, which can take milliseconds in a virtual machine. Threads that
+// pack one weight would each clear the same page, so here they take different ones.
+void Arena::Touch(int threads) {
+  const Block& chunk = chunks_.back();
+  const size_t skew = reinterpret_cast<uintptr_t>(chunk.data) % kPage;
+  if (!kHugePages || threads == 1 || chunk.capacity < kHugePage / 2 || offset_ + skew <= touched_) return;
+  const size_t end = std::min(offset_ + (total_ > 2 * kHugePage ? kHugePage : 0), chunk.capacity) + skew;
+  const size_t count = RoundUp(end - touched_, kHugePage) / kHugePage;
+  ParallelFor(
+      threads, static_cast<int64_t>(count),
+      [](void* first, int64_t page, int32_t) { static_cast<volatile char*>(first)[page * kHugePage] = 0; },
+      chunk.data - skew + touched_);
+  touched_ += count * kHugePage;
+}
+
+void* Arena::Take(size_t bytes, int threads) {
   if (bytes > kLargest) Fail("out of memory: cannot allocate ", bytes, " bytes");
   if (!kExact) bytes = RoundUp(bytes, kLine);
   if (kExact || chunks_.empty() || offset_ + bytes > chunks_.back().capacity) {
     // Pages that are never touched cost nothing, so chunks may be generous.
     const size_t usual = total_ + bytes < kHugePage / 2 ? std::max(total_, kPage) : 32 * kHugePage;
     chunks_.push_back(Allocate(kExact ? bytes : std::max(bytes, usual), true));
-    offset_ = 0;
+    offset_ = touched_ = 0;
   }
   total_ += bytes;
   offset_ += bytes;
+  Touch(threads);
   return chunks_.back().data + offset_ - bytes;
 }
 

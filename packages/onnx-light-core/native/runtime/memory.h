@@ -60,11 +60,13 @@ class Arena {
   Arena() = default;
   Arena(const Arena&) = delete;
   ~Arena();
-  void* Take(size_t bytes);
+  void* Take(size_t bytes, int threads);
 
  private:
+  void Touch(int threads);
+
   std::vector<Block> chunks_;
-  size_t offset_ = 0, total_ = 0;
+  size_t offset_ = 0, touched_ = 0, total_ = 0;
 };
 
 }  // namespace onnx_light::internal

@@ -19,8 +19,9 @@ def lower(
     pending, position = list(reversed(graph.nodes)), 0
     while pending:
         node = pending.pop()
-        inference.enter(node)
-        for subgraph in node._subgraphs():
+        if subgraphs := node._subgraphs():
+            inference.enter(node)
+        for subgraph in subgraphs:
             lower(subgraph, inference, kernels, standard_body)
         if node._body is not None and not kernels.accepts(node):
             body: Body | None = node._body()

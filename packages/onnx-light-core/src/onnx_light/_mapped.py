@@ -64,11 +64,11 @@ def _file_of(array: Array) -> MappedFile | None:
     return owner if isinstance(owner, MappedFile) else None
 
 
-def evict(array: Array) -> None:
-    """Takes the pages of the array's file, if any, out of this process's memory. They come back when read."""
-    file = _file_of(array)
-    if file is not None and hasattr(mmap, "MADV_DONTNEED"):
-        file.madvise(mmap.MADV_DONTNEED)
+def evict(*arrays: Array) -> None:
+    """Takes the pages of the arrays' files out of this process's memory. They come back when read."""
+    for file in set(map(_file_of, arrays)):
+        if file is not None and hasattr(mmap, "MADV_DONTNEED"):
+            file.madvise(mmap.MADV_DONTNEED)
 
 
 def settle(array: Array) -> Array:

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from . import _native
 from ._choose import Choice, Chooser
 from ._choose.python_kernels import as_runtime_value
-from ._dtypes import dense
+from ._dtypes import Array, dense
 from ._errors import KernelError, ModelError, OnnxLightError, describe
 from ._feeds import coerce_feeds, own
 from ._graph import Graph, Node, Shape, Symbolic, Value, ValueType
@@ -20,6 +20,7 @@ from ._mapped import evict
 from ._shared_weights import Packed, SharedWeights
 
 _NO_SLOT = -1
+_EVICT_FROM = 2 << 20  # bytes; each eviction interrupts the other threads
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Plan:
         self.choices: list[Choice] = []  # they keep the Python steps alive
         self._arity, self._captured = len(graph.inputs), list(graph.captured)
         self._slots: dict[Value, int] = {}
+        self._spent: list[Array] = []  # packed, and perhaps still in memory as pages of a file
 
         names: dict[Symbolic, int] = {}
         for value in (*graph.inputs, *graph.captured.values()):
@@ -101,6 +103,7 @@ class Plan:
             first, *others = unsupported.values()
             raise KernelError("\n".join(map(str, unsupported.values()))) if others else first
         self.native.finish([self._slot(value) for value in graph.outputs])
+        self._evict()
         del self._slots
 
     def __del__(self) -> None:
@@ -171,9 +174,14 @@ class Plan:
             released = self.native.pack(prepared, [None if c is None else dense(c) for c in constants])
         except (RuntimeError, MemoryError) as error:
             raise KernelError(f"{node}, kernel {kernel.name}: {error}") from None
-        for index in released:
-            evict(constants[index])  # type: ignore[arg-type]
+        self._spent += [c for index, c in enumerate(constants) if index in released and c is not None]
+        if len(self._spent) > 64 or sum(array.nbytes for array in self._spent) > _EVICT_FROM:
+            self._evict()
         return Packed(prepared, released)
+
+    def _evict(self) -> None:
+        evict(*self._spent)
+        self._spent.clear()
 
     def __call__(self, inputs: Sequence[Any], captured: Sequence[Any]) -> list[Any]:
         """Runs it as a subgraph."""

@@ -60,18 +60,21 @@ class SharedWeights:
         """All that a native kernel can see of the node, if that includes a stored weight."""
         constants = [v.constant for v in node.inputs if v is not None and v.constant is not None]
         places = list(map(self._place, constants))
+        if not any(places):
+            return None
         stored = sum(
             [array.nbytes for array, place in zip(constants, places, strict=True) if place is not None]
         )
         # The others are known by their contents, of which the key holds a copy.
         copied = sum(array.nbytes for array in constants) - stored
-        if not stored or copied > _SMALL + stored // 64:
+        if copied > _SMALL + stored // 64:
             return None
         return (
             kernel,
             node.opset,
             tuple(node.tuning.values()),
-            tuple((name, _contents(value)) for name, value in node.attributes.items()),
+            tuple(node.attributes),
+            tuple(map(_contents, node.attributes.values())),
             tuple(map(_operand, node.inputs)),
             tuple(map(_operand, node.outputs)),
             tuple(place or _contents(array) for array, place in zip(constants, places, strict=True)),

@@ -61,9 +61,10 @@ class Folder:
         return max(0, total - min(2 * _bytes(node.inputs), self._room + _freed(node)))
 
     def fold(self, node: Node) -> bool:
+        for value in node.inputs:
+            if value is not None and value.constant is None:
+                return False
         if node.domain or node.op_type in _KEPT or node._subgraphs():
-            return False
-        if any(value is not None and value.constant is None for value in node.inputs):
             return False
         growth, kernels = self._growth(node), self._editor._kernels
         if growth > self._editor._allowance.folded_bytes or kernels.guard(node, self._editor._library):

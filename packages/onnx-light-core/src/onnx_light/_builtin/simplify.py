@@ -11,6 +11,7 @@ from .._dtypes import DType
 from .._graph import Node, Shape, Value
 from .._graph.dims import is_anonymous
 from .._infer import swapped_matrices
+from .._infer.elements import DTYPES
 from .._rewrite import Editor
 from .dims import DimensionSource
 from .fold import RANDOM, Folder
@@ -43,11 +44,7 @@ def simplify(editor: Editor) -> None:
 def _refresh(editor: Editor, node: Node) -> None:
     """Infers again where that may tell more now that inputs have been folded."""
     for value in node.outputs:
-        if (
-            value.shape is None
-            or value.dtype in (DType.INT64, DType.BOOL)
-            or any(map(is_anonymous, value.shape))
-        ):
+        if value.shape is None or value.dtype in DTYPES or any(map(is_anonymous, value.shape)):
             editor._inference.infer(node)
             return
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 from .. import _native
@@ -102,7 +103,11 @@ class Chooser:
         return with_checks(function, node.outputs, self._inference.max_outputs(node), shapes=not trusted)
 
     def accepts(self, node: Node) -> bool:
-        return any(not isinstance(self._offer(kernel, node), str) for kernel in self._registered(node))
+        kernels = self._registered(node)
+        # The core's NumPy functions take nearly every node, and are the quickest to ask.
+        if kernels and kernels[-1].library == BUILTIN and type(kernels[-1]._target) is FunctionType:
+            kernels = kernels[::-1]
+        return any(not isinstance(self._offer(kernel, node), str) for kernel in kernels)
 
     def registered(self, node: Node) -> bool:
         """Whether any kernel is there for the node's operator, the last resort aside."""

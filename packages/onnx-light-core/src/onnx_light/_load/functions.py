@@ -19,6 +19,8 @@ class Functions:
         self._expanded: int | None = None  # until the main graph is read
 
     def called_by(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
+        if not self._by_name:
+            return None
         return self._by_name.get((canonical_domain(node.domain), node.op_type, node.overload))
 
     def expand(self, function: onnx.FunctionProto) -> None:

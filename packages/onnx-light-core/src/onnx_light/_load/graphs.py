@@ -133,7 +133,7 @@ class GraphReader:
         return in_running_order([node for _, node in pending])
 
     def _connect(self, proto: onnx.NodeProto, node: Node, scope: Scope) -> None:
-        found = [self._lookup(scope, name, node) if name else _OMITTED for name in proto.input]
+        found = [self._lookup(scope, name, node) if name else _OMITTED for name in proto.input[:]]
         node.inputs = [None if value is _OMITTED else value for value in found]
         while node.inputs and node.inputs[-1] is None:
             node.inputs.pop()
@@ -164,7 +164,7 @@ class GraphReader:
     def _bind(self, proto: onnx.NodeProto, scope: Scope) -> dict[str, tuple[AttributeProto, Scope]]:
         """A node's attributes, with references to its function's replaced by what the caller gave."""
         bound = {}
-        for attribute in proto.attribute:
+        for attribute in proto.attribute[:]:
             if not isinstance(attribute.name, str):
                 raise ModelError(f"an attribute name of {proto.op_type} is not UTF-8 text")
             if not attribute.ref_attr_name:
@@ -195,9 +195,9 @@ class GraphReader:
             case AttributeProto.FLOAT:
                 return proto.f
             case AttributeProto.INTS:
-                return list(proto.ints)
+                return proto.ints[:]
             case AttributeProto.FLOATS:
-                return list(proto.floats)
+                return proto.floats[:]
             case AttributeProto.STRING:
                 return _text(proto.s)
             case AttributeProto.STRINGS:
@@ -266,8 +266,8 @@ class GraphReader:
         return nodes, [self._result(scope, name, call) if output.name else output for name, output in wanted]
 
 
-def _trimmed(names: Iterable[str]) -> list[str]:
-    kept = list(names)
+def _trimmed(names: Any) -> list[str]:
+    kept: list[str] = names[:]  # a protobuf list is sliced much faster than it is iterated
     while kept and not kept[-1]:
         kept.pop()
     return kept

@@ -52,8 +52,8 @@ class TensorReader:
         return array
 
     def _read(self, tensor: onnx.TensorProto, raw: memoryview | bytes | None) -> Array:
-        dtype, shape = DType(tensor.data_type), tuple(tensor.dims)
-        if any(dim < 0 for dim in shape):
+        dtype, shape = DType(tensor.data_type), tuple(tensor.dims[:])
+        if min(shape, default=0) < 0:
             raise ValueError(f"its shape {list(shape)} has a negative dimension")
         if 0 in shape and math.prod(filter(None, shape)) >= 2**31:  # folding it could loop for hours
             raise ValueError(f"its shape {list(shape)} is empty, yet too large")

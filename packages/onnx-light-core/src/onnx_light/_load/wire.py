@@ -30,7 +30,7 @@ def _fields(message: memoryview, number: int) -> Iterator[tuple[int, int, int]]:
     at, size = 0, len(message)
     while at < size:
         start = at
-        tag, at = _varint(message, at)
+        tag, at = (message[at], at + 1) if message[at] < 0x80 else _varint(message, at)
         kind = tag & 7
         if kind == 2:
             length, payload = _varint(message, at)
