@@ -6,15 +6,12 @@ import weakref
 from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
-import numpy as np
-
 from . import _native
 from ._dtypes import Array
 from ._graph import Node, Value
+from ._graph.graph import SMALL, contents
 from ._kernel import Kernel
 from ._mapped import owner_of, settle
-
-_SMALL = 16384  # bytes
 
 
 class Packed:
@@ -52,7 +49,7 @@ class SharedWeights:
         return found
 
     def _place(self, array: Array) -> Hashable | None:
-        if array.nbytes <= _SMALL or not self._is_stored(owner_of(array)):
+        if array.nbytes <= SMALL or not self._is_stored(owner_of(array)):
             return None
         return array.__array_interface__["data"][0], array.dtype, array.shape, array.strides
 
@@ -67,17 +64,17 @@ class SharedWeights:
         )
         # The others are known by their contents, of which the key holds a copy.
         copied = sum(array.nbytes for array in constants) - stored
-        if copied > _SMALL + stored // 64:
+        if copied > SMALL + stored // 64:
             return None
         return (
             kernel,
             node.opset,
             tuple(node.tuning.values()),
             tuple(node.attributes),
-            tuple(map(_contents, node.attributes.values())),
+            tuple(map(contents, node.attributes.values())),
             tuple(map(_operand, node.inputs)),
             tuple(map(_operand, node.outputs)),
-            tuple(place or _contents(array) for array, place in zip(constants, places, strict=True)),
+            tuple(place or contents(array) for array, place in zip(constants, places, strict=True)),
         )
 
 
@@ -86,9 +83,3 @@ def _operand(value: Value | None) -> Hashable:
         return None
     sizes = tuple([dim if isinstance(dim, int) else None for dim in value.shape or ()])
     return value.dtype, value.rank, sizes, value.constant is None
-
-
-def _contents(item: object) -> Hashable:
-    if isinstance(item, np.ndarray):
-        return item.dtype, item.shape, item.tobytes()
-    return repr(item)  # it tells 0.0 from -0.0, and 1 from 1.0

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
-
-import numpy as np
 
 from .._dtypes import DType
-from .._graph import Node, Shape, Value
+from .._graph import Node, Value
 from .._graph.dims import is_anonymous
-from .._infer import swapped_matrices
+from .._graph.graph import contents, source
 from .._infer.elements import DTYPES
+from .._infer.reshape import flatten_before_swap, swapped_matrices
 from .._rewrite import Editor
 from .dims import DimensionSource
 from .fold import RANDOM, Folder
@@ -47,11 +45,6 @@ def _refresh(editor: Editor, node: Node) -> None:
         if value.shape is None or value.dtype in DTYPES or any(map(is_anonymous, value.shape)):
             editor._inference.infer(node)
             return
-
-
-def _source(value: Value, *op_types: str) -> Node | None:
-    node = value.producer
-    return node if node and not node.domain and node.op_type in op_types else None
 
 
 def _only(value: Value | None, number: float) -> bool:
@@ -110,7 +103,7 @@ def _transpose(editor: Editor, node: Node) -> Value | None:
     x, order = node.input(0), _permutation(node)
     if order is None:
         return None
-    before = _source(x, "Transpose")
+    before = source(x, "Transpose")
     first = _permutation(before) if before else None
     if before and first and len(first) == len(order):
         x, order = before.input(0), [first[axis] for axis in order]
@@ -125,14 +118,14 @@ def _reshape(editor: Editor, node: Node, dimensions: DimensionSource) -> Value |
         return None
     if x.shape == shape:
         return x
-    before = _source(x, *_RESHAPES)
+    before = source(x, *_RESHAPES)
     if before and x.uses == 1:
         x = before.input(0)
         if x.shape == shape:
             return x
         target = dimensions.tensor(shape)
         return editor.op("Reshape", x, target, allowzero=1) if target else None
-    whole = swapped_matrices(node) or _swapped_by_shapes(x, shape)
+    whole = swapped_matrices(node) or _swapped_by_shapes(node)
     if whole is None:
         return None
     rank = len(shape)
@@ -140,30 +133,25 @@ def _reshape(editor: Editor, node: Node, dimensions: DimensionSource) -> Value |
     return (swapped.producer and _transpose(editor, swapped.producer)) or swapped
 
 
-def _swapped_by_shapes(x: Value, shape: Shape) -> Value | None:
+def _swapped_by_shapes(node: Node) -> Value | None:
     """As `swapped_matrices`, where the shapes are known, however the targets are spelled."""
-    swap = _source(x, "Transpose")
-    flatten = _source(swap.input(0), "Reshape") if swap and _permutation(swap) == [0, 2, 1] else None
+    flatten = flatten_before_swap(node)
     whole, flat = (flatten.input(0).shape, flatten.outputs[0].shape) if flatten else (None, None)
-    if flatten and whole and flat and whole[-2:] == flat[1:] and shape == (*whole[:-2], whole[-1], whole[-2]):
-        return flatten.input(0)
+    if flatten and whole and flat and len(flat) == 3 and whole[-2:] == flat[1:]:
+        return flatten.input(0) if node.outputs[0].shape == (*whole[:-2], whole[-1], whole[-2]) else None
     return None
 
 
-def _key(item: Any) -> Hashable:
-    if isinstance(item, Value):
-        small = item.constant is not None and item.constant.size <= 16 and item.dtype != DType.STRING
-        return _key(item.constant) if small else item
-    if isinstance(item, np.ndarray):
-        return item.dtype, item.shape, item.tobytes()
-    # repr tells 0.0 from -0.0, and 1 from 1.0.
-    return item if item is None else repr(item)
+def _key(value: Value | None) -> Hashable:
+    if value is None or value.constant is None or value.constant.size > 16 or value.dtype == DType.STRING:
+        return value
+    return contents(value.constant)
 
 
 def _share(editor: Editor, node: Node, seen: dict[Hashable, Node]) -> bool:
     if node.op_type in RANDOM or node._subgraphs():
         return False
-    attributes = tuple((name, _key(value)) for name, value in sorted(node.attributes.items()))
+    attributes = tuple((name, contents(value)) for name, value in sorted(node.attributes.items()))
     named = tuple(bool(value.name) for value in node.outputs)
     key = node.op_type, node.opset, tuple(map(_key, node.inputs)), attributes, named
     twin = seen.get(key)

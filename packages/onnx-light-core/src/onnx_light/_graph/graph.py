@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from .._dtypes import Array, DType, dense
 from .._errors import ModelError
 from .dims import Dim, Shape
 
-_SMALL = 16384  # bytes: native kernels see constants up to this size while they are chosen
+SMALL = 16384  # bytes: native kernels see constants up to this size while they are chosen
 position_of = operator.attrgetter("_position")
 
 
@@ -41,7 +41,7 @@ class Value:
     def _of(cls, array: Array | np.generic, name: str = "") -> Value:
         array = np.asarray(array)
         value = cls(name, DType.of(array.dtype), array.shape)
-        value.constant = (dense(array) if array.nbytes <= _SMALL else array).view()
+        value.constant = (dense(array) if array.nbytes <= SMALL else array).view()
         value.constant.flags.writeable = False
         return value
 
@@ -215,6 +215,19 @@ class Graph:
         for node in list(self.nodes):
             for subgraph in node._subgraphs():
                 yield from subgraph.walk()
+
+
+def source(value: Value, *op_types: str) -> Node | None:
+    """The node that makes this value, if it is one of these standard operators."""
+    node = value.producer
+    return node if node and not node.domain and node.op_type in op_types else None
+
+
+def contents(item: object) -> Hashable:
+    """Of an attribute or a constant, equal only where they are the same."""
+    if isinstance(item, np.ndarray):
+        return item.dtype, item.shape, item.tobytes()
+    return repr(item)  # it tells 0.0 from -0.0, and 1 from 1.0
 
 
 def in_running_order(nodes: Sequence[Node]) -> list[Node]:

@@ -5,6 +5,5 @@ run that does not fail, so rewrites may rely on it. `reshape.py` names the one e
 """
 
 from .inference import Inference
-from .reshape import swapped_matrices
 
-__all__ = ["Inference", "swapped_matrices"]
+__all__ = ["Inference"]

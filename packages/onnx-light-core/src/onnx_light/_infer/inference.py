@@ -17,9 +17,7 @@ _CANNOT_TELL = (ValueError, TypeError, LookupError, ArithmeticError, AttributeEr
 
 def _settled(guess: Sequence[Dim | None] | None, before: Shape | None = None) -> Shape | None:
     """An unknown size gets a new symbol, or keeps the one it had."""
-    if guess is None:
-        return before
-    if guess == before:
+    if guess is None or guess == before:
         return before
     if before is not None and len(before) == len(guess):
         guess = [old if dim is None else dim for dim, old in zip(guess, before, strict=True)]

@@ -6,6 +6,7 @@ from collections import Counter
 
 from .._graph import Dim, Node, Shape, Symbolic, Value
 from .._graph.dims import exact_quotient, never_negative, product, terms_of
+from .._graph.graph import source
 from .elements import Elements, elements_of
 
 _MOST_CASES = 64
@@ -93,9 +94,10 @@ def reshaped(shape: Shape | None, wanted: Elements, literal: bool) -> list[Dim |
     return result
 
 
-def _source(value: Value, op_type: str) -> Node | None:
-    node = value.producer
-    return node if node and not node.domain and node.op_type == op_type and node.inputs else None
+def flatten_before_swap(node: Node) -> Node | None:
+    """The Reshape whose matrices are transposed to make this node's input."""
+    swap = source(node.input(0), "Transpose")
+    return source(swap.input(0), "Reshape") if swap and swap.attributes.get("perm") == [0, 2, 1] else None
 
 
 def swapped_matrices(node: Node) -> Value | None:
@@ -104,8 +106,7 @@ def swapped_matrices(node: Node) -> Value | None:
     Exporters flatten the batch, transpose, and unflatten. Where the matrices may have no rows, the shapes in
     between are unknown, but the result's is not: the rows end on an axis that has no size to copy.
     """
-    swap = _source(node.input(0), "Transpose")
-    flatten = swap and swap.attributes.get("perm") == [0, 2, 1] and _source(swap.input(0), "Reshape")
+    flatten = flatten_before_swap(node)
     if not flatten or (shape := flatten.input(0).shape) is None or len(shape) < 4:
         return None
     *batch, rows, columns = shape

@@ -233,10 +233,8 @@ class Editor:
         for node in replaced:
             sources += node._sources
             notes += node._notes
-        heir._sources, heir._notes = (
-            tuple(dict.fromkeys(sources))[:_MOST_SOURCES],
-            tuple(dict.fromkeys(notes)),
-        )
+        heir._sources = tuple(dict.fromkeys(sources))[:_MOST_SOURCES]
+        heir._notes = tuple(dict.fromkeys(notes))
         heir.name = heir._sources[0] if heir._sources else heir.name
 
     def _tidy(self) -> None:

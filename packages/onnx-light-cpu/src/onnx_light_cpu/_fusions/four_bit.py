@@ -10,7 +10,7 @@ from onnx_light import DType, Editor, Node, Schema, pattern
 
 from . import order
 from .epilogue import absorb
-from .matching import DOMAIN, along_last_axis, is_op
+from .matching import DOMAIN, along_last_axis, is_op, siblings
 
 _PRODUCT, _LINEAR = "com.microsoft:MatMulNBits", f"{DOMAIN}:LowBitLinear"
 _FORMAT = ("K", "bits", "block_size", "accuracy_level")
@@ -63,8 +63,8 @@ def _merges(node: Node, like: Node) -> bool:
 def merge_low_bit_projections(editor: Editor, node: Node) -> None:
     """Such as gate and up: the input is rounded once, and the threads meet once."""
     x = node.input(0)
-    parts = [other for other in x.consumers if _merges(other, node)][:_MOST_PARTS] if x.uses <= 64 else []
-    if node not in parts or len(parts) < 2:
+    parts = siblings(node, lambda other: _merges(other, node), _MOST_PARTS)
+    if not parts:
         return
     attributes: dict[str, Any] = _format(node) | {"N": [part.attributes["N"][0] for part in parts]}
     for index, part in enumerate(parts):

@@ -12,7 +12,7 @@ from .. import _cpu
 from . import order
 from .epilogue import absorb
 from .half_weights import WIDEN
-from .matching import DOMAIN, along_last_axis, is_op, source
+from .matching import DOMAIN, along_last_axis, is_op, siblings, source
 
 LINEAR = f"{DOMAIN}:Linear"
 _MOST_PARTS = 4  # as in matmul.cpp
@@ -69,8 +69,8 @@ def _is_plain(node: Node, x: Value) -> bool:
 def merge_projections(editor: Editor, node: Node) -> None:
     """Such as query, key and value: the input is read once, and the threads meet once."""
     x = node.input(0)
-    parts = [other for other in x.consumers if _is_plain(other, x)][:_MOST_PARTS] if x.uses <= 64 else []
-    if node not in parts or len(parts) < 2:
+    parts = siblings(node, lambda other: _is_plain(other, x), _MOST_PARTS)
+    if not parts:
         return
     new = editor.op(
         "Linear",

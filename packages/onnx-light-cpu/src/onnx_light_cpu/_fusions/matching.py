@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,13 @@ def reader(value: Value, *op_types: str) -> Node | None:
     """The only node that reads this value, if it is one of these operators."""
     consumers = value.consumers if value.uses == 1 else []
     return consumers[0] if consumers and is_op(consumers[0], *op_types) else None
+
+
+def siblings(node: Node, merges: Callable[[Node], bool], most: int) -> list[Node]:
+    """The readers of its first input that become one step, if they are several and it is among them."""
+    x = node.input(0)
+    parts = list(filter(merges, x.consumers))[:most] if x.uses <= 64 else []
+    return parts if node in parts and len(parts) > 1 else []
 
 
 def both_ways(node: Node | None) -> Iterator[tuple[Value, Value]]:
