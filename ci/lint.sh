@@ -6,5 +6,5 @@ cd "$(dirname "$0")/.."
 ruff check
 ruff format --check
 mypy
-git ls-files -z '*.h' '*.cpp' '*.cc' '*.c' ':!*/_templates/*' | xargs -0 clang-format --dry-run -Werror
+git ls-files -z '*.h' '*.cpp' '*.cc' '*.c' ':!*/templates/*' | xargs -0 clang-format --dry-run -Werror
 mkdocs build --strict

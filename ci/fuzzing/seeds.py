@@ -15,8 +15,8 @@ from onnx import helper, numpy_helper
 
 import onnx_light
 from onnx_light import Array, DType
-from onnx_light._build import Variant
 from onnx_light._load.protos import node_proto
+from onnx_light._plan.build import Variant
 
 _HEADER = """<ir_version: 10,
     opset_import: ["" : 21, "ai.onnx.ml" : 3, "com.microsoft" : 1, "onnx_light_cpu" : 1, "local" : 1]>"""
@@ -75,7 +75,7 @@ def fused(seed: Seed) -> Iterator[Seed]:
     graph = builder.prepare(Variant())[0].graph
     domains = {node.domain for node in graph.nodes}
     if domains <= {node.domain for node in seed.model.graph.node} | {""} or any(
-        n._subgraphs() for n in graph.nodes
+        n.subgraphs() for n in graph.nodes
     ):
         return
     values = dict.fromkeys(v for node in graph.nodes for v in (*node.inputs, *node.outputs) if v)

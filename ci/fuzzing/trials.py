@@ -18,8 +18,8 @@ from google.protobuf import json_format, text_format
 
 import onnx_light
 from onnx_light import Array, DType
-from onnx_light._tuning import cache
-from onnx_light._tuning.keys import Tunable, this_machine
+from onnx_light._choose import tuning_cache as cache
+from onnx_light._choose.tuning_keys import Tunable, this_machine
 
 from . import seeds
 from .mutations import MUTATIONS, Draft, spoil_bytes

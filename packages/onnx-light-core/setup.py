@@ -1,30 +1,11 @@
-import json
-import os
-import sys
-from glob import glob
+"""CMakeLists.txt says how the extension module is built."""
+
+import runpy
 from pathlib import Path
 
-from pybind11.setup_helpers import ParallelCompile, Pybind11Extension
 from setuptools import setup
 
-INCLUDE = "src/onnx_light/include"
-BUILD = json.loads(Path("native/build.json").read_text())  # CMake reads it too
-FLAGS = ["/O2", *BUILD["flags"]["msvc"]] if sys.platform == "win32" else ["-O3", *BUILD["flags"]["gnu"]]
-SOURCES = [
-    path for folder in ("python", *BUILD["folders"]) for path in sorted(glob(f"native/{folder}/*.cpp"))
-]
+cmake = runpy.run_path(str(Path(__file__).with_name("cmake") / "cmake_build.py"))
+native = cmake["CMakeExtension"]("onnx_light._native", "onnx_light_python", {"ONNX_LIGHT_BUILD_PYTHON": True})
 
-ParallelCompile("ONNX_LIGHT_BUILD_JOBS").install()
-setup(
-    ext_modules=[
-        Pybind11Extension(
-            "onnx_light._native",
-            SOURCES,
-            include_dirs=[INCLUDE],
-            cxx_std=17,
-            extra_compile_args=FLAGS + ["-Werror"] * bool(os.environ.get("ONNX_LIGHT_WERROR")),
-            extra_link_args=[flag for flag in FLAGS if flag == "-pthread"],
-            depends=sorted(glob("native/**/*.h", recursive=True) + glob(f"{INCLUDE}/**/*.h", recursive=True)),
-        )
-    ]
-)
+setup(ext_modules=[native], cmdclass={"build_ext": cmake["CMakeBuild"]})

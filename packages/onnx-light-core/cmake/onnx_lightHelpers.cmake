@@ -1,30 +1,10 @@
 # For the CMake files of onnx-light's own packages.
 include_guard(GLOBAL)
 
-# Sets `result` to the items of the JSON array that the remaining arguments lead to.
-function(onnx_light_json_list result json)
-  string(JSON count LENGTH "${json}" ${ARGN})
-  set(items "")
-  if(count GREATER 0)
-    math(EXPR last "${count} - 1")
-    foreach(index RANGE ${last})
-      string(JSON item GET "${json}" ${ARGN} ${index})
-      list(APPEND items "${item}")
-    endforeach()
-  endif()
-  set(${result} "${items}" PARENT_SCOPE)
-endfunction()
-
-# Sets `result` to a file's text, and configures again when the file changes.
-function(onnx_light_read result path)
-  file(READ "${path}" text)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${path}")
-  set(${result} "${text}" PARENT_SCOPE)
-endfunction()
-
 # Sets `result` to the version in the current package's pyproject.toml.
 function(onnx_light_package_version result)
-  onnx_light_read(text "${CMAKE_CURRENT_SOURCE_DIR}/pyproject.toml")
+  file(READ pyproject.toml text)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
   string(REGEX MATCH "\nversion = \"([0-9]+\\.[0-9]+\\.[0-9]+)" found "${text}")
   set(${result} "${CMAKE_MATCH_1}" PARENT_SCOPE)
 endfunction()
@@ -44,8 +24,13 @@ function(onnx_light_add_extension target name destination)
   if(failed)
     message(FATAL_ERROR "The Python extensions need pybind11: ${Python_EXECUTABLE} -m pip install pybind11")
   endif()
+  # pip installs pybind11 in a new place for each build. A copy keeps its path and dates, so nothing is rebuilt.
+  file(GLOB_RECURSE pybind11_headers RELATIVE "${pybind11_include}" "${pybind11_include}/*.h")
+  foreach(header ${pybind11_headers})
+    configure_file("${pybind11_include}/${header}" "pybind11/${header}" COPYONLY)
+  endforeach()
   Python_add_library(${target} MODULE WITH_SOABI ${ARGN})
-  target_include_directories(${target} SYSTEM PRIVATE "${pybind11_include}")
+  target_include_directories(${target} SYSTEM PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/pybind11")
   target_compile_features(${target} PRIVATE cxx_std_17)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} CXX_VISIBILITY_PRESET hidden)
   install(TARGETS ${target} LIBRARY DESTINATION "${destination}")

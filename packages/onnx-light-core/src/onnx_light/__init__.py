@@ -2,14 +2,14 @@
 
 import importlib as _importlib
 
-from . import _plugins
-from ._dtypes import Array, DType
-from ._errors import Decline, OnnxLightError, OnnxLightWarning
-from ._graph import Node, Value
-from ._hookspecs import hookimpl
-from ._kernel import Kernel, kernel
+from ._base.dtypes import Array, DType
+from ._base.errors import Decline, OnnxLightError, OnnxLightWarning
+from ._contract.kernel import Kernel, kernel
+from ._contract.native_kernels import get_include, native_kernels
+from ._contract.schema import Schema
+from ._contract.tuning import Parameter, Tuning, Workload
+from ._graph import Node, Trait, Value
 from ._limits import Limits
-from ._native_kernels import get_include, native_kernels
 from ._ort.alias import replace_onnxruntime
 from ._ort.environment import (
     disable_telemetry_events,
@@ -21,14 +21,14 @@ from ._ort.environment import (
 )
 from ._ort.methods import ModelMetadata, NodeArg
 from ._ort.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
-from ._plan import Step
-from ._plugins import register_plugin
-from ._registry import register_kernel, registered_kernels, unregister_kernel
+from ._plan.plan import Step
+from ._plugins import discovery as _discovery
+from ._plugins.discovery import register_plugin
+from ._plugins.hookspecs import hookimpl
+from ._plugins.registry import register_kernel, registered_kernels, unregister_kernel
 from ._rewrite import Editor, Rewrite, pattern
-from ._schema import Schema
-from ._session import InferenceSession
-from ._state import State
-from ._tunable import Parameter, Tuning, Workload
+from ._session.session import InferenceSession
+from ._session.state import State
 
 __version__ = "0.1.0"
 
@@ -55,6 +55,7 @@ __all__ = [
     "SessionOptions",
     "State",
     "Step",
+    "Trait",
     "Tuning",
     "Value",
     "Workload",
@@ -84,4 +85,4 @@ def __getattr__(name: str) -> object:
     return _importlib.import_module(f".{name}", __name__)
 
 
-_plugins.discover()
+_discovery.discover()

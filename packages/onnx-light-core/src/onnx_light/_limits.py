@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ._errors import InputError
+from ._base.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,13 +13,13 @@ from typing import Any
 
 import cloudpickle
 
-from ._build import Builder
-from ._errors import ModelError, OnnxLightError, OnnxLightWarning, describe
-from ._external import external_files
-from ._kernel import Kernel
+from ._base.errors import ModelError, OnnxLightError, OnnxLightWarning, describe
+from ._contract.kernel import Kernel
+from ._contract.libraries import USER
 from ._load import Source
-from ._plan import Step
-from ._plugins import USER
+from ._load.external_files import external_files
+from ._plan.build import Builder
+from ._plan.plan import Step
 
 _FORMAT = 1
 

@@ -14,10 +14,10 @@ import onnx
 from onnx import helper
 from onnx.backend.base import BackendRep, namedtupledict
 
-from ._dtypes import DType
-from ._errors import InputError
+from ._base.dtypes import DType
+from ._base.errors import InputError
 from ._graph import canonical_domain
-from ._session import InferenceSession
+from ._session.session import InferenceSession
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

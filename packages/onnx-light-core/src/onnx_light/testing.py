@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ._check import Case, Report, check, require_checked
+from ._tools.check import Case, Report, check, require_checked
 
 __all__ = ["Case", "Report", "check_library"]
 

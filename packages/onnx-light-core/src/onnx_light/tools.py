@@ -4,9 +4,9 @@ Each takes a session, or a model with the keyword arguments of `InferenceSession
 `hf://owner/repo/file.onnx`. Inputs that `feeds` lacks are generated from their declared shapes.
 """
 
-from ._tools.bench import Benchmark, bench
-from ._tools.compare import Comparison, compare
-from ._tools.explain import Explanation, explain
-from ._tools.profile import Profile, profile
+from ._tools.inspect.bench import Benchmark, bench
+from ._tools.inspect.compare import Comparison, compare
+from ._tools.inspect.explain import Explanation, explain
+from ._tools.inspect.profile import Profile, profile
 
 __all__ = ["Benchmark", "Comparison", "Explanation", "Profile", "bench", "compare", "explain", "profile"]

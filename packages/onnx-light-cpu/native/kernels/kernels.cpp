@@ -1,6 +1,6 @@
-#include "kernels.h"
+#include "kernels/kernels.h"
 
-#include "../simd/target.h"
+#include "simd/target.h"
 
 namespace onnx_light_cpu {
 

@@ -1,7 +1,7 @@
 #include <onnx_core/runtime/kernels/kernel_registry.h>
 #include <onnx_light_cpu/kernels/register_kernels.h>
 
-#include "../kernels/kernels.h"
+#include "kernels/kernels.h"
 
 namespace onnx_light_cpu {
 

@@ -1,7 +1,7 @@
 // A vector of floats from and to IEEE half precision.
 #pragma once
 
-#include "vec.h"
+#include "simd/vec.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 

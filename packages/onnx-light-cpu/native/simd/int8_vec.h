@@ -1,8 +1,8 @@
 // Integer vectors: between bytes and 32-bit lanes, and products of 16-bit pairs.
 #pragma once
 
-#include "int8.h"
-#include "vec.h"
+#include "gemm/int8.simd.h"
+#include "simd/vec.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 

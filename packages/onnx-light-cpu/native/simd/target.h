@@ -1,6 +1,6 @@
 // The instruction sets, and how a kernel reaches the functions that were compiled for this processor.
 //
-// Every .cpp file of this folder is compiled once for each target of targets.json, with OL_TARGET as its
+// Every *.simd.cpp file is compiled once for each target of CMakeLists.txt, with OL_TARGET as its
 // namespace. Those files keep to raw pointers and to functions of that namespace: a template or inline
 // function from outside it might be the copy that the linker keeps, and then crash an older processor.
 #pragma once

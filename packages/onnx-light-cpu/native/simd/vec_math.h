@@ -2,7 +2,7 @@
 // tests/test_vector_math.py holds each function to the error given here. NaN always gives NaN.
 #pragma once
 
-#include "vec.h"
+#include "simd/vec.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 

@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "../../native/simd/target.h"
+#include "simd/target.h"
 
 namespace check {
 namespace {

@@ -1,4 +1,4 @@
-#include "../../native/simd/target.h"
+#include "simd/target.h"
 #include "support.h"
 
 using namespace check;

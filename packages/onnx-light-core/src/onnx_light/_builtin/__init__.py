@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from .. import _native, _operators
-from .._hookspecs import hookimpl
-from .._kernel import Kernel
-from .._native_kernels import native_kernels
+from .. import _native
+from .._contract.kernel import Kernel
+from .._contract.native_kernels import native_kernels
+from .._contract.schema import Schema
+from .._plugins.hookspecs import hookimpl
 from .._rewrite import Rewrite
-from .._schema import Schema
-from . import control_flow, dims
-from .log_softmax import log_softmax
-from .simplify import simplify
+from . import operators as _operators
+from .operators import control_flow
+from .rewrites import dims
+from .rewrites.log_softmax import log_softmax
+from .rewrites.simplify import simplify
 
 
 @hookimpl

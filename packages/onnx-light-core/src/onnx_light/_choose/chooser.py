@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-from .. import _native
-from .._dtypes import DType
-from .._errors import Decline, KernelError, OnnxLightError, describe, suggest
+from .._base.dtypes import DType
+from .._base.errors import Decline, KernelError, OnnxLightError, describe, suggest
+from .._contract.kernel import Kernel
+from .._contract.libraries import BUILTIN, REFERENCE
 from .._graph import Node, Value
 from .._infer import Inference
 from .._infer.signatures import signature
-from .._kernel import Kernel
-from .._plugins import BUILTIN, REFERENCE
-from .._registry import Registry
+from .._native import Prepared, offer
+from .._plugins.registry import Registry
 from .python_kernels import PythonKernels, by_dtype, with_checks
 
 _NO_NUMBERS = frozenset([DType.UNDEFINED, DType.STRING])
@@ -28,7 +28,7 @@ class NoKernel(KernelError):
 @dataclass(frozen=True)
 class Choice:
     kernel: Kernel
-    prepared: _native.Prepared | Callable[..., tuple[Any, ...]]
+    prepared: Prepared | Callable[..., tuple[Any, ...]]
     declined: tuple[str, ...]
     """Why each kernel ahead of it did not take the node."""
     tuning: dict[str, int]
@@ -199,7 +199,7 @@ class Chooser:
             names = ", ".join(allowed.name for allowed in kernel.dtypes)
             raise Decline(f"it takes {names}, and the input is {dtype.name}")
         if kernel.native:
-            return _native.offer(kernel._target, node, node.tuning.values())
+            return offer(kernel._target, node, node.tuning.values())
         return _last_resort(node) if kernel.library == REFERENCE else self._python.set_up(kernel, node)
 
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import DType, dense
-from .._errors import Decline
+from .._base.dtypes import DType, dense
+from .._base.errors import Decline
+from .._base.mapped import settle
+from .._contract.kernel import Kernel, is_op_run
 from .._graph import Node, Shape, Value
-from .._kernel import Kernel, is_op_run
-from .._mapped import settle
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import numpy as np
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
-from .._errors import Decline
+from .._base.errors import Decline
+from .._base.threads import ForkSafeLock
 from .._graph import Node
 from .._load.protos import input_types, node_proto
-from .._threads import ForkSafeLock
 
 
 def known_fault(op_type: str, opset: int, attributes: Mapping[str, Any]) -> str | None:

@@ -9,7 +9,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from .._errors import OnnxLightError
+from .._base.errors import OnnxLightError
 
 COMMANDS = {
     "run": "run a model and print its outputs",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from .._tools.bench import Benchmark, bench
+from .._tools.inspect.bench import Benchmark, bench
 from . import display, options
 
 

@@ -8,8 +8,8 @@ import json
 import math
 from collections.abc import Sequence
 
-from .._check import Report, check, require_checked
-from .._errors import OnnxLightError
+from .._base.errors import OnnxLightError
+from .._tools.check import Report, check, require_checked
 from .plugins import print_table
 
 _SHOWN = 3  # mismatches for each kernel, without --verbose

@@ -6,7 +6,7 @@ import argparse
 from collections import Counter
 from pathlib import Path
 
-from .._tools.compare import Comparison, StepCheck, compare
+from .._tools.inspect.compare import Comparison, StepCheck, compare
 from . import display, options
 
 _SHOWN = 10

@@ -6,8 +6,8 @@ import argparse
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from .._plan import Step
-from .._tools.explain import Explanation, explain
+from .._plan.plan import Step
+from .._tools.inspect.explain import Explanation, explain
 from . import display, options
 
 

@@ -6,11 +6,13 @@ import argparse
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from .._errors import InputError, OnnxLightError, suggest
-from .._threads import default_threads
-from .._tuning import ActiveValues, cache, report
-from .._tuning.keys import Tunable, this_machine
-from .._tuning.selection import Selection
+from .._base.errors import InputError, OnnxLightError, suggest
+from .._base.threads import default_threads
+from .._choose import tuning_cache as cache
+from .._choose.tuned_values import ActiveValues
+from .._choose.tuning_keys import Tunable, this_machine
+from .._tools.tune import report
+from .._tools.tune.selection import Selection
 from .options import positive
 from .tuning_options import add_common_arguments, budget, display, print_json
 
@@ -98,7 +100,7 @@ def _calibratable(names: Sequence[str], selection: Selection, active: ActiveValu
 
 
 def _tune(arguments: argparse.Namespace, selection: Selection, threads: int) -> report.Data:
-    from .._tuning.calibrate import Budget, Calibrator  # it imports onnx
+    from .._tools.tune.calibrate import Budget, Calibrator
 
     path, machine = cache.cache_path(arguments.cache), this_machine(threads)
     names = selection.resolve(arguments.kernel)

@@ -12,11 +12,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .._errors import InputError
-from .._native_kernels import get_include
-from .._plugins import RESERVED
+from .._base.errors import InputError
+from .._contract.libraries import RESERVED
+from .._contract.native_kernels import get_include
 
-_TEMPLATES = Path(__file__).parents[1] / "_templates"
+_TEMPLATES = Path(__file__).with_name("templates")
 
 
 def _name(text: str) -> str:

@@ -6,9 +6,8 @@ import argparse
 import math
 from typing import Any
 
-from .._hub import local_model
-from .._inputs import generate_inputs, read_inputs
-from .._session import PRECISIONS, InferenceSession
+from .._session.session import PRECISIONS, InferenceSession
+from .._tools.inputs import generate_inputs, read_inputs
 
 
 def positive(text: str) -> int:
@@ -95,6 +94,8 @@ def session_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def open_session(arguments: argparse.Namespace) -> InferenceSession:
+    from .._load.hub import local_model  # It imports onnx, which most commands do without.
+
     return InferenceSession(local_model(arguments.model), **session_options(arguments))
 
 

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .. import __version__
-from .._errors import OnnxLightError, OnnxLightWarning, describe
-from .._plugins import BUILTIN, GLOBAL_GROUP, SESSION_GROUP, Library, plugins
+from .._base.errors import OnnxLightError, OnnxLightWarning, describe
+from .._contract.libraries import BUILTIN
+from .._plugins.discovery import GLOBAL_GROUP, SESSION_GROUP, Library, plugins
 
 _COLUMNS = ("name", "package", "version", "scope", "priority", "kernels", "schemas", "rewrites", "status")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from .._tools.profile import OperatorTime, Profile, StepTime, profile
+from .._tools.inspect.profile import OperatorTime, Profile, StepTime, profile
 from . import display, options
 
 

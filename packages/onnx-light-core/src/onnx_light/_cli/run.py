@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import Array
-from .._errors import InputError
+from .._base.dtypes import Array
+from .._base.errors import InputError
 from . import options
 
 _SHOWN = 8

@@ -5,9 +5,11 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from .._tuning import ActiveValues, cache, report
-from .._tuning.keys import this_machine
-from .._tuning.model import ModelTuner
+from .._choose import tuning_cache as cache
+from .._choose.tuned_values import ActiveValues
+from .._choose.tuning_keys import this_machine
+from .._tools.tune import report
+from .._tools.tune.model import ModelTuner
 from . import options
 from .tuning_options import add_common_arguments, budget, display, print_json
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._tuning import cache
-from .._tuning.measure import Progress
+from .._choose import tuning_cache as cache
+from .._tools.tune.measure import Progress
 
 if TYPE_CHECKING:
     import rich.progress

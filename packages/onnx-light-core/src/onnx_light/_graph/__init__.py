@@ -3,5 +3,6 @@
 from .dims import Dim, Shape, Symbolic
 from .graph import Graph, Node, Value, canonical_domain
 from .signature import ValueType
+from .traits import Trait
 
-__all__ = ["Dim", "Graph", "Node", "Shape", "Symbolic", "Value", "ValueType", "canonical_domain"]
+__all__ = ["Dim", "Graph", "Node", "Shape", "Symbolic", "Trait", "Value", "ValueType", "canonical_domain"]

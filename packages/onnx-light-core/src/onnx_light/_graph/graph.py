@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import Array, DType, dense
-from .._errors import ModelError
+from .._base.dtypes import Array, DType, dense
+from .._base.errors import ModelError
 from .dims import Dim, Shape
+from .traits import Trait
 
 SMALL = 16384  # bytes: native kernels see constants up to this size while they are chosen
-position_of = operator.attrgetter("_position")
+position_of = operator.attrgetter("position")
 
 
 def canonical_domain(domain: str) -> str:
@@ -23,7 +24,7 @@ def canonical_domain(domain: str) -> str:
 class Value:
     """An edge of the graph, with what is known of it before the model runs. Plugins only read it."""
 
-    __slots__ = ("_consumers", "_elements", "_is_output", "constant", "dtype", "name", "producer", "shape")
+    __slots__ = ("_consumers", "constant", "dtype", "elements", "is_output", "name", "producer", "shape")
 
     def __init__(self, name: str, dtype: DType = DType.UNDEFINED, shape: Shape | None = None) -> None:
         self.name = name
@@ -33,12 +34,12 @@ class Value:
         self.constant: Array | None = None
         self.producer: Node | None = None
         self._consumers: dict[Node, None] = {}
-        self._is_output = False
+        self.is_output = False
         # The contents of a short integer tensor made from shapes; None stands for an unknown entry.
-        self._elements: tuple[Dim | None, ...] | None = None
+        self.elements: tuple[Dim | None, ...] | None = None
 
     @classmethod
-    def _of(cls, array: Array | np.generic, name: str = "") -> Value:
+    def of(cls, array: Array | np.generic, name: str = "") -> Value:
         array = np.asarray(array)
         value = cls(name, DType.of(array.dtype), array.shape)
         value.constant = (dense(array) if array.nbytes <= SMALL else array).view()
@@ -56,7 +57,7 @@ class Value:
     @property
     def uses(self) -> int:
         """How many nodes read it, plus one if it is an output of the graph."""
-        return len(self._consumers) + self._is_output
+        return len(self._consumers) + self.is_output
 
     def __repr__(self) -> str:
         return f"Value({self.name!r}, {self.dtype.name}, {self.shape})"
@@ -66,18 +67,19 @@ class Node:
     """One use of an operator. Plugins only read it."""
 
     __slots__ = (
-        "_body",
-        "_notes",
-        "_position",
-        "_sources",
         "attributes",
+        "body",
         "captures",
         "domain",
         "inputs",
         "name",
+        "notes",
         "op_type",
         "opset",
         "outputs",
+        "position",
+        "sources",
+        "traits",
         "tuning",
     )
 
@@ -101,15 +103,17 @@ class Node:
         self.outputs = list(outputs)
         """An omitted output has an empty name."""
         self.attributes = attributes
+        self.traits = Trait.NONE
+        """Those of the operator's schema. Inference sets them."""
         self.captures = 0
         """How many of the last inputs are outer values that its subgraphs read."""
         self.tuning: dict[str, int] = {}
         """The active parameter values of the kernel that is being set up for it."""
-        self._position = 0
-        self._sources: tuple[str, ...] = (name,)  # the model's nodes that it stands for
-        self._notes: tuple[str, ...] = ()  # for explain()
+        self.position = 0
+        self.sources: tuple[str, ...] = (name,)  # the model's nodes that it stands for
+        self.notes: tuple[str, ...] = ()  # for explain()
         # For a call of a function: makes the nodes that compute it, and the values of its outputs.
-        self._body: Callable[[], tuple[list[Node], list[Value]]] | None = None
+        self.body: Callable[[], tuple[list[Node], list[Value]]] | None = None
         for output in self.outputs:
             output.producer = self
 
@@ -132,7 +136,7 @@ class Node:
             return []
         return None if value.constant is None else [int(item) for item in value.constant.ravel()]
 
-    def _subgraphs(self) -> list[Graph]:
+    def subgraphs(self) -> list[Graph]:
         if Graph not in map(type, self.attributes.values()):
             return []
         return [value for value in self.attributes.values() if isinstance(value, Graph)]
@@ -156,13 +160,13 @@ class Graph:
 
     def set_outputs(self, outputs: Iterable[Value]) -> None:
         for value in self.outputs:
-            value._is_output = False
+            value.is_output = False
         self.outputs = list(outputs)
         for value in self.outputs:
-            value._is_output = True
+            value.is_output = True
 
     def add(self, node: Node, position: int) -> None:
-        node._position = position
+        node.position = position
         self.nodes[node] = None
         for value in node.inputs:
             if value is not None:
@@ -184,7 +188,7 @@ class Graph:
             node.inputs = [new if value is old else value for value in node.inputs]
             new._consumers[node] = None
         old._consumers = {}
-        if old._is_output:
+        if old.is_output:
             self.set_outputs([new if value is old else value for value in self.outputs])
 
     def prune(self, candidates: Iterable[Node]) -> list[Node]:
@@ -193,7 +197,7 @@ class Graph:
         while pending:
             node = pending.pop()
             for value in node.outputs:
-                if value._consumers or value._is_output:
+                if value._consumers or value.is_output:
                     break
             else:
                 if node in self.nodes:
@@ -206,14 +210,14 @@ class Graph:
         """Puts producers before consumers, and otherwise keeps the order of the positions."""
         ordered = in_running_order(sorted(self.nodes, key=position_of))
         for position, node in enumerate(ordered):
-            node._position = position
+            node.position = position
         self.nodes = dict.fromkeys(ordered)
 
     def walk(self) -> Iterator[Graph]:
         """This graph and all inside it, outer ones first."""
         yield self
         for node in list(self.nodes):
-            for subgraph in node._subgraphs():
+            for subgraph in node.subgraphs():
                 yield from subgraph.walk()
 
 

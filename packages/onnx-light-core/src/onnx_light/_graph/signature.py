@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .._dtypes import DType
+from .._base.dtypes import DType
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import TypeAlias
 
-from .._dtypes import DType
+from .._base.dtypes import DType
 from .._graph import Dim, Node, Value
 from .._graph.dims import exact_quotient, never_negative, product
 
@@ -18,8 +18,8 @@ DTYPES = frozenset([DType.INT64, DType.BOOL])
 
 def elements_of(value: Value) -> Elements:
     """Of an integer scalar or vector, None for each unknown one. Raises if even its length is unknown."""
-    if value._elements is not None:
-        return value._elements
+    if value.elements is not None:
+        return value.elements
     (length,) = (1,) if value.shape == () else value.shape or ()
     if not isinstance(length, int) or length > LONGEST:
         raise ValueError("not a short vector")

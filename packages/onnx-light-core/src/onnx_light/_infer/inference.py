@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from .._dtypes import DType
-from .._errors import ModelError, describe
+from .._base.dtypes import DType
+from .._base.errors import ModelError, describe
+from .._contract.schema import Schema
 from .._graph import Dim, Graph, Node, Shape, Symbolic, Value
-from .._schema import Schema
 from . import elements, shapes
 from .signatures import CHOSEN_DTYPE, checked_dtypes, signature
 
@@ -51,7 +51,7 @@ class Inference:
     def enter(self, node: Node) -> None:
         """Tells a node's subgraphs what is known of their inputs. Comes before they are inferred."""
         own = node.inputs[: len(node.inputs) - node.captures]
-        for graph in node._subgraphs():
+        for graph in node.subgraphs():
             for index, inner in graph.captured.items():
                 outer = node.input(len(own) + index)
                 inner.dtype, inner.shape = outer.dtype, outer.shape
@@ -70,9 +70,10 @@ class Inference:
             for output, dtype in zip(node.outputs, checked_dtypes(node, declared), strict=True):
                 output.dtype = dtype or output.dtype
         if schema := self.schemas.get((node.domain, node.op_type)):
+            node.traits = schema.traits
             self._apply(schema, node)
         elif declared is not None and not node.domain and node.outputs:
-            if subgraphs := node._subgraphs():
+            if subgraphs := node.subgraphs():
                 self._control_flow(node, subgraphs)
             else:
                 self._standard(node)
@@ -102,7 +103,7 @@ class Inference:
             if first.dtype in elements.DTYPES and first.rank in (0, 1):
                 found = elements.RULES[op_type](node)
                 if len(found) == len(elements.elements_of(first)) and all(map(_fits, found)):
-                    first._elements = found
+                    first.elements = found
         except _CANNOT_TELL:
             pass
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import DType
-from .._errors import ModelError
+from .._base.dtypes import DType
+from .._base.errors import ModelError
 from .._graph import Graph, Node
 
 _MOST_SETTLED = 64

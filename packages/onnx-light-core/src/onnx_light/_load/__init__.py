@@ -1,11 +1,11 @@
 """From a file, bytes or a protobuf to our graph. It imports `onnx`, so it is imported late."""
 
-from .. import _native
-from .._dtypes import DType, numpy_dtypes
+from .._base.dtypes import DType, numpy_dtypes
+from .._native import set_dtypes
 from .model import LoadedModel, load
 from .source import ModelLike, Source
 
 __all__ = ["LoadedModel", "ModelLike", "Source", "load"]
 
 # Every array that reaches native code belongs to a model that was loaded here.
-_native.set_dtypes({int(code): dtype for code, dtype in numpy_dtypes().items() if code != DType.STRING})
+set_dtypes({int(code): dtype for code, dtype in numpy_dtypes().items() if code != DType.STRING})

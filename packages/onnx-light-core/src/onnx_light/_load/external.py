@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from .._mapped import Snapshot
+from .._base.mapped import Snapshot
 from .lookalikes import lookalike
 
 _MOST_MAPPED = 256  # each mapping holds a file descriptor, and some models have a file for every tensor

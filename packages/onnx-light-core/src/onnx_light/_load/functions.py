@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import onnx
 
-from .._errors import ModelError
+from .._base.errors import ModelError
 from .._graph import canonical_domain
 from .._limits import Limits
 

@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
-from .._dtypes import Array, DType
-from .._errors import ModelError
+from .._base.dtypes import Array, DType
+from .._base.errors import ModelError
 from .._graph import Graph, Node, Value, canonical_domain
 from .._graph.graph import in_running_order
 from .._limits import Limits
@@ -46,7 +46,7 @@ class Scope:
         if value is None or value is _OMITTED:
             return value
         if value.constant is not None:
-            inner = Value._of(value.constant, name)
+            inner = Value.of(value.constant, name)
         else:
             inner = graph.captured.setdefault(captures.setdefault(value, len(captures)), Value(name))
         self.names[name] = inner
@@ -120,7 +120,7 @@ class GraphReader:
                 raise ModelError("a node's name, operator or domain is not UTF-8 text")
             name = f"{scope.prefix}{proto.name or f'{op_type}_{next(self._numbers)}'}"
             if op_type == "Constant" and not domain and len(proto.output) == 1:
-                scope.define(proto.output[0], Value._of(self._constant(proto, scope, name), proto.output[0]))
+                scope.define(proto.output[0], Value.of(self._constant(proto, scope, name), proto.output[0]))
                 continue
             if not domain and "" not in scope.opsets:
                 raise ModelError(f"node {name!r} ({op_type}) needs an opset of ai.onnx, and none is imported")
@@ -144,7 +144,7 @@ class GraphReader:
         node.captures = len(captures)
         function = self._functions.called_by(proto)
         if function is not None:
-            node._body = functools.partial(self._call, function, node, given, scope, captures)
+            node.body = functools.partial(self._call, function, node, given, scope, captures)
 
     def _call(
         self,
@@ -203,7 +203,7 @@ class GraphReader:
             case AttributeProto.STRINGS:
                 return [_text(item) for item in proto.strings]
             case AttributeProto.TENSOR:
-                return Value._of(self._tensors.read(proto.t)).constant
+                return Value.of(self._tensors.read(proto.t)).constant
             case AttributeProto.TENSORS:
                 return [self._tensors.read(item) for item in proto.tensors]
             case AttributeProto.SPARSE_TENSOR:
@@ -228,7 +228,7 @@ class GraphReader:
         scope = replace(outer, names={}, depth=self._deeper(outer, owner), outer=(outer, captures, graph))
         constants = self.read_constants(proto, {})
         for name, array in constants.items():
-            scope.define(name, Value._of(array, name))
+            scope.define(name, Value.of(array, name))
         inputs = [info for info in proto.input if info.name not in constants]
         graph.inputs = [scope.define(info.name, Value(info.name, tensor_dtype(info.type))) for info in inputs]
         self.read_body(proto, graph, scope, [info.name for info in proto.output])

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import onnx
 
-from .._dtypes import DType
-from .._errors import Decline, InputError, ModelError, suggest
+from .._base.dtypes import DType
+from .._base.errors import Decline, InputError, ModelError, suggest
 from .._graph import Graph, Node, Symbolic, Value, ValueType
 from .._limits import Limits
 from .graphs import GraphReader, Scope, read_opsets
@@ -110,7 +110,7 @@ def load(
         scope.define(name, _input_value(name, found, trust_names)) for name, found in inputs.items()
     ]
     for name, array in constants.items():
-        scope.define(name, Value._of(array, name))
+        scope.define(name, Value.of(array, name))
     reader.read_body(proto.graph, graph, scope, [info.name for info in proto.graph.output])
     if outputs is not None:
         for name in outputs:

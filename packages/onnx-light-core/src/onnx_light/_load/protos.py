@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from .._errors import Decline
+from .._base.errors import Decline
 from .._graph import Graph, Node
 
 

@@ -11,9 +11,9 @@ from typing import TypeAlias
 import onnx
 from google.protobuf.message import DecodeError, EncodeError
 
-from .._errors import InputError, ModelError
+from .._base.errors import InputError, ModelError
+from .._base.mapped import MappedFile, Snapshot
 from .._graph import ValueType
-from .._mapped import MappedFile, Snapshot
 from .external import ExternalFiles
 from .lookalikes import lookalike
 from .text import is_text, parse_text

@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from .._dtypes import Array, DType
-from .._errors import ModelError
+from .._base.dtypes import Array, DType
+from .._base.errors import ModelError
 from .._limits import Limits
 from .external import ExternalFiles
 

@@ -7,7 +7,7 @@ import re
 
 import onnx
 
-from .._errors import ModelError
+from .._base.errors import ModelError
 
 _SUFFIXES = {
     **dict.fromkeys([".onnxtxt", ".onnxtext"], "ONNX text"),

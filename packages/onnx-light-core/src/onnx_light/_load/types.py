@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import onnx
 
-from .._dtypes import DType
-from .._errors import ModelError
+from .._base.dtypes import DType
+from .._base.errors import ModelError
 from .._graph import ValueType
 
 

@@ -7,7 +7,7 @@ import importlib.util
 import sys
 from typing import Any
 
-from .._errors import InputError, KernelError, ModelError, OnnxLightError
+from .._base.errors import InputError, KernelError, ModelError, OnnxLightError
 
 _EXCEPTIONS = {
     "Fail": OnnxLightError,

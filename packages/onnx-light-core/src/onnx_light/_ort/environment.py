@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from .._errors import InputError, OnnxLightWarning
+from .._base.errors import InputError, OnnxLightWarning
 
 CPU_PROVIDER = "CPUExecutionProvider"
 

@@ -7,9 +7,9 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from .._build import Interface
-from .._errors import InputError, OnnxLightWarning
+from .._base.errors import InputError, OnnxLightWarning
 from .._graph import ValueType
+from .._plan.build import Interface
 from .environment import CPU_PROVIDER, Providers, check_providers
 from .options import SessionOptions
 from .recorder import Recorder

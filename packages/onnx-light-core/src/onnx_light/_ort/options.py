@@ -6,8 +6,8 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from .. import _native
-from .._errors import InputError
+from .._base.errors import InputError
+from .._native import Control
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -94,7 +94,7 @@ class RunOptions:
     logid: str = ""
     only_execute_path_to_fetches: bool = False
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
-    _control: _native.Control = field(default_factory=_native.Control, init=False, repr=False)
+    _control: Control = field(default_factory=Control, init=False, repr=False)
 
     @property
     def terminate(self) -> bool:

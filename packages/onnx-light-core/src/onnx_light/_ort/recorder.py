@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from .._errors import OnnxLightError
-from .._plan import Step
-from .._trace import event, step_name
+from .._base.errors import OnnxLightError
+from .._plan.plan import Step
+from .._plan.trace import event, step_name
 from .environment import CPU_PROVIDER
 
 _MOST_EVENTS = 1_000_000  # so that a service that never ends its profile does not grow for ever

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .._dtypes import Array
-from .._errors import ModelError
+from .._base.dtypes import Array
+from .._base.errors import ModelError
 from .._graph import Dim, Graph, Node, Value, canonical_domain
 from .._graph.graph import in_running_order, position_of
 from .._infer import Inference
@@ -122,7 +122,7 @@ class Editor:
         """False if the node has a kernel that must run; `explain()` then names this rewrite as displaced."""
         if guard := self._kernels.guard(node, self._library):
             note = f"{guard} displaced the rewrite {self._rewrite!r} of {self._library}"
-            node._notes += (note,) * (note not in node._notes)
+            node.notes += (note,) * (note not in node.notes)
         return not guard
 
     def replace(self, old: Value | Sequence[Value], new: Value | Sequence[Value]) -> bool:
@@ -152,7 +152,7 @@ class Editor:
             if after.producer in added:
                 after.name, after.dtype = before.name, after.dtype or before.dtype
                 after.shape = after.shape if before.shape is None else before.shape
-                after._elements = before._elements
+                after.elements = before.elements
             graph.redirect(before, after)
         position = min(map(position_of, roots))
         for node in added:
@@ -173,7 +173,7 @@ class Editor:
         outputs: int,
         attributes: Mapping[str, Any],
     ) -> Node:
-        values = [item if item is None or isinstance(item, Value) else Value._of(item) for item in inputs]
+        values = [item if item is None or isinstance(item, Value) else Value.of(item) for item in inputs]
         while values and values[-1] is None:
             values.pop()
         name = f"{self._current.name if self._current else self._rewrite}/{op_type}"
@@ -186,7 +186,7 @@ class Editor:
             [Value(f"{name}:{index}") for index in range(outputs)],
             {key: _plain(value) for key, value in attributes.items() if value is not None},
         )
-        node._sources = ()
+        node.sources = ()
         self._inference.infer(node)
         return node
 
@@ -215,7 +215,7 @@ class Editor:
                 continue
             for value in node.inputs:
                 before = (
-                    value.producer if value and value not in boundary and value._elements is None else None
+                    value.producer if value and value not in boundary and value.elements is None else None
                 )
                 if before and before not in covered:
                     covered.add(before)
@@ -226,16 +226,16 @@ class Editor:
         """The node that does the work takes over the names of the model's nodes."""
         heir = added[0]
         if len(added) > 1:
-            kinds = {(node.domain, node.op_type) for node in replaced if node._sources} - {("", "Transpose")}
+            kinds = {(node.domain, node.op_type) for node in replaced if node.sources} - {("", "Transpose")}
             heir = max(reversed(added), key=lambda n: (bool(n.domain), (n.domain, n.op_type) in kinds))
         sources: list[str] = []
         notes: list[str] = []
         for node in replaced:
-            sources += node._sources
-            notes += node._notes
-        heir._sources = tuple(dict.fromkeys(sources))[:_MOST_SOURCES]
-        heir._notes = tuple(dict.fromkeys(notes))
-        heir.name = heir._sources[0] if heir._sources else heir.name
+            sources += node.sources
+            notes += node.notes
+        heir.sources = tuple(dict.fromkeys(sources))[:_MOST_SOURCES]
+        heir.notes = tuple(dict.fromkeys(notes))
+        heir.name = heir.sources[0] if heir.sources else heir.name
 
     def _tidy(self) -> None:
         if self._changed:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from .._errors import ModelError, OnnxLightError, describe
+from .._base.errors import ModelError, OnnxLightError, describe
 from .._graph import Graph, Node
 from .._infer import Inference
 from .._limits import Limits

@@ -1,1 +1,1 @@
-"""The insides of `onnx_light.tools`."""
+"""What the commands and the public tool modules are made of."""

@@ -7,10 +7,10 @@ import numbers
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from .._errors import InputError
-from .._hub import local_model
-from .._inputs import generate_inputs
-from .._session import InferenceSession
+from .._base.errors import InputError
+from .._load.hub import local_model
+from .._session.session import InferenceSession
+from .inputs import generate_inputs
 
 if TYPE_CHECKING:
     from .._load import ModelLike

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import Array, DType
+from .._base.dtypes import Array, DType
 
 FLOAT_TOLERANCE = 1e-4
 COARSE_TOLERANCE = 3e-2

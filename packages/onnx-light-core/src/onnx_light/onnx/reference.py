@@ -10,17 +10,18 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from .._dtypes import DType
-from .._errors import InputError
-from .._feeds import coerce_feeds
+from .._base.dtypes import DType
+from .._base.errors import InputError
+from .._contract.kernel import Kernel, as_kernels, kernel
+from .._contract.libraries import SESSION
 from .._graph import Node, ValueType, canonical_domain
-from .._kernel import Kernel, as_kernels, kernel
 from .._limits import Limits
 from .._load import Source, load
 from .._load.protos import node_proto
-from .._plan import Plan
-from .._plugins import SESSION, Library
-from .._session import InferenceSession
+from .._plan.feeds import coerce_feeds
+from .._plan.plan import Plan
+from .._plugins.discovery import Library
+from .._session.session import InferenceSession
 
 __all__ = ["ReferenceEvaluator"]
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from onnx_light import Array, DType, Editor, Value
 
+from .elementwise.operations import activation_after
 from .matching import along_last_axis, other_input, reader, same_shape, scalar
-from .operations import activation_after
 
 
 @dataclass

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx_light import Node, Value
 
-from .layout import RULES, Layout, to_first, to_last
+from .conv.layout import RULES, Layout, to_first, to_last
 
 
 def _resize(layout: Layout, node: Node, rank: int) -> Value | None:

@@ -1,0 +1,1 @@
+"""What a plugin hands over: kernels, schemas and tuning parameters."""

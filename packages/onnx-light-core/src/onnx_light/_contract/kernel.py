@@ -1,0 +1,124 @@
+"""A kernel: one library's way to compute one operator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._base.dtypes import DType, to_dtype
+from .._base.errors import InputError
+from .._graph import canonical_domain
+from .tuning import Tuning
+
+CPU, UNDEFINED_DEVICE = -1, -2
+
+
+def device_name(device: int) -> str:
+    return {CPU: "CPU", UNDEFINED_DEVICE: "Undefined"}.get(device, f"GPU{device}")
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """Made by `kernel` and `native_kernels`. Calling it calls the decorated function or class."""
+
+    _target: Any = field(repr=False)  # a function, a class, or the capsule of a native kernel
+    op_type: str
+    domain: str = ""
+    library: str = ""
+    """Set when it is registered."""
+    implementation: str = "python"
+    device: int = CPU
+    since: int = 1
+    until: int | None = None
+    dtypes: tuple[DType, ...] | None = None
+    """Of the first input; None for any."""
+    tuning: Tuning | None = None
+    native: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.library}:{device_name(self.device)}:{self.domain or 'ai.onnx'}:{self.op_type}"
+
+    def _covers(self, opset: int) -> bool:
+        return self.since <= opset and (self.until is None or opset <= self.until)
+
+    def __call__(self, /, *inputs: Any, **attributes: Any) -> Any:
+        if self.native:
+            raise InputError(f"{self.name} is native and runs only inside a session")
+        return self._target(*inputs, **attributes)
+
+
+def kernel(
+    op_type: str,
+    domain: str = "",
+    *,
+    dtypes: Iterable[Any] | None = None,
+    since: int = 1,
+    until: int | None = None,
+    tuning: Tuning | None = None,
+) -> Callable[[Callable[..., Any]], Kernel]:
+    """Makes a kernel of a function or a class. It registers nothing.
+
+    A function takes the inputs by position and the attributes by keyword. A class is made with the `Node`,
+    may raise `Decline`, and its instance is called with the inputs. `dtypes` limits the first input's type;
+    `since` and `until` limit the opset, both inclusive.
+    """
+    if not isinstance(op_type, str) or not op_type or not isinstance(domain, str):
+        raise InputError('name the operator, as in @onnx_light.kernel("MyOp", domain="my.domain")')
+    if not all(type(opset) is int for opset in (since, since if until is None else until)) or not (
+        1 <= since <= (since if until is None else until)
+    ):
+        raise InputError(f"the kernel for {op_type} needs 1 <= since <= until, not {since!r} and {until!r}")
+    if dtypes is not None and (isinstance(dtypes, str) or not isinstance(dtypes, Iterable)):
+        dtypes = [dtypes]
+    try:
+        allowed = None if dtypes is None else tuple(map(to_dtype, dtypes))
+        if allowed is not None and not (allowed and all(allowed)):
+            raise ValueError("expected one or more element types, or None for any")
+    except (ValueError, TypeError) as error:
+        raise InputError(f"dtypes of the kernel for {op_type}: {error}") from None
+
+    def decorate(target: Callable[..., Any]) -> Kernel:
+        target = target._target if isinstance(target, Kernel) and not target.native else target
+        if not callable(target):
+            raise InputError(f"the kernel for {op_type} must be a function or a class, not {target!r}")
+        return Kernel(
+            target, op_type, canonical_domain(domain), since=since, until=until, dtypes=allowed, tuning=tuning
+        )
+
+    return decorate
+
+
+def is_op_run(target: object) -> bool:
+    """Whether it is a subclass of onnx.reference's OpRun, without importing that."""
+    return isinstance(target, type) and any(
+        base.__name__ == "OpRun" and base.__module__.startswith("onnx.reference") for base in target.__mro__
+    )
+
+
+def as_kernel(candidate: Any) -> Kernel:
+    """Takes a Kernel, or an OpRun class named `Op` or `Op_<first opset>`."""
+    if isinstance(candidate, Kernel):
+        return candidate
+    if not is_op_run(candidate):
+        raise InputError(
+            f"{candidate!r} is not a kernel: decorate it with @onnx_light.kernel(op_type, domain)"
+        )
+    name, _, version = candidate.__name__.rpartition("_")
+    op_type, since = (name, int(version)) if name and version.isdecimal() else (candidate.__name__, 1)
+    return kernel(op_type, candidate.op_domain or "", since=since)(candidate)
+
+
+def as_kernels(candidates: Iterable[Any]) -> list[Kernel]:
+    """In the order given, except that the OpRun classes of one operator go from the newest opset down."""
+    kernels = [as_kernel(candidate) for candidate in candidates]
+    versions: dict[tuple[str, str], list[int]] = {}
+    for position, found in enumerate(kernels):
+        if is_op_run(found._target):
+            versions.setdefault((found.domain, found.op_type), []).append(position)
+    for positions in versions.values():
+        newest_first = sorted((kernels[position] for position in positions), key=lambda found: -found.since)
+        for position, found in zip(positions, newest_first, strict=True):
+            kernels[position] = found
+    return kernels

@@ -1,0 +1,58 @@
+"""Kernels written in C or C++."""
+
+from __future__ import annotations
+
+import functools
+import json
+from pathlib import Path
+from typing import Any
+
+from .._base.dtypes import DType
+from .._base.errors import OnnxLightError
+from .._graph import canonical_domain
+from .._native import list_kernels
+from .kernel import Kernel
+from .tuning import Parameter, Tuning, Workload
+
+
+def get_include() -> str:
+    """The folder of the headers, which are all that a native plugin needs to build."""
+    return str(Path(__file__).parents[1] / "include")
+
+
+@functools.cache
+def _dtypes(mask: int) -> tuple[DType, ...] | None:
+    return tuple(dtype for dtype in DType if mask >> dtype & 1) or None
+
+
+def _tuning(abi: int, parameters: list[tuple[Any, ...]], workloads: str, shared_with: str) -> Tuning:
+    return Tuning(
+        tuple(Parameter(*fields) for fields in parameters),
+        tuple(Workload(**fields) for fields in json.loads(workloads)),
+        abi,
+        shared_with,
+    )
+
+
+def native_kernels(capsule: object) -> list[Kernel]:
+    """The kernels in the capsule that an extension module made with `ExportKernels`."""
+    try:
+        described = list_kernels(capsule)
+    except (RuntimeError, ValueError) as error:
+        raise OnnxLightError(f"cannot use the native kernels: {error}") from None
+    return [
+        Kernel(
+            handle,
+            op_type,
+            canonical_domain(domain),
+            library,
+            implementation,
+            device,
+            since,
+            until or None,
+            _dtypes(mask),
+            tuning and _tuning(*tuning),
+            native=True,
+        )
+        for handle, library, implementation, domain, op_type, device, since, until, mask, tuning in described
+    ]

@@ -1,0 +1,19 @@
+"""What a rewrite may rely on about an operator without knowing its name."""
+
+from __future__ import annotations
+
+import enum
+
+
+class Trait(enum.Flag):
+    """An operator's `Schema` declares these, and each of its nodes has them in `Node.traits`."""
+
+    NONE = 0
+    ELEMENT_WISE = enum.auto()
+    """Each element of the result depends only on the operands' elements at that place, after broadcasting."""
+    ROW_WISE = enum.auto()
+    """It treats each row alone. A row lies along the attribute `axis`, or along the axes from there on."""
+    RANDOM = enum.auto()
+    """Equal inputs may give other results, so its nodes are never folded or merged."""
+    VIEW = enum.auto()
+    """The result holds the first input's elements in the same order, under another shape."""

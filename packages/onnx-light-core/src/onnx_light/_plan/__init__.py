@@ -1,0 +1,1 @@
+"""From a model to the plan that the native executor runs."""

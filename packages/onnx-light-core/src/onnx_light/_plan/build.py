@@ -1,0 +1,183 @@
+"""Strings the stages together: load, lower, rewrite, choose, plan."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .._base.dtypes import DType
+from .._base.errors import KernelError, ModelError, OnnxLightError, describe, suggest
+from .._choose import Chooser
+from .._contract.kernel import Kernel
+from .._contract.libraries import BUILTIN
+from .._graph import Graph, Node, ValueType
+from .._infer import Inference
+from .._limits import Limits
+from .._native import Resources
+from .._plugins.discovery import warn
+from .._plugins.registry import Registry
+from .._rewrite import apply_rewrites
+from .._rewrite.lower import Body, lower
+from .last_position import last_position
+from .plan import Plan
+from .shared_weights import SharedWeights
+
+if TYPE_CHECKING:
+    from .._load import LoadedModel, Source
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What sets one plan of a session apart from the others. See `_load.load`."""
+
+    outputs: tuple[str, ...] | None = None
+    overridden: frozenset[str] = frozenset()
+    trust_names: bool = True
+    last_position: int | None = None
+    """The output of which only the last position is needed; the plan may still give all."""
+
+
+@dataclass(frozen=True)
+class Interface:
+    """What a model shows to its users."""
+
+    inputs: dict[str, ValueType]
+    defaulted: dict[str, ValueType]
+    outputs: list[tuple[str, ValueType]]
+    value_names: list[str]
+    opsets: dict[str, int]
+    metadata: dict[str, object]
+
+
+_paused = False
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A graph is many small objects that all stay alive; scanning them again and again frees nothing."""
+    global _paused
+    if not gc.isenabled():  # by the user, or by another thread that builds
+        yield
+        return
+    _paused = True
+    try:
+        gc.disable()
+        yield
+        gc.collect(0)  # the nodes that rewrites dropped or never used may hold weights
+    finally:
+        _resume_collector()
+
+
+def _resume_collector() -> None:
+    global _paused
+    if _paused:
+        _paused = False
+        gc.enable()
+
+
+if hasattr(os, "register_at_fork"):  # the thread that paused it is not in the child
+    os.register_at_fork(after_in_child=_resume_collector)
+
+
+def _note_precision(graph: Graph, precision: str) -> None:
+    """A rewrite that lowers a node's precision says so in its attribute `precision`."""
+    for node in (node for part in graph.walk() for node in part.nodes):
+        if node.attributes.get("precision") == precision:
+            node.notes += (f"it multiplies in {precision}",)
+        elif any(value.dtype == DType.FLOAT for value in node.outputs):
+            node.notes += (f"it stays in float32: no kernel has {precision} for it on this processor",)
+
+
+@dataclass(frozen=True)
+class Builder:
+    source: Source
+    registry: Registry
+    resources: Resources
+    tuned: Callable[[Kernel, DType], dict[str, int]]
+    optimize: bool
+    precision: str
+    limits: Limits
+
+    @functools.cached_property
+    def _weights(self) -> SharedWeights:
+        return SharedWeights(self.source.holds)
+
+    def build(self, variant: Variant) -> tuple[Plan, Interface]:
+        try:
+            with _collector_paused():
+                return self._build(variant)
+        except (ModelError, KernelError) as error:
+            if self.source.path is not None or isinstance(error, ModelError):
+                error.args = (f"{self.source}: {error}",)
+            raise
+        except RecursionError:
+            raise ModelError(f"{self.source}: it is nested deeper than Python's stack allows") from None
+        except (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, MemoryError) as error:
+            if isinstance(error, OnnxLightError):
+                raise
+            raise ModelError(f"{self.source}: it cannot be planned: {describe(error)}") from error
+
+    def _build(self, variant: Variant) -> tuple[Plan, Interface]:
+        model, chooser = self.prepare(variant)
+        plan = Plan(
+            model.graph,
+            chooser,
+            self.resources,
+            self._weights,
+            model.inputs,
+            frozenset(model.defaulted),
+        )
+        return plan, Interface(
+            model.inputs, model.defaulted, model.outputs, model.value_names, model.opsets, model.metadata
+        )
+
+    def prepare(self, variant: Variant) -> tuple[LoadedModel, Chooser]:
+        """The model with its graph as it will be planned."""
+        from .._load import load
+
+        model = load(
+            self.source,
+            self.limits,
+            outputs=variant.outputs,
+            overridden=variant.overridden,
+            trust_names=variant.trust_names,
+        )
+        inference = Inference(self.registry.schemas)
+        chooser = Chooser(self.registry, inference, self.tuned)
+
+        def standard_body(node: Node) -> Body | None:
+            wanted = BUILTIN in self.registry.rank and not chooser.registered(node)
+            return model.standard_body(node) if wanted else None
+
+        lower(model.graph, inference, chooser, standard_body)
+        if variant == Variant():
+            self._warn_of_unused_kernels(model.graph)
+        if variant.outputs is not None:
+            model.graph.prune(model.graph.nodes)
+        if self.optimize:
+            rewrites = list(self.registry.rewrites)
+            if variant.last_position is not None:
+                rewrites.append((BUILTIN, last_position(model.graph, variant.last_position)))
+                rewrites.sort(key=lambda entry: entry[1].order)
+            apply_rewrites(model.graph, rewrites, inference, chooser, self.limits, self.precision)
+        if self.precision != "float32":
+            _note_precision(model.graph, self.precision)
+        return model, chooser
+
+    def _warn_of_unused_kernels(self, graph: Graph) -> None:
+        if not self.registry.own_kernels:
+            return
+        present = {
+            f"{node.domain or 'ai.onnx'}:{node.op_type}" for part in graph.walk() for node in part.nodes
+        }
+        for name in dict.fromkeys(f"{k.domain or 'ai.onnx'}:{k.op_type}" for k in self.registry.own_kernels):
+            if name not in present:
+                operator = name.rpartition(":")[2].lower()
+                namesakes = sorted(found for found in present if found.rpartition(":")[2].lower() == operator)
+                hint = f" Did you mean {namesakes[0]!r}?" if namesakes else suggest(name, present)
+                warn(f"the kernel for {name} matches no node of the model.{hint}")

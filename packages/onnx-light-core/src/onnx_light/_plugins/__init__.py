@@ -1,0 +1,1 @@
+"""The hooks, the discovery of plugins, and the registry of what they offer."""

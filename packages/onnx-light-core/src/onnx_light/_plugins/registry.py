@@ -1,0 +1,161 @@
+"""The ordered kernels, schemas and rewrites that one session has."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pluggy
+
+from .._base.errors import InputError, suggest
+from .._contract.kernel import CPU, Kernel, as_kernel, as_kernels
+from .._contract.libraries import BUILTIN, BUILTIN_ALIAS, REFERENCE, SESSION, USER
+from .._graph import canonical_domain
+from .discovery import SESSION_GROUP, Library, library_of, new_manager, plugins
+
+_explicit: dict[Any, Kernel] = {}  # by what was passed in, oldest first
+
+
+def register_kernel(kernel: Kernel | type) -> Kernel | type:
+    """Gives a kernel to every later session, ahead of all plugins. The newest wins. Returns its argument."""
+    registered = replace(as_kernel(kernel), library=USER)
+    _explicit.pop(kernel, None)
+    _explicit[kernel] = registered
+    return kernel
+
+
+def unregister_kernel(kernel: Kernel | type) -> bool:
+    """Undoes `register_kernel` for later sessions, and says whether it was registered."""
+    return isinstance(kernel, Hashable) and _explicit.pop(kernel, None) is not None
+
+
+def _global_libraries() -> list[Library]:
+    explicit = as_kernels(reversed(list(_explicit.values())))
+    return [Library(USER, kernels=tuple(explicit)), *plugins().active()]
+
+
+def registered_kernels() -> list[Kernel]:
+    """Those that every session has, in order of preference. onnx.reference's operators are not listed."""
+    return [kernel for library in _global_libraries() for kernel in library.kernels]
+
+
+def _listed(argument: str, items: Any, what: str) -> list[Any]:
+    if not isinstance(items, Iterable) or isinstance(items, str | bytes):
+        raise InputError(f"{argument} must be a list of {what}, not {items!r}")
+    return list(items)
+
+
+def _session_libraries(given: Iterable[object]) -> list[Library]:
+    unique = {
+        item if isinstance(item, str) else id(item): item for item in _listed("plugins", given, "names")
+    }
+    return [
+        plugins().optional(item) if isinstance(item, str) else library_of(item) for item in unique.values()
+    ]
+
+
+def _unknown(name: object, known: Iterable[str]) -> InputError:
+    state, known = plugins(), list(known)
+    if not isinstance(name, str):
+        return InputError(f"a library is given by its name, not as {name!r}")
+    if name in state.failures:
+        return InputError(f"the library {name!r} did not load: {state.failures[name]}")
+    if name in state.disabled and any(name in points for points in state.entry_points.values()):
+        return InputError(f"the library {name!r} is disabled by ONNX_LIGHT_DISABLE_PLUGINS")
+    if name in state.entry_points[SESSION_GROUP]:
+        return InputError(f"{name!r} is a session plugin: ask for it with plugins= or --plugin")
+    hint = suggest(name, known) or f" There are: {', '.join(known)}."
+    return InputError(f"there is no library {name!r}.{hint}")
+
+
+def find_library(library: object) -> Library:
+    """From the name of a global or a session plugin, or from the plugin itself."""
+    if not isinstance(library, str):
+        return library_of(library)
+    shared = {found.name: found for found in _global_libraries()}
+    name = BUILTIN if library == BUILTIN_ALIAS else library
+    if name in shared:
+        return shared[name]
+    optional = plugins().entry_points[SESSION_GROUP]
+    if name not in optional:
+        raise _unknown(name, [*shared, *optional])
+    return plugins().optional(name)
+
+
+def _select(names: Sequence[str], shared: dict[str, Library], first: list[str]) -> list[Library]:
+    """The shared libraries among `names`. Those in `first` come ahead of them wherever they are named."""
+    chosen = {}
+    for name in _listed("libraries", names, "names"):
+        name = BUILTIN if name == BUILTIN_ALIAS else name
+        if isinstance(name, str) and name in shared:
+            chosen[name] = shared[name]
+        elif name not in first:
+            raise _unknown(name, shared)
+    return list(chosen.values())
+
+
+def _hooks(watchers: Iterable[object]) -> pluggy.HookRelay:
+    manager = new_manager()
+    for rank, plugin in reversed(list(enumerate(watchers))):  # pluggy calls the last one first
+        manager.register(plugin, str(rank))
+    return manager.hook
+
+
+@functools.cache
+def _no_hooks() -> pluggy.HookRelay:
+    return _hooks(())
+
+
+class Registry:
+    """A snapshot: what is registered later does not reach it."""
+
+    def __init__(
+        self,
+        kernels: Iterable[Any] = (),
+        session_plugins: Iterable[object] = (),
+        libraries: Sequence[str] | None = None,
+        registered: Sequence[Kernel] | None = None,
+    ) -> None:
+        """`registered` stands in for the kernels of `register_kernel`, in order of preference."""
+        own = as_kernels(_listed("kernels", kernels, "kernels"))
+        self.own_kernels = tuple(replace(kernel, library=SESSION) for kernel in own)
+        first = [Library(SESSION, kernels=self.own_kernels), *_session_libraries(session_plugins)]
+        shared = {library.name: library for library in (*_global_libraries(), Library(REFERENCE))}
+        if registered is not None:
+            shared[USER] = Library(USER, kernels=tuple(registered))
+        self.builtin = shared[BUILTIN]
+        chosen = list(shared.values())
+        if libraries is not None:
+            chosen = _select(libraries, shared, [library.name for library in first])
+        # A plugin that is also asked for by this session moves to the front.
+        moved = {id(library.plugin) for library in first if library.plugin is not None}
+        self.libraries = [*first, *(library for library in chosen if id(library.plugin) not in moved)]
+        self.rank = {library.name: rank for rank, library in reversed(list(enumerate(self.libraries)))}
+        self.protected = {library.name for library in first} | {
+            library.name
+            for library in chosen
+            if library.priority >= 0 and library.name not in (BUILTIN, REFERENCE)
+        }
+        """The libraries whose kernels no other library's rewrite may displace."""
+
+        self.kernels: dict[tuple[str, str], list[Kernel]] = {}
+        for library in self.libraries:
+            for kernel in library.kernels:
+                if kernel.device == CPU:
+                    self.kernels.setdefault((kernel.domain, kernel.op_type), []).append(kernel)
+        # The core's schemas and rewrites serve every library, so they stay when its kernels are left out.
+        everything = list({id(library): library for library in (*self.libraries, self.builtin)}.values())
+        self.schemas = {
+            (canonical_domain(schema.domain), schema.op_type): schema
+            for library in reversed(everything)
+            for schema in library.schemas
+        }
+        self.rewrites = sorted(
+            ((library.name, rewrite) for library in everything for rewrite in library.rewrites),
+            key=lambda entry: entry[1].order,
+        )
+        # A manager takes longer to fill than a small model to load, and most sessions need none.
+        watchers = {id(library.plugin): library.plugin for library in everything if library.watches}
+        self.hook = _hooks(watchers.values()) if watchers else _no_hooks()

@@ -1,0 +1,85 @@
+"""The cases that a kernel gets beyond ONNX's own. They are the same on every run."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from onnx import defs
+
+from ..._base.dtypes import DType
+from ..._contract.kernel import Kernel
+from .case import Case, node_case, with_weights
+from .families import BROADCASTS, FAMILIES, SHAPES, Maker
+
+_NAMES = "FLOAT DOUBLE FLOAT16 BFLOAT16 INT64 INT32 INT16 INT8 UINT64 UINT32 UINT16 UINT8 BOOL"
+_TYPES = [DType[name] for name in _NAMES.split()]
+_OLDEST = 7  # before it, broadcasting followed other rules
+_SAMPLED = 6  # cases of a family for each older opset
+_MOST_INPUTS = 5
+
+
+def seeded(*key: object) -> np.random.Generator:
+    return np.random.default_rng(zlib.crc32(repr(key).encode()))
+
+
+@functools.cache
+def _versions() -> dict[str, list[int]]:
+    found: dict[str, list[int]] = {}
+    for schema in defs.get_all_schemas_with_history():
+        if not schema.domain:
+            found.setdefault(schema.name, []).append(schema.since_version)
+    return found
+
+
+def _opsets(kernel: Kernel) -> list[int]:
+    """One for each version of the operator that the kernel claims, newest first."""
+    starts = {max(version, kernel.since, _OLDEST) for version in _versions().get(kernel.op_type, ())}
+    known = range(_OLDEST, defs.onnx_opset_version() + 1)
+    return sorted((opset for opset in starts if opset in known and kernel._covers(opset)), reverse=True)
+
+
+def family_cases(kernel: Kernel) -> Iterator[Case]:
+    op_type = kernel.op_type
+    if kernel.domain or op_type not in FAMILIES:
+        return
+    for age, opset in enumerate(_opsets(kernel)):
+        schema: Any = defs.get_schema(op_type, opset)
+        data = schema.inputs[op_type == "Where"]
+        dtypes = [dtype for dtype in _TYPES if f"tensor({dtype.name.lower()})" in data.types]
+        if kernel.dtypes is not None and op_type != "Where":  # whose first input is the condition
+            dtypes = [dtype for dtype in dtypes if dtype in kernel.dtypes]
+        for dtype in dtypes[:1] if age else dtypes:
+            rng = seeded(op_type, opset, dtype.name)
+            calls = list(FAMILIES[op_type](Maker(op_type, opset, dtype, rng)))
+            # The main type gets every case, and the other types every other one.
+            step = max(1, len(calls) // _SAMPLED) if age else 1 if dtype == dtypes[0] else 2
+            for inputs, attributes in calls[::-step][::-1]:
+                settings = {name: value for name, value in attributes.items() if name != "outputs"}
+                if all(name in schema.attributes for name in settings):
+                    case = node_case("", op_type, opset, inputs, settings, attributes.get("outputs", 1))
+                    yield from with_weights(case) if dtype == dtypes[0] else [case]
+
+
+def custom_cases(kernel: Kernel, defined: Callable[[Case], bool]) -> Iterator[Case]:
+    """For an operator outside ONNX: its tuning workloads, and the fewest like inputs that are `defined`."""
+    floats = [dtype for dtype in _TYPES[:3] if dtype in (kernel.dtypes or _TYPES)]
+    for dtype in floats or [dtype for dtype in _TYPES if dtype in (kernel.dtypes or ())][:1]:
+        make = Maker(kernel.op_type, kernel.since, dtype, seeded(kernel.op_type, dtype.name))
+        case = functools.partial(node_case, kernel.domain, kernel.op_type, kernel.since)
+        for workload in kernel.tuning.workloads if kernel.tuning else ():
+            inputs = [make(*shape) for shape in workload.inputs]
+            yield case(inputs, workload.attributes, constants=workload.constants)
+        for count, outputs in itertools.product(range(1, _MOST_INPUTS + 1), (3, 2, 1)):
+            if defined(case([make(3) for _ in range(count)], {}, outputs)):
+                for shape in SHAPES:
+                    yield case([make(*shape) for _ in range(count)], {}, outputs)
+                for left, right in BROADCASTS * (count > 1):
+                    inputs = [make(*left), *(make(*right) for _ in range(count - 1))]
+                    yield replace(case(inputs, {}, outputs), _guessed=True)
+                break

@@ -1,0 +1,237 @@
+"""Takes each kernel of a library through its cases."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..._base.dtypes import DType
+from ..._base.errors import InputError, OnnxLightError, describe, suggest
+from ..._choose import NoKernel
+from ..._contract.kernel import CPU, Kernel
+from ..._contract.libraries import BUILTIN
+from ..._infer.signatures import signature
+from ..._plugins.discovery import Library, plugins
+from ..._plugins.registry import find_library
+from ..._session.session import InferenceSession
+from .case import Case, operator_of, opset_of, size_of, with_weights
+from .compare import Tolerance, difference
+from .families import FAMILIES
+from .generated import custom_cases, family_cases, seeded
+from .networks import network_cases
+from .onnx_cases import at_opset, onnx_cases, stretched
+from .references import THREADS, References, Verdict, open_session
+
+_STRETCHED_TESTS = 4  # of each operator's node tests
+_EXACT = Tolerance(0, 0, None)
+
+
+@dataclass
+class Report:
+    """How one kernel did, or the whole library on models with its rewrites applied."""
+
+    name: str
+    implementation: str
+    passed: int = 0
+    declined: int = 0
+    """Cases that it left to other kernels."""
+    mismatches: list[str] = field(default_factory=list)
+    disputed: list[str] = field(default_factory=list)
+    """Cases on which the references disagree. They count neither for nor against it."""
+    timed_case: str | None = None
+    seconds: float | None = None
+    reference_seconds: float | None = None
+
+    def _add(self, case: Case, verdict: Verdict) -> None:
+        kind, detail = verdict
+        self.passed += kind == "passed"
+        if detail:
+            (self.disputed if kind == "disputed" else self.mismatches).append(f"{case.name}: {detail}")
+
+
+def _seconds(session: InferenceSession, case: Case) -> float:
+    """The best of the runs that fit in 20 ms."""
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < 0.02:
+        start = time.perf_counter()
+        session.run(None, case.feeds)
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def _standard_cases(kernel: Kernel) -> Iterator[Case]:
+    key = kernel.domain, kernel.op_type
+    tests = [case for case in onnx_cases(kernel.op_type) if operator_of(case) == key]
+    # ONNX tests only an operator's newest version.
+    tests = [
+        case
+        if (opset := opset_of(case, kernel.domain)) <= (kernel.until or opset)
+        else at_opset(case, kernel)
+        for case in tests
+    ]
+    for case in tests:
+        yield from with_weights(case)
+    if kernel.op_type not in FAMILIES:
+        for case in tests[:: max(1, len(tests) // _STRETCHED_TESTS)]:
+            yield from stretched(case, seeded(case.name))
+    yield from family_cases(kernel)
+
+
+class _Checker:
+    def __init__(self, library: Library, cases: Sequence[Case], references: References, timed: bool) -> None:
+        self._library = library
+        self._builtin = find_library(BUILTIN)
+        self._cases = cases
+        self._references = references
+        self._timed = timed
+
+    def _verdict(self, case: Case, session: InferenceSession, is_ours: bool) -> Verdict:
+        """The kernel runs before the reference, or memory that it leaves unwritten might hold the answer."""
+        feeds = copy.deepcopy(dict(case.feeds))
+        try:
+            actual = session.run(None, feeds)
+            if changed := difference(list(feeds.values()), list(case.feeds.values()), _EXACT, "input"):
+                return "mismatch", f"it writes to its inputs; {changed}"
+            again = session.run(None, feeds)
+        except OnnxLightError as error:
+            return self._failure(case, error, is_ours)
+        verdict = self._references.judge(case, actual, is_ours=is_ours)
+        if verdict[0] == "passed" and difference(again, actual, _EXACT):
+            kind, detail = self._references.judge(case, again, is_ours=is_ours)
+            return kind, detail and f"in a second run, {detail}"
+        return verdict
+
+    def _failure(self, case: Case, error: Exception, is_ours: bool) -> Verdict:
+        valid = not case._guessed and (
+            is_ours or case.expected is not None or self._references.ours(case) is not None
+        )
+        return ("mismatch", describe(error)) if valid else ("skipped", "")
+
+    def kernel(self, kernel: Kernel) -> Report:
+        report, key = Report(kernel.name, kernel.implementation), (kernel.domain, kernel.op_type)
+        is_ours = kernel in self._references.numpy.kernels
+        alone = Library(kernel.library, kernels=(kernel,), schemas=self._library.schemas)
+        others = Library(
+            BUILTIN, kernels=tuple(k for k in self._builtin.kernels if k.op_type != kernel.op_type)
+        )
+        if signature(*key, kernel.until or 2**31 - 1):
+            cases = _standard_cases(kernel)
+        else:
+            cases = custom_cases(kernel, lambda case: not is_ours and self._references.ours(case) is not None)
+        largest: tuple[Case, InferenceSession] | None = None
+        for case in itertools.chain(cases, (case for case in self._cases if operator_of(case) == key)):
+            if not kernel._covers(opset_of(case, kernel.domain)):
+                report.declined += 1
+                continue
+            has_body = any(attribute.HasField("g") for attribute in case.model.graph.node[0].attribute)
+            try:
+                session = open_session(case, alone, *[others] * has_body)
+            except NoKernel:
+                report.declined += 1
+                continue
+            except OnnxLightError as error:
+                report._add(case, self._failure(case, error, is_ours))
+                continue
+            if not any(choice.kernel is kernel for choice in session._plan.choices):
+                report.declined += 1
+                continue
+            verdict = self._verdict(case, session, is_ours)
+            report._add(case, verdict)
+            if verdict[0] == "passed" and (largest is None or size_of(case) > size_of(largest[0])):
+                largest = case, session
+        if self._timed and largest is not None:
+            case, session = largest
+            report.timed_case, report.seconds = case.name, _seconds(session, case)
+            if not is_ours and self._references.ours(case) is not None:
+                report.reference_seconds = _seconds(self._references.session(case), case)
+        return report
+
+    def _whole_models(self, operators: Sequence[str] | None) -> Iterator[Case]:
+        yield from self._cases
+        if not self._library.rewrites:
+            return
+        for case in network_cases():
+            if operators is None or any(node.op_type in operators for node in case.model.graph.node):
+                yield case
+        for op_type in [None] if operators is None else operators:
+            for case in onnx_cases(op_type):
+                # The core's rewrites have nothing to do on a single node.
+                if self._library.name != BUILTIN or operator_of(case) is None:
+                    yield with_weights(case)[-1]
+        for op_type in FAMILIES if self._library.name != BUILTIN else ():
+            if operators is None or op_type in operators:
+                yield from family_cases(Kernel(None, op_type, since=13, dtypes=(DType.FLOAT,)))
+
+    def models(self, operators: Sequence[str] | None, reports: dict[Kernel, Report]) -> Report:
+        """Runs models as a session would. Only so are the kernels reached that a rewrite brings in."""
+        library = self._library
+        report = Report(f"{library.name}:models", "-")
+        is_global = any(library is found for found in plugins().active())
+        options: dict[str, Any] = {
+            "libraries": [library.name, BUILTIN],
+            "plugins": [library] * (not is_global),
+        }
+        for case in self._whole_models(operators):
+            verdict, used = self._optimized(case, **options)
+            suspect = verdict[0] == "mismatch" and library.name != BUILTIN and case not in self._cases
+            if suspect and self._optimized(case, libraries=[BUILTIN])[0][0] == "mismatch":
+                continue  # it is as wrong without this library
+            own = [kernel for kernel in used if kernel in reports]
+            steps = f" (through {', '.join(kernel.name for kernel in own)})" if own else ""
+            report._add(case, (verdict[0], verdict[1] and verdict[1] + steps))
+            for kernel in own:
+                reports[kernel].passed += verdict[0] == "passed"
+        return report
+
+    def _optimized(self, case: Case, **options: Any) -> tuple[Verdict, list[Kernel]]:
+        try:
+            session = InferenceSession(case.model, threads=THREADS, **options)
+        except OnnxLightError as error:
+            return self._failure(case, error, False), []
+        return self._verdict(case, session, False), list(
+            dict.fromkeys(c.kernel for c in session._plan.choices)
+        )
+
+
+def check(
+    library: object,
+    operators: Iterable[str] | None = None,
+    cases: Iterable[Case] = (),
+    rtol: float | None = None,
+    atol: float | None = None,
+    timed: bool = False,
+) -> list[Report]:
+    """A report for each kernel, and a last one for whole models. `library` is a name or a plugin."""
+    found = find_library(library)
+    kernels = [kernel for kernel in found.kernels if kernel.device == CPU]
+    wanted = None if operators is None else [operators] if isinstance(operators, str) else list(operators)
+    if wanted is not None:
+        known = {kernel.op_type for kernel in kernels}
+        for op_type in wanted:
+            if op_type not in known and not (found.rewrites and signature("", op_type, 2**31 - 1)):
+                raise InputError(f"{found.name} has no kernel for {op_type!r}.{suggest(op_type, known)}")
+        kernels = [kernel for kernel in kernels if kernel.op_type in wanted]
+    given = list(cases)
+    if not all(isinstance(case, Case) for case in given):
+        raise InputError("cases must be a list of onnx_light.testing.Case")
+    given = [replace(case, name=case.name or f"case {index}") for index, case in enumerate(given)]
+    checker = _Checker(found, given, References(found, find_library(BUILTIN), rtol, atol), timed)
+    reports = {kernel: checker.kernel(kernel) for kernel in kernels}
+    own = {(kernel.domain, kernel.op_type) for kernel in found.kernels}
+    has_models = found.rewrites or any(operator_of(case) not in own for case in given)
+    whole = [checker.models(wanted, reports)] if has_models else []
+    return [*reports.values(), *whole]
+
+
+def require_checked(reports: Sequence[Report]) -> str | None:
+    """Why these reports prove nothing, or None."""
+    if any(report.passed or report.mismatches for report in reports):
+        return None
+    return (
+        "no kernel could be checked: an operator outside ONNX needs a Schema with `expand`, "
+        "or cases with expected outputs for onnx_light.testing.check_library"
+    )

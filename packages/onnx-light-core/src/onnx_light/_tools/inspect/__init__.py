@@ -1,0 +1,1 @@
+"""The insides of `onnx_light.tools`."""

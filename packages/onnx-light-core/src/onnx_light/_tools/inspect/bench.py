@@ -1,0 +1,150 @@
+"""Latency, load time and memory, beside those of another runtime."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import pickle
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..._base.errors import OnnxLightError, OnnxLightWarning, describe
+from ..._load.external_files import external_files
+from ..._pickling import pack
+from ..._session.session import InferenceSession
+from ..common import Model, Progress, feeds_of, non_negative, session_of
+from ..difference import difference
+from .peers import Runner, check_peer, library_options, open_peer, plain_feeds
+
+OURS = "onnx-light"
+_ROUNDS = 5  # runtimes take turns, so that a change in the machine's load reaches both
+_SETTLE_SECONDS = 0.15  # for the threads of the runtime before to stop spinning
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Times are in seconds."""
+
+    runtime: str
+    runs: int
+    minimum: float
+    p50: float
+    p90: float
+    p99: float
+    runs_per_second: float
+    load_seconds: float | None
+    """In a new process, from importing the runtime to a ready session."""
+    peak_bytes: int | None
+    """The most resident memory of that process, up to the end of two runs."""
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    threads: int
+    measurements: tuple[Measurement, ...]
+    """Ours, then the other runtime's."""
+    speedup: float | None
+    """The other runtime's median over ours."""
+    error: float | None
+    """The largest difference between the two runtimes' outputs, as `compare` measures it."""
+
+
+def _for_peer(session: InferenceSession) -> str | bytes:
+    source = session._builder.source
+    proto, weights = source.parse()
+    if not weights and not external_files(proto):  # small, or in a text form that others do not read
+        return proto.SerializeToString()
+    return bytes(source._data) if source.path is None else str(source.path)
+
+
+def _footprint(session: InferenceSession, job: dict[str, Any]) -> tuple[float | None, int | None]:
+    try:
+        if job["runtime"] == OURS:
+            state = pack(session._builder, vars(session._settings), session.explain(), nearby=True)
+            job = {"runtime": OURS, "feeds": job["feeds"], "state": pickle.dumps(state)}
+        done = subprocess.run(
+            [sys.executable, "-P", str(Path(__file__).with_name("footprint.py"))],
+            input=pickle.dumps(job),
+            capture_output=True,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+        if done.returncode:
+            lines = done.stderr.decode(errors="replace").splitlines()
+            raise OnnxLightError(lines[-1] if lines else f"exit status {done.returncode}")
+        seconds, peak = json.loads(done.stdout.splitlines()[-1])
+        return seconds, peak
+    except (OnnxLightError, OSError, ValueError) as error:
+        message = f"no load time or memory for {job['runtime']}, which a new process did not run: {error}"
+        warnings.warn(message, OnnxLightWarning, stacklevel=3)
+        return None, None
+
+
+def _latencies(
+    runners: Sequence[Runner], feeds: Mapping[str, Any], seconds: float, progress: Progress | None
+) -> list[list[float]]:
+    found: list[list[float]] = [[] for _ in runners]
+    turns = [*zip(runners, found, strict=True)] * _ROUNDS
+    for turn, (run, times) in enumerate(turns):
+        if len(runners) > 1:
+            time.sleep(min(_SETTLE_SECONDS, seconds))
+        run(feeds)
+        deadline = time.perf_counter() + seconds / _ROUNDS
+        while True:
+            start = time.perf_counter()
+            run(feeds)
+            end = time.perf_counter()
+            times.append(end - start)
+            if end >= deadline:
+                break
+        if progress:
+            progress((turn + 1) / len(turns))
+    return found
+
+
+def bench(
+    model: Model,
+    feeds: Mapping[str, Any] | None = None,
+    *,
+    against: str | None = None,
+    seconds: float = 2.0,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Benchmark:
+    """Runs the model for about `seconds`, and at least five times, on each runtime.
+
+    `against` is "onnxruntime", "reference" or the name of a library. It gets the same number of threads.
+    """
+    seconds = non_negative("seconds", seconds)
+    if against is not None:
+        check_peer(against)
+    session = session_of(model, options)
+    feeds = plain_feeds(session, feeds_of(session, feeds))
+    threads = session._threads
+    runners: list[Runner] = [functools.partial(session.run, None)]
+    jobs: list[dict[str, Any]] = [{"runtime": OURS, "feeds": feeds}]
+    outputs, error = session.run(None, feeds), None
+    if against is not None:
+        given = _for_peer(session)
+        try:
+            runners.append(open_peer(against, given, threads, optimize=True))
+            error = max(map(difference, outputs, runners[1](feeds)), default=0.0)
+        except Exception as problem:
+            raise OnnxLightError(f"{against} cannot run the model: {describe(problem)}") from problem
+        settings = {"model": given, "threads": threads, "options": library_options(against)}
+        jobs.append({"runtime": against, "feeds": feeds, **settings})
+    measurements = []
+    for job, times in zip(jobs, _latencies(runners, feeds, seconds, progress), strict=True):
+        least, p50, p90, p99 = map(float, np.percentile(times, [0, 50, 90, 99]))
+        rate, (load, peak) = len(times) / sum(times), _footprint(session, job)
+        measurements.append(Measurement(job["runtime"], len(times), least, p50, p90, p99, rate, load, peak))
+    speedup = None if against is None else measurements[1].p50 / measurements[0].p50
+    return Benchmark(threads, tuple(measurements), speedup, error)

@@ -1,0 +1,269 @@
+"""The first step of the real plan that disagrees with another runtime, or that yields NaN.
+
+A step whose output is a value of the model is checked by running, in the other runtime and on our own
+values, the model's nodes between that value and the nearest earlier ones. An output that a rewrite added is
+held against the result of the nodes that its step stands for, in each layout that fits. If none matches, that
+proves nothing, since it may be no value of the model at all: the next value that is checked decides.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from ..._base.dtypes import Array
+from ..._base.errors import InputError, KernelError, OnnxLightError
+from ..._load.test_data import write_values
+from ..._plan.build import Variant
+from ..._plan.plan import Plan
+from ..._plan.trace import step_name
+from ..._session.session import InferenceSession
+from ..common import Model, Progress, feeds_of, non_negative, session_of
+from ..difference import has_nan, is_float, summary
+from .original import Original
+from .peers import check_peer, plain_feeds
+from .replay import CannotReplay, Replay, Replayed, Verdict
+
+_MOST_PERMUTED_AXES = 6
+
+
+@dataclass(frozen=True)
+class StepCheck:
+    """An error is the largest difference as a share of the largest expected value, or None if unknown."""
+
+    index: int
+    name: str
+    op_type: str
+    kernel: str
+    nodes: tuple[str, ...]
+    makes_nan: bool
+    """An output has NaN, and no input that the run computed or was fed has."""
+    status: Literal["agrees", "differs", "unchecked"] = "unchecked"
+    own_error: float | None = None
+    """Against the other runtime on the same inputs."""
+    inherited_error: float | None = None
+    """How far the errors in its inputs move the other runtime's result."""
+    total_error: float | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class OutputCheck:
+    name: str
+    agrees: bool | None
+    """Whether the last piece of the model that makes it agrees, in a run that nothing observes."""
+    total_error: float | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    against: str
+    agrees: bool
+    """No step or output differs, no step makes NaN, and the run did not fail."""
+    first: StepCheck | None
+    """The first step that differs or makes NaN."""
+    failure: str | None
+    """The error that ended our run, in which case `steps` holds those before it."""
+    steps: tuple[StepCheck, ...]
+    outputs: tuple[OutputCheck, ...]
+    saved: str | None
+
+
+def _layouts(array: Any, expected: Any) -> Iterator[Array]:
+    """The ways to read an array as one of the expected shape."""
+    if not (isinstance(array, np.ndarray) and isinstance(expected, np.ndarray)):
+        return
+    if is_float(array) and is_float(expected):  # a rewrite may compute in a wider type than the model
+        with np.errstate(all="ignore"):
+            array = array.astype(expected.dtype, copy=False)
+    if array.size != expected.size or array.dtype != expected.dtype:
+        return
+    yield array.reshape(expected.shape)
+    if array.ndim == expected.ndim <= _MOST_PERMUTED_AXES:
+        for axes in itertools.islice(itertools.permutations(range(array.ndim)), 1, None):
+            if tuple(array.shape[axis] for axis in axes) == expected.shape:
+                yield np.ascontiguousarray(array.transpose(axes))
+
+
+class _Checker:
+    """Is given the steps of one run, in order."""
+
+    def __init__(self, original: Original, replay: Replay, progress: Progress | None) -> None:
+        self._original, self._replay, self._progress = original, replay, progress
+        self.steps: list[StepCheck] = []
+        self.evidence: dict[int, Replayed] = {}
+        """By step: the piece that shows it."""
+        self.refusal: str | None = None
+        self._named: list[dict[int, str]] = []
+        self._makers: dict[object, int] = {}
+        self._waiting: list[set[int]] = []  # by step: the undecided ones that its outputs come from
+        self._suspects: dict[int, Verdict] = {}
+
+    def __call__(self, plan: Plan, index: int, inputs: list[Any], outputs: list[Any]) -> None:
+        step, node = plan.steps[index], plan.nodes[index]
+        self._named = self._named or self._original.named_outputs(plan)
+        computed = [x for v, x in zip(node.inputs, inputs, strict=True) if v and v.constant is None]
+        makes_nan = has_nan(outputs) and not has_nan(computed)
+        self.steps.append(StepCheck(index, step_name(step), step.op_type, step.kernel, step.nodes, makes_nan))
+        before = (self._waiting[self._makers[value]] for value in node.inputs if value in self._makers)
+        self._waiting.append({index}.union(*before))
+        self._makers.update(dict.fromkeys(node.outputs, index))
+        # A kernel need not make an output that nothing reads.
+        named = {name: outputs[i] for i, name in self._named[index].items() if outputs[i] is not None}
+        try:
+            if named:
+                self._check_named(index, named)
+            else:
+                self._check_added(index, outputs)
+        except CannotReplay as reason:
+            self.refusal = self.refusal or str(reason)
+            self._set(index, note=str(reason))
+            for name, value in named.items():
+                self._replay.keep(name, value, None)
+            if named:
+                self._waiting[index] = set()
+        if self._progress:
+            self._progress((index + 1) / len(plan.steps))
+
+    def _set(self, index: int, verdict: Verdict | None = None, **fields: Any) -> None:
+        if verdict:
+            fields["status"] = "agrees" if verdict.agrees else "differs"
+            fields.update(own_error=verdict.own, inherited_error=verdict.inherited, total_error=verdict.total)
+        self.steps[index] = replace(self.steps[index], **fields)
+
+    def _check_named(self, index: int, named: Mapping[str, Any]) -> None:
+        replayed = self._replay.run(list(named))
+        verdicts = {name: self._replay.judge(replayed, name, value) for name, value in named.items()}
+        worst = max(verdicts, key=lambda name: (not verdicts[name].agrees, verdicts[name].own))
+        for name, value in named.items():
+            self._replay.keep(name, value, replayed)
+        got, expected = summary(named[worst]), summary(replayed.expected[worst])
+        if got != expected and verdicts[worst].own == math.inf:
+            self._set(index, note=f"{worst!r} is {got}, and {expected} is expected")
+        self._decide(index, verdicts[worst], replayed)
+
+    def _check_added(self, index: int, outputs: Sequence[Any]) -> None:
+        self._set(index, note="its result is no value of the model")
+        names = self._original.results_of(self.steps[index].nodes)
+        if not names:
+            return
+        replayed = self.evidence[index] = self._replay.run(names)
+        matches = []
+        for output in outputs:
+            tried = [
+                (self._replay.judge(replayed, name, layout), name, layout)
+                for name in names
+                for layout in _layouts(output, replayed.expected[name])
+            ]
+            matches += [min(tried, key=lambda entry: (not entry[0].agrees, entry[0].own))] if tried else []
+        for name in names:  # the other runtime's values stand in, so that no piece has to be run again
+            if not self._replay.knows(name):
+                self._replay.keep(name, replayed.expected[name], replayed)
+        if not matches:
+            return
+        worst = max((verdict for verdict, _, _ in matches), key=lambda v: (not v.agrees, v.own))
+        if not worst.agrees:
+            self._suspects[index] = worst
+        elif len(matches) == len(outputs):
+            for _, name, layout in matches:
+                self._replay.keep(name, layout, replayed)
+            self._set(index, note="")
+            self._decide(index, worst, replayed)
+
+    def _decide(self, index: int, verdict: Verdict, replayed: Replayed) -> None:
+        """Settles the step, and the undecided ones before it."""
+        group, self._waiting[index] = sorted(self._waiting[index]), set()
+        for member in group:
+            self.evidence.setdefault(member, replayed)
+        open_ = [member for member in group[:-1] if self.steps[member].status == "unchecked"]
+        if verdict.agrees:
+            self._set(index, verdict)
+            for member in open_:
+                self._set(member, status="agrees", note=f"checked through step {index}")
+            return
+        blamed = next((member for member in group if member in self._suspects), index)
+        earlier = ", ".join(str(member) for member in group if member < blamed)
+        if earlier or blamed != index:
+            self._set(blamed, note=f"the error may also come from step {earlier}" if earlier else "")
+        self._set(blamed, self._suspects.get(blamed, verdict))
+        for member in (*open_, index):
+            if member > blamed and self.steps[member].status == "unchecked":
+                self._set(member, note=f"it cannot be told apart from step {blamed}")
+
+
+def _check_outputs(
+    session: InferenceSession, replay: Replay, results: Sequence[Any]
+) -> Iterator[OutputCheck]:
+    for name, value in zip(session._output_names, results, strict=True):
+        try:
+            verdict = replay.judge(replay.run([name]), name, value)
+            yield OutputCheck(name, verdict.agrees, verdict.total)
+        except CannotReplay:
+            yield OutputCheck(name, None, None)
+
+
+def _save(folder: Path, original: Original, replayed: Replayed) -> None:
+    model = original.model(replayed.piece, replayed.feeds | replayed.expected)
+    data = folder / "test_data_set_0"
+    try:
+        data.mkdir(parents=True)
+        (folder / "model.onnx").write_bytes(model.SerializeToString())
+        write_values(data, "input", replayed.feeds)
+        with contextlib.suppress(TypeError, ValueError):  # ONNX's helpers cannot write every map
+            write_values(data, "output", replayed.expected)
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+
+
+def compare(
+    model: Model,
+    feeds: Mapping[str, Any] | None = None,
+    *,
+    against: str = "reference",
+    tolerance: float | None = None,
+    save: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Comparison:
+    """Checks each step of the plan that really runs against "reference", "onnxruntime" or a library.
+
+    `tolerance` bounds a step's own error in floating point; by default 1e-4, or more for 16-bit types.
+    `save` names a new or empty folder for the first bad step, as a model with its test data.
+    """
+    tolerance = None if tolerance is None else non_negative("tolerance", tolerance)
+    folder = None if save is None else Path(save)
+    if folder and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists: name a new or empty folder to save the step in")
+    check_peer(against)
+    session = session_of(model, options)
+    feeds = plain_feeds(session, feeds_of(session, feeds))
+    original = Original(session._builder)
+    replay = Replay(original, against, feeds, session._builder.precision, tolerance)
+    checker = _Checker(original, replay, progress)
+    outputs: tuple[OutputCheck, ...] = ()
+    failure = None
+    try:
+        results = session._execute(Variant(), feeds, on_step=checker, times=[])[1]
+        if not original.is_random():
+            results = session.run(None, feeds)  # kernels work in place only while nothing observes them
+        outputs = tuple(_check_outputs(session, replay, results))
+    except KernelError as error:
+        failure = str(error)
+    steps = tuple(checker.steps)
+    first = next((step for step in steps if step.status == "differs" or step.makes_nan), None)
+    agrees = not (first or failure or any(output.agrees is False for output in outputs))
+    if agrees and checker.refusal and all(step.status == "unchecked" for step in steps):
+        raise OnnxLightError(f"no step could be checked. The first: {checker.refusal}")
+    saved = None
+    if folder and first and first.index in checker.evidence:
+        _save(folder, original, checker.evidence[first.index])
+        saved = str(folder)
+    return Comparison(against, agrees, first, failure, steps, outputs, saved)

@@ -1,0 +1,162 @@
+"""Where the time of a run goes."""
+
+from __future__ import annotations
+
+import json
+import os
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..._base.errors import InputError
+from ..._plan.build import Variant
+from ..._plan.plan import Step
+from ..._plan.trace import event, step_name
+from ..._session.session import _count
+from ..common import Model, Progress, feeds_of, session_of
+from .work import Work, measure_work
+
+_WARM_UP = 2
+_MOST_TRACED_RUNS = 20
+
+
+@dataclass(frozen=True)
+class StepTime:
+    index: int
+    name: str
+    op_type: str
+    kernel: str
+    nodes: tuple[str, ...]
+    seconds: float
+    """The median over the runs."""
+    share: float
+    flops: int | None
+    """Two for each multiply-add of the products and convolutions that it stands for."""
+    bytes: int | None
+    """Of its operands and results. None for a view, or for a step with subgraphs."""
+    gflops_per_second: float | None
+    gigabytes_per_second: float | None
+
+
+@dataclass(frozen=True)
+class OperatorTime:
+    op_type: str
+    kernel: str
+    steps: int
+    seconds: float
+    share: float
+    gflops_per_second: float | None
+    gigabytes_per_second: float | None
+
+
+@dataclass(frozen=True)
+class Profile:
+    threads: int
+    runs: int
+    seconds: float
+    """The sum of the steps."""
+    unprofiled_seconds: float
+    """The median of as many plain runs, made in turn with the profiled ones."""
+    steps: tuple[StepTime, ...]
+    """In running order."""
+    operators: tuple[OperatorTime, ...]
+    """One for each kernel name, the slowest first."""
+
+
+def _rate(parts: Sequence[tuple[int | None, float]]) -> float | None:
+    """In billions a second, over those (amount, seconds) whose amount is known."""
+    seconds = sum(spent for amount, spent in parts if amount)
+    return sum(amount or 0 for amount, _ in parts) / seconds / 1e9 if seconds else None
+
+
+def _step_time(index: int, step: Step, work: Work, seconds: float, total: float) -> StepTime:
+    return StepTime(
+        index,
+        step_name(step),
+        step.op_type,
+        step.kernel,
+        step.nodes,
+        seconds,
+        seconds / total if total else 0.0,
+        work.flops,
+        work.bytes,
+        _rate([(work.flops, seconds)]),
+        _rate([(work.bytes, seconds)]),
+    )
+
+
+def _by_operator(steps: Sequence[StepTime]) -> tuple[OperatorTime, ...]:
+    groups: dict[str, list[StepTime]] = {}
+    for step in steps:
+        groups.setdefault(step.kernel, []).append(step)
+    operators = [
+        OperatorTime(
+            group[0].op_type,
+            kernel,
+            len(group),
+            sum(step.seconds for step in group),
+            sum(step.share for step in group),
+            _rate([(step.flops, step.seconds) for step in group]),
+            _rate([(step.bytes, step.seconds) for step in group]),
+        )
+        for kernel, group in groups.items()
+    ]
+    return tuple(sorted(operators, key=lambda operator: -operator.seconds))
+
+
+def _write_trace(
+    path: str | os.PathLike[str], steps: Sequence[StepTime], runs: Sequence[Sequence[tuple[float, float]]]
+) -> None:
+    events = []
+    for number, times in enumerate(runs if steps else ()):
+        origin = runs[0][0][0]
+        events.append(event(f"run {number}", "run", times[0][0] - origin, times[-1][1] - origin))
+        for step, (start, end) in zip(steps, times, strict=True):
+            details = {"kernel": step.kernel, "nodes": step.nodes, "flops": step.flops, "bytes": step.bytes}
+            events.append(event(step.name, step.op_type, start - origin, end - origin, **details))
+    try:
+        with open(path, "w", encoding="utf-8") as file:
+            json.dump({"traceEvents": events, "displayTimeUnit": "ms"}, file)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def profile(
+    model: Model,
+    feeds: Mapping[str, Any] | None = None,
+    *,
+    runs: int = 20,
+    trace: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Profile:
+    """Times each step of the plan that really runs. `trace` names a file to write for Perfetto."""
+    runs = _count("runs", runs)
+    session = session_of(model, options)
+    feeds = feeds_of(session, feeds)
+    work = measure_work(session, feeds)
+    for _ in range(_WARM_UP):
+        session.run(None, feeds)
+    profiled: list[list[tuple[float, float]]] = []
+    plain: list[float] = []
+    for number in range(runs):
+        start = time.perf_counter()
+        session.run(None, feeds)
+        plain.append(time.perf_counter() - start)
+        profiled.append([])
+        plan = session._execute(Variant(), feeds, times=profiled[-1])[0]
+        if progress:
+            progress((number + 1) / runs)
+    medians = [
+        statistics.median(end - start for start, end in spans) for spans in zip(*profiled, strict=True)
+    ]
+    total = sum(medians)
+    steps = tuple(
+        _step_time(index, *parts, total)
+        for index, parts in enumerate(zip(plan.steps, work, medians, strict=True))
+    )
+    if trace is not None:
+        _write_trace(trace, steps, profiled[:_MOST_TRACED_RUNS])
+    return Profile(session._threads, runs, total, statistics.median(plain), steps, _by_operator(steps))

@@ -1,0 +1,1 @@
+"""The calibrations that fill the tuning cache."""

@@ -1,0 +1,282 @@
+"""Calibrates the kernels of one model by running that model.
+
+Building a model is the costly part, so one trial changes a parameter of every schema at once, and each
+change is judged by the time of its own steps. What that proposes counts only if the whole model confirms it.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ..._base.dtypes import Array, DType
+from ..._base.errors import KernelError, OnnxLightError
+from ..._choose.tuned_values import ActiveValues
+from ..._choose.tuning_keys import Key, Tunable, Values
+from ..._contract.kernel import Kernel
+from ..._plan.build import Variant
+from ..._plan.plan import Plan
+from ..._session.session import InferenceSession
+from . import measure
+from .calibrate import MARGIN, Budget, Calibrator
+from .outputs import agree, spoil
+
+_SMALLEST_SHARE = 0.01  # of a run; no gain in a kernel that takes less could be confirmed
+_MODEL_MARGIN = 1.01
+_CONFIRMATIONS = 2  # on new sessions each, since where a session's weights lie can itself be worth percents
+_BASELINE_SHARE, _SEARCH_SHARE = 0.15, 0.6  # of the budget: by when each ends
+_SLACK = 32  # rounding adds up along a model
+
+Changes = dict[Key, Values]
+
+
+@dataclass
+class ModelTuning:
+    before_seconds: float
+    after_seconds: float
+    verdict: str = ""
+    shares: dict[Tunable, float] = field(default_factory=dict)
+    """The schemas that the model uses, and the part of a run that each takes."""
+    changes: Changes = field(default_factory=dict)
+    """What is to be persisted."""
+    trials: int = 0
+    untried: int = 0
+
+
+def _tunables(plan: Plan, index: int) -> Iterator[Tunable]:
+    """Those of one step, its bodies included."""
+    node, kernel = plan.nodes[index], plan.choices[index].kernel
+    if kernel.tuning and kernel.tuning.parameters:
+        first = node.optional(0)
+        yield Tunable(kernel, first.dtype if first else DType.UNDEFINED)
+    for body in (value for value in node.attributes.values() if isinstance(value, Plan)):
+        for inner in range(len(body.nodes)):
+            yield from _tunables(body, inner)
+
+
+class _Trial:
+    """The model, built with some values changed."""
+
+    def __init__(
+        self, session: InferenceSession, feeds: Mapping[str, Any], active: ActiveValues, changes: Changes
+    ) -> None:
+        def tuned(kernel: Kernel, dtype: DType) -> Values:
+            values, tunable = active(kernel, dtype), Tunable(kernel, dtype)
+            changed = changes.get(tunable.key, {})
+            for p in tunable.parameters:  # a kernel that shares values may have narrower limits
+                if p.name in changed:
+                    values[p.name] = (
+                        changed[p.name] if p.minimum <= changed[p.name] <= p.maximum else p.default
+                    )
+            return values
+
+        self._session, self._feeds = object.__new__(InferenceSession), feeds
+        vars(self._session).update(vars(session))  # copy.copy would pickle it and build it again
+        self._session._start(replace(session._builder, tuned=tuned))
+        self.plan, outputs = self._session._execute(Variant(), feeds)
+        spoil(outputs)
+        del outputs
+        start = measure.clock()
+        self.outputs = self._session._execute(Variant(), feeds)[1]
+        self.seconds = measure.clock() - start
+        self.repeats = measure.repeats_for(self.seconds)
+
+    def steps(self) -> Array:
+        """The seconds of each step."""
+        runs = []
+        for _ in range(self.repeats):
+            times: list[tuple[float, float]] = []
+            self.outputs = self._session._execute(Variant(), self._feeds, times=times)[1]
+            runs.append([end - start for start, end in times])
+        return np.min(runs, axis=0)
+
+    def whole(self) -> list[float]:
+        return [measure.fastest(lambda: self._session._execute(Variant(), self._feeds), self.repeats)]
+
+    def layout(self) -> list[str]:
+        return [step.kernel for step in self.plan.steps]
+
+
+class ModelTuner:
+    """For one use. The budget's time starts when it is made."""
+
+    def __init__(
+        self,
+        session: InferenceSession,
+        feeds: Mapping[str, Any],
+        active: ActiveValues,
+        seconds: float,
+        progress: measure.Progress,
+    ) -> None:
+        self._session, self._feeds, self._active, self._progress = session, feeds, active, progress
+        self._start, self._span = measure.clock(), seconds
+        self._deadline = self._start + seconds
+        self._base = _Trial(session, feeds, active, {})
+        self._expected = self._base.outputs
+        self._setup = measure.clock() - self._start  # what each trial costs before it is timed
+        self._owners: dict[Key, Tunable] = {}
+        self._steps: dict[Key, list[int]] = {}
+        kernels = [kernel for library in session._builder.registry.libraries for kernel in library.kernels]
+        for index in range(len(self._base.plan.nodes)):
+            for key, tunable in {t.key: t for t in _tunables(self._base.plan, index)}.items():
+                self._steps.setdefault(key, []).append(index)
+                if key not in self._owners:
+                    self._owners[key] = tunable.owner(kernels)
+
+    def tune(self) -> ModelTuning:
+        base = self._base
+        times = measure.race(
+            [base.whole],
+            cost=base.seconds,
+            aim=self._deadline,
+            deadline=self._start + _BASELINE_SHARE * self._span,
+            most_rounds=15,
+        )
+        seconds = float(np.median(times)) if times.size else base.seconds
+        result = ModelTuning(seconds, seconds)
+        if not self._steps:
+            return replace(result, verdict="none of the model's kernels has tunable parameters")
+        steps = base.steps()
+        if not agree(self._expected, base.outputs, _SLACK):
+            raise OnnxLightError("cannot check tuned values: the model's outputs differ from run to run")
+        shares = {key: float(steps[at].sum() / max(steps.sum(), 1e-9)) for key, at in self._steps.items()}
+        ranked = sorted(shares, key=lambda key: -shares[key])
+        result.shares = {self._owners[key]: shares[key] for key in ranked}
+        proposed = self._search([key for key in ranked if shares[key] >= _SMALLEST_SHARE], result)
+        del base, self._base
+        changes = {key: values for key, values in proposed.items() if not self._harms_others(key, values)}
+        if changes:
+            self._confirm(changes, result)
+        elif proposed:
+            result.verdict = "the values that suit this model would slow others"
+        elif result.trials:
+            result.verdict = "no other value is faster beyond the noise"
+        elif result.untried:
+            result.verdict = "the budget is too short for a model this slow"
+        else:
+            result.verdict = "its tunable kernels take too little of a run, or have no candidates"
+        return result
+
+    def _race(self, rivals: Sequence[Any], aim: float, most_rounds: int, cost: float = 0) -> Array:
+        return measure.race(
+            rivals,
+            cost=cost or self._base.seconds,
+            aim=aim,
+            deadline=self._deadline,
+            most_rounds=most_rounds,
+            after_round=lambda: self._progress.advance(min(1, (measure.clock() - self._start) / self._span)),
+        )
+
+    def _checked(self, changes: Changes) -> _Trial:
+        trial = _Trial(self._session, self._feeds, self._active, changes)
+        if not agree(self._expected, trial.outputs, _SLACK):
+            raise KernelError("the model's outputs change")
+        return trial
+
+    def _describe(self, changes: Changes) -> str:
+        return "; ".join(
+            f"{self._owners[key]} {name}={value}" for key in changes for name, value in changes[key].items()
+        )
+
+    def _alternatives(self, key: Key) -> list[tuple[Key, Values]]:
+        """Every parameter's nearest values come first, in case time runs out."""
+        owner = self._owners[key]
+        active = self._active(owner.kernel, owner.dtype)
+        lists = []
+        for p in owner.parameters:
+            ladder = sorted({active[p.name], p.default, *p.candidates})
+            here = ladder.index(active[p.name])
+            order = sorted(range(len(ladder)), key=lambda rung: abs(rung - here))
+            lists.append([(key, {p.name: ladder[rung]}) for rung in order[1:]])
+        return [change for row in itertools.zip_longest(*lists) for change in row if change]
+
+    def _search(self, keys: Sequence[Key], result: ModelTuning) -> Changes:
+        pending = deque(
+            dict(filter(None, row)) for row in itertools.zip_longest(*map(self._alternatives, keys))
+        )
+        timing = 2 * measure.FEWEST_ROUNDS * result.before_seconds
+        reserve = _CONFIRMATIONS * (2 * self._setup + 1.5 * timing)
+        end = min(self._start + _SEARCH_SHARE * self._span, self._deadline - reserve)
+        best: dict[tuple[Key, str], tuple[float, int]] = {}
+        while pending and measure.clock() + self._setup + timing <= end:
+            aim = measure.clock() + (end - measure.clock()) / len(pending)
+            changes = pending.popleft()
+            result.trials += 1
+            try:
+                speedups = self._judge(changes, aim)
+            except OnnxLightError as error:
+                if len(changes) > 1:  # alone, each shows whether it is at fault
+                    pending.extend({key: values} for key, values in changes.items())
+                else:
+                    self._progress.note(f"{self._describe(changes)} is rejected: {error}")
+                continue
+            for key, speedup in speedups.items():
+                [(name, value)] = changes[key].items()
+                best[key, name] = max(best.get((key, name), (0, 0)), (speedup, value))
+        result.untried = len(pending)
+        proposed: Changes = {}
+        for (key, name), (_, value) in best.items():
+            proposed.setdefault(key, {})[name] = value
+        return proposed
+
+    def _judge(self, changes: Changes, aim: float) -> dict[Key, float]:
+        """The speedups of those changes that clearly help their own steps."""
+        trial = self._checked(changes)
+        aligned = trial.layout() == self._base.layout()  # a kernel may decline with some values
+        rivals = [t.steps if aligned else t.whole for t in (self._base, trial)]
+        times, speedups = self._race(rivals, aim, 15), {}
+        for key in changes if times.size else ():
+            before, after = times[:, :, self._steps[key] if aligned else [0]].sum(axis=2)
+            speedup = float(np.median(before / after))
+            self._progress.note(f"{self._describe({key: changes[key]})}: {speedup:.2f}x")
+            if speedup > MARGIN and measure.assured_speedup(before, after) > 1:
+                speedups[key] = speedup
+        return speedups
+
+    def _harms_others(self, key: Key, values: Values) -> bool:
+        """Every model reads the cache. The kernel's own workloads stand for the others."""
+        owner = self._owners[key]
+        if not owner.calibratable:
+            return False
+        active = self._active(owner.kernel, owner.dtype)
+        milliseconds = int(1000 * min(1, (self._deadline - measure.clock()) / 8))
+        calibrator = Calibrator(
+            owner, self._session._threads, Budget(max(1, milliseconds), 256), measure.Progress()
+        )
+        harms = calibrator.harms(active, active | values)
+        if harms:
+            self._progress.note(
+                f"{self._describe({key: values})} is dropped: it harms the kernel's own workloads"
+            )
+        return harms
+
+    def _confirm(self, changes: Changes, result: ModelTuning) -> None:
+        """Fills in the result."""
+        self._progress.note(f"confirming {self._describe(changes)}")
+        result.verdict = "too little time is left to confirm a gain"
+        samples = []
+        for left in range(_CONFIRMATIONS, 0, -1):
+            if measure.clock() + 2 * self._setup > self._deadline:
+                return
+            aim = measure.clock() + (self._deadline - measure.clock()) / left
+            order = 1 if left % 2 else -1  # being built first may be an advantage
+            try:
+                rivals = [self._checked(which).whole for which in [{}, changes][::order]][::order]
+            except OnnxLightError as error:
+                result.verdict = f"the faster values fail together: {error}"
+                return
+            times = self._race(rivals, aim, 40, result.before_seconds).sum(axis=2)
+            del rivals
+            if times.shape[1] < measure.FEWEST_ROUNDS:
+                return
+            if measure.assured_speedup(times[0], times[1]) <= _MODEL_MARGIN:
+                result.verdict = "the gain on the whole model is within the noise"
+                return
+            samples.append(times)
+        result.before_seconds, result.after_seconds = np.median(np.hstack(samples), axis=1).tolist()
+        result.changes, result.verdict = changes, "the gain is confirmed on the whole model"

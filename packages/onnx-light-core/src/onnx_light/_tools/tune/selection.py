@@ -1,0 +1,154 @@
+"""Which kernels and schemas a set of names and filters stands for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..._base.dtypes import DType
+from ..._base.errors import InputError, OnnxLightError, suggest
+from ..._choose.tuned_values import ActiveValues
+from ..._choose.tuning_keys import Tunable
+from ..._contract.kernel import CPU, UNDEFINED_DEVICE, Kernel, device_name
+from ..._contract.libraries import BUILTIN, REFERENCE, USER
+from ..._plugins.discovery import SESSION_GROUP, plugins
+from ..._plugins.registry import registered_kernels
+
+_ALL = "all"
+_NATIVE_BUILTINS = "onnx_kernels"
+_LAST_GPU = 8191
+# These are known even where nothing registers them, so that one script serves every machine.
+_IMPLEMENTATIONS = ("portable", "python", "none", "sse2", "avx", "avx2", "avx512", "neon")
+
+
+def identifier(kernel: Kernel) -> str:
+    name = f"{kernel.domain or 'ai.onnx'}:{kernel.op_type}"
+    return name if kernel.device == CPU else f"{name}:{kernel.device}"
+
+
+def _spelled(what: str, name: str, known: Collection[str]) -> str:
+    for candidate in (name, *sorted(known)):
+        if candidate in known and candidate.lower() == name.lower():
+            return candidate
+    hint = suggest(name, known) or f" There are: {', '.join(sorted(known))}."
+    raise InputError(f"there is no {what} {name!r}.{hint}")
+
+
+def _device(text: str) -> int:
+    named = {"cpu": CPU, "undefined": UNDEFINED_DEVICE}
+    if text.lower() in named:
+        return named[text.lower()]
+    match = re.fullmatch(r"(?:gpu)?([0-9]{1,9})|(-[12])", text.lower())
+    if match and int(match[1] or match[2]) <= _LAST_GPU:
+        return int(match[1] or match[2])
+    raise InputError(
+        f"there is no device {text!r}: expected CPU, Undefined, GPU0 to GPU{_LAST_GPU}, or a number "
+        f"from -2 to {_LAST_GPU}.{'' if match else suggest(text, ['CPU', 'Undefined', 'GPU0'])}"
+    )
+
+
+def _dtype(text: str) -> DType:
+    spellings = {str(int(dtype)): dtype for dtype in DType} | {
+        "float32": DType.FLOAT,
+        "float64": DType.DOUBLE,
+    }
+    return (
+        spellings[text.lower()]
+        if text.lower() in spellings
+        else DType[_spelled("dtype", text, DType.__members__)]
+    )
+
+
+@dataclass(frozen=True)
+class Selection:
+    """None stands for all."""
+
+    kernels: Sequence[Kernel]
+    """Before filtering, in order of preference."""
+    library: str | None
+    device: int | None
+    dtype: DType | None
+    implementation: str | None
+
+    @classmethod
+    def parse(cls, *filters: str | None) -> Selection:
+        """Takes the four filters as typed. Raises InputError."""
+        library, device, dtype, impl = (None if f is None or f.lower() == _ALL else f for f in filters)
+        kernels, state = registered_kernels(), plugins()
+        if library is not None:
+            points = state.entry_points
+            known = {*(found.name for found in state.active()), REFERENCE, USER, _NATIVE_BUILTINS}
+            library = _spelled("library", library, known.union(*points.values()))
+            if library in state.failures:
+                raise OnnxLightError(f"the library {library!r} did not load: {state.failures[library]}")
+            if library in points[SESSION_GROUP] and library not in state.disabled:
+                kernels = [*state.optional(library).kernels, *kernels]
+        if impl is not None:
+            impl = _spelled("implementation", impl, {*_IMPLEMENTATIONS, *(k.implementation for k in kernels)})
+        return cls(
+            kernels,
+            library,
+            None if device is None else _device(device),
+            None if dtype is None else _dtype(dtype),
+            impl,
+        )
+
+    def describe(self) -> dict[str, str]:
+        return {
+            "library": self.library or _ALL,
+            "device": _ALL if self.device is None else device_name(self.device),
+            "dtype": _ALL if self.dtype is None else self.dtype.name,
+            "implementation": self.implementation or _ALL,
+        }
+
+    def _registers(self, kernel: Kernel) -> bool:
+        alias = _NATIVE_BUILTINS if kernel.library == BUILTIN and kernel.native else None
+        return self.library in (None, kernel.library, alias) and self.device in (None, kernel.device)
+
+    def _fits(self, kernel: Kernel) -> bool:
+        typed = self.dtype is None or kernel.dtypes is None or self.dtype in kernel.dtypes
+        return typed and self._registers(kernel) and self.implementation in (None, kernel.implementation)
+
+    def identifiers(self) -> list[str]:
+        return sorted({identifier(kernel) for kernel in self.kernels if self._fits(kernel)})
+
+    def resolve(self, names: Iterable[str]) -> list[str]:
+        """The identifiers that these names stand for, in the selected library and on the selected device."""
+        spellings: dict[str, list[Kernel]] = {}
+        for kernel in self.kernels:
+            for spelling in {
+                kernel.op_type,
+                f"{kernel.domain or 'ai.onnx'}:{kernel.op_type}",
+                identifier(kernel),
+            }:
+                spellings.setdefault(spelling, []).append(kernel)
+        found: set[str] = set()
+        for name in names:
+            named = spellings.get(name) or [
+                kernel for s, kernels in spellings.items() if s.lower() == name.lower() for kernel in kernels
+            ]
+            if not named:
+                hint = suggest(name, (s for s in spellings if (":" in s) == (":" in name)))
+                raise OnnxLightError(f"there is no kernel {name!r}.{hint or ' --list shows them all.'}")
+            found.update(identifier(kernel) for kernel in named if self._registers(kernel))
+        return sorted(found)
+
+    def implementations(self, name: str) -> list[Kernel]:
+        return [kernel for kernel in self.kernels if identifier(kernel) == name and self._fits(kernel)]
+
+    def tunables(self, name: str, active: ActiveValues) -> list[Tunable]:
+        found: dict[Any, Tunable] = {}  # the versions of an operator for several opsets may have one schema
+        for kernel in self.implementations(name):
+            if kernel.tuning and kernel.tuning.parameters:
+                for tunable in (Tunable(kernel, dtype) for dtype in self._dtypes(kernel, active)):
+                    found.setdefault((tunable.key, *tunable.defaults), tunable)
+        return list(found.values())
+
+    def _dtypes(self, kernel: Kernel, active: ActiveValues) -> list[DType]:
+        if self.dtype is not None:
+            return [self.dtype]
+        if kernel.dtypes is not None:
+            return sorted(kernel.dtypes)
+        return [d for d in DType if d == DType.FLOAT or Tunable(kernel, d).key in active.stored]

@@ -1,0 +1,142 @@
+"""Models of one node outside the default domain, run here and in onnxruntime."""
+
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx import helper, numpy_helper
+
+import onnx_light
+from onnx_light import DType
+from onnx_light._builtin.operators import microsoft, ml
+
+# With every installed library, so that native kernels are covered, and with the built-ins alone.
+LIBRARIES = (None, ["onnx_light"])
+SCHEMAS = {(schema.domain, schema.op_type): schema for schema in (*ml.SCHEMAS, *microsoft.SCHEMAS)}
+SHAPED_BY_VALUES = ("CastMap", "GroupQueryAttention")
+
+
+def floats(*shape, seed=0, dtype=np.float32):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def integers(dtype, *shape, seed=0, low=None, high=None):
+    low = np.iinfo(dtype).min if low is None else low
+    high = np.iinfo(dtype).max + 1 if high is None else high
+    return np.random.default_rng([seed, *shape]).integers(low, high, shape).astype(dtype)
+
+
+def strings(*values):
+    return np.array(values, object)
+
+
+@dataclass
+class Constant:
+    """An input stored in the model as an initializer."""
+
+    value: np.ndarray
+
+
+@dataclass
+class Map:
+    value: dict
+    key_type: DType
+    value_type: DType
+
+
+def _declare(name, x):
+    if isinstance(x, Map):
+        values = helper.make_tensor_type_proto(x.value_type, [])
+        return helper.make_value_info(name, helper.make_map_type_proto(x.key_type, values))
+    return helper.make_tensor_value_info(name, DType.of(x.dtype), x.shape)
+
+
+class SingleNode:
+    """`inputs` may hold None; `outputs` is a count, or the positions that the node names."""
+
+    def __init__(self, domain, op_type, inputs, *, outputs=1, version=1, output_type=None, **attributes):
+        self.inputs = [np.asarray(x) if isinstance(x, np.generic) else x for x in inputs]
+        self.outputs = range(outputs) if isinstance(outputs, int) else outputs
+        self.domain, self.op_type, self.opset = domain, op_type, version
+        self.attributes = {name: value for name, value in attributes.items() if value is not None}
+        named = {f"x{i}": x for i, x in enumerate(self.inputs) if x is not None}
+        fed = {name: x for name, x in named.items() if not isinstance(x, Constant)}
+        self.feeds = {name: x.value if isinstance(x, Map) else x for name, x in fed.items()}
+        node = helper.make_node(
+            op_type,
+            ["" if x is None else f"x{i}" for i, x in enumerate(inputs)],
+            [f"y{i}" if i in self.outputs else "" for i in range(max(self.outputs) + 1)],
+            domain=domain,
+            **{
+                name: numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+                for name, value in self.attributes.items()
+            },
+        )
+        graph = helper.make_graph(
+            [node],
+            op_type,
+            [_declare(name, x) for name, x in fed.items()],
+            [
+                helper.make_tensor_value_info(name, output_type, None)
+                if output_type
+                else helper.make_empty_tensor_value_info(name)
+                for name in node.output
+                if name
+            ],
+            [numpy_helper.from_array(np.asarray(x.value), n) for n, x in named.items() if n not in fed],
+        )
+        opsets = [helper.make_opsetid(*entry) for entry in {"": 21, domain: version}.items()]
+        self.model = helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+
+    def run(self, libraries=None):
+        session = onnx_light.InferenceSession(self.model, libraries=libraries)
+        assert all(step.library != "onnx_reference" for step in session.explain())
+        return session.run(None, self.feeds)
+
+    def peer(self):
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
+        return onnxruntime.InferenceSession(self.model, options).run(None, self.feeds)
+
+    def matches_onnxruntime(self, **tolerances):
+        self.gives(*self.peer(), **tolerances)
+
+    def gives(self, *expected, rtol=1e-5, atol=1e-5, where=None):
+        """Checks the outputs and their schema. `where` selects the specified part of each output."""
+        for libraries in LIBRARIES:
+            for index, (got, want) in enumerate(zip(self.run(libraries), expected, strict=True)):
+                if isinstance(want, list):
+                    assert got == want
+                    continue
+                assert (got.dtype, got.shape) == (want.dtype, want.shape)
+                if where is not None:
+                    got, want = got[where[index]], want[where[index]]
+                if want.dtype.kind == "f":
+                    np.testing.assert_allclose(got, want, rtol, atol, err_msg=f"output {index}, {libraries}")
+                else:
+                    np.testing.assert_array_equal(got, want, err_msg=f"output {index}, {libraries}")
+        if (self.domain, self.op_type) in SCHEMAS:
+            inferred = self.inferred()
+            for (dtype, shape), want in zip((inferred[i] for i in self.outputs), expected, strict=True):
+                assert dtype == DType.of(want.dtype)
+                unknown = [None] if self.op_type in SHAPED_BY_VALUES else []
+                assert all(dim in (size, *unknown) for dim, size in zip(shape, want.shape, strict=True))
+
+    def inferred(self):
+        def describe(x):
+            if x is None or isinstance(x, Map):
+                return None
+            array = np.asarray(x.value if isinstance(x, Constant) else x)
+            constant = array if isinstance(x, Constant) else None
+            return SimpleNamespace(dtype=DType.of(array.dtype), shape=array.shape, constant=constant)
+
+        node = SimpleNamespace(**vars(self) | {"inputs": [describe(x) for x in self.inputs]})
+        return SCHEMAS[self.domain, self.op_type].infer(node)
+
+    def fails(self, match):
+        """Every library must refuse the node; the wording checked is that of the built-in kernel."""
+        for libraries in LIBRARIES:
+            with pytest.raises(onnx_light.OnnxLightError, match=match if libraries else None):
+                onnx_light.InferenceSession(self.model, libraries=libraries).run(None, self.feeds)

@@ -1,0 +1,183 @@
+#include "gemm/gemm.simd.h"
+
+#include "gemm/gemm_narrow.simd.h"
+#include "simd/bfloat16.h"
+#include "simd/half.h"
+
+namespace onnx_light_cpu::OL_TARGET {
+namespace {
+
+// One step of a tile: A is read where it lies, a value at a time, so it is never packed.
+template <Storage kStorage, int kRows, int kVectors>
+OL_INLINE void Step(const float* const* a, int64_t k, const float* b, Vec (&sums)[kRows][kVectors]) {
+  Vec row[kVectors];
+  OL_UNROLL for (int v = 0; v < kVectors; ++v) row[v] =
+      kStorage == Storage::kFloat16 ? LoadHalves(reinterpret_cast<const uint16_t*>(b) + v * kLanes)
+                                    : Load(b + v * kLanes);
+  OL_UNROLL for (int r = 0; r < kRows; ++r) {
+    if constexpr (kStorage == Storage::kBfloat16) {
+      uint32_t pair;
+      __builtin_memcpy(&pair, a[r] + k, 4);
+      OL_UNROLL for (int v = 0; v < kVectors; ++v) AccumulatePairs(sums[r][v], UVec{} + pair, (UVec)row[v]);
+    } else {
+      const Vec factor = Splat(a[r][k]);
+      OL_UNROLL for (int v = 0; v < kVectors; ++v) Accumulate(sums[r][v], factor, row[v]);
+    }
+  }
+}
+
+template <int kRows, int kVectors, Storage kStorage>
+void Tile(const PanelProduct& p, int64_t first, Lookahead& lookahead) {
+  // Eight sums must be in flight to hide the latency of an FMA, so low tiles sum several steps side by side.
+  constexpr int kChains = kRows * kVectors <= 2 ? 4 : kRows * kVectors <= 6 ? 2 : 1;
+  Vec sums[kChains][kRows][kVectors];
+  OL_UNROLL for (int c = 0; c < kChains; ++c) Clear(sums[c]);
+  PrefetchResult<kRows, kVectors>(p, first);
+
+  const float* b = p.b;
+  const int64_t b_step = p.b_step, depth = p.depth, ahead_step = lookahead.step;
+  uintptr_t ahead = lookahead.address;
+  for (int64_t segment = 0; segment < p.segments; ++segment) {
+    const float* a[kRows];
+    RowStarts(p, first, p.segment_offsets[segment], a);
+    int64_t k = 0;
+    for (; k + 4 <= depth; k += 4) {
+      OL_UNROLL for (int i = 0; i < 4; ++i, b += b_step) {
+        Step<kStorage>(a, k + i, b, sums[i % kChains]);
+        if (i % kStepsPerPrefetch == 0) Prefetch(ahead += ahead_step);
+      }
+    }
+#pragma GCC unroll 1
+    for (; k < depth; ++k, b += b_step) Step<kStorage>(a, k, b, sums[0]);
+  }
+  lookahead.address = ahead;
+
+  OL_UNROLL for (int c = 1; c < kChains; ++c) {
+    OL_UNROLL for (int r = 0; r < kRows; ++r) {
+      OL_UNROLL for (int v = 0; v < kVectors; ++v) sums[0][r][v] += sums[c][r][v];
+    }
+  }
+  Finish(p, first, sums[0]);
+}
+
+template <int kVectors, Storage kStorage = Storage::kFloat32>
+constexpr TileFunction kTiles[kTileRows] = {Tile<1, kVectors, kStorage>, Tile<2, kVectors, kStorage>,
+                                            Tile<3, kVectors, kStorage>, Tile<4, kVectors, kStorage>,
+                                            Tile<5, kVectors, kStorage>, Tile<6, kVectors, kStorage>};
+
+// Only AVX-512 has bfloat16. This keeps the other targets from compiling tiles for it.
+constexpr Storage kPairs = kLanes == 16 ? Storage::kBfloat16 : Storage::kFloat32;
+
+// Whether each tile should convert float16 for itself, rather than all sharing a widened copy.
+OL_INLINE bool TilesConvert(int64_t rows) {
+#if defined(OL_AVX2)
+  if (__builtin_cpu_is("amd")) return true;  // its conversions do not compete with FMAs
+#endif
+  const bool has_instruction = kLanes > 4 || kRegisters > 16;
+  return rows <= (has_instruction ? 6 : 1) * kTileRows;
+}
+
+__attribute__((noinline)) void MultiplyWidened(const PanelProduct& p) {
+  MultiplyExpanded(p, [&](int64_t start, int64_t depth, float* to) {
+    kElementwise.widen(reinterpret_cast<const uint16_t*>(p.b) + start * kPanelWidth, to, depth * kPanelWidth);
+  });
+}
+
+void Multiply(const PanelProduct& p) {
+  if (p.storage == Storage::kFloat16 && !TilesConvert(p.rows)) return MultiplyWidened(p);
+  const int vectors = (p.columns + kLanes - 1) / kLanes;
+  const TileFunction* tiles = vectors == 1 ? kTiles<1> : kTiles<2>;
+  if constexpr (kPanelVectors == 4)
+    tiles = vectors == 4 ? kTiles<kPanelVectors> : vectors == 3 ? kTiles<kPanelVectors - 1> : tiles;
+  if (p.storage == Storage::kFloat16) tiles = kTiles<kPanelVectors, Storage::kFloat16>;
+  if (p.storage == Storage::kBfloat16) tiles = kTiles<kPanelVectors, kPairs>;
+  ForEachTile(p, tiles, p.segments * (p.depth / 4 * 4) / kStepsPerPrefetch);
+}
+
+void Pack(const float* from, int64_t row_step, int64_t column_step, int64_t depth, int columns, float* to,
+          int64_t to_step) {
+  if (column_step == 1) {
+    for (int64_t k = 0; k < depth; ++k) {
+      for (int j = 0; j < columns; j += kLanes)
+        Store(to + k * to_step + j, LoadUpTo(from + k * row_step + j, columns - j));
+    }
+    return;
+  }
+  for (int j = 0; j < columns; j += kLanes) {
+    const int64_t width = Least(kLanes, columns - j);
+    int64_t k = 0;
+    for (; row_step == 1 && k + kLanes <= depth; k += kLanes) {
+      Vec square[kLanes];
+      OL_UNROLL for (int i = 0; i < kLanes; ++i) square[i] =
+          i < width ? Load(from + (j + i) * column_step + k) : Vec{};
+      TransposeSquare(square);
+      OL_UNROLL for (int i = 0; i < kLanes; ++i) Store(to + (k + i) * to_step + j, square[i]);
+    }
+    for (; k < depth; ++k) {
+      for (int i = 0; i < kLanes; ++i)
+        to[k * to_step + j + i] = i < width ? from[k * row_step + (j + i) * column_step] : 0;
+    }
+  }
+}
+
+// Each lane of the result is the sum of one vector.
+template <int kCount = kLanes>
+OL_INLINE Vec SumEach(Vec* vectors) {
+  constexpr int kDistance = kCount / 2;
+  OL_UNROLL for (int i = 0; i < kDistance; ++i) {
+    const Vec a = vectors[i], b = vectors[i + kDistance];
+    vectors[i] = __builtin_shufflevector(a, b, OL_EACH_LANE(OL_UPPER)) +
+                 __builtin_shufflevector(a, b, OL_EACH_LANE(OL_LOWER));
+  }
+  if constexpr (kDistance == 1) {
+    return vectors[0];
+  } else {
+    return SumEach<kDistance>(vectors);
+  }
+}
+
+void Dots(const float* const* a, int64_t a_rows, const float* b, int64_t b_step, int64_t b_rows,
+          int64_t depth, float alpha, float* y, int64_t y_step) {
+  for (int64_t j = 0; j < b_rows; j += kLanes) {
+    const float* rows[kLanes];
+    OL_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] = b + Least(j + i, b_rows - 1) * b_step;
+    for (int64_t r = 0; r < a_rows; ++r) {
+      Vec sums[kLanes] = {};
+      int64_t k = 0;
+      for (; k + kLanes <= depth; k += kLanes) {
+        const Vec x = Load(a[r] + k);
+        OL_UNROLL for (int i = 0; i < kLanes; ++i) sums[i] = Fma(x, Load(rows[i] + k), sums[i]);
+      }
+      if (k < depth) {
+        const Vec x = LoadFirst(a[r] + k, depth - k);
+        OL_UNROLL for (int i = 0; i < kLanes; ++i) sums[i] =
+            Fma(x, LoadFirst(rows[i] + k, depth - k), sums[i]);
+      }
+      StoreUpTo(y + r * y_step + j, SumEach(sums) * alpha, b_rows - j);
+    }
+  }
+}
+
+void PairNeighbours(const float* from, int64_t count, float* to) {
+#define OL_EVEN(i) (2 * i)
+#define OL_ODD(i) (2 * i + 1)
+  for (int64_t i = 0; i < count; i += 2 * kLanes) {
+    const Vec a = LoadUpTo(from + i, count - i);
+    const Vec b = count - i > kLanes ? LoadUpTo(from + i + kLanes, count - i - kLanes) : Vec{};
+    const Vec pairs = Paired(__builtin_shufflevector(a, b, OL_EACH_LANE(OL_EVEN)),
+                             __builtin_shufflevector(a, b, OL_EACH_LANE(OL_ODD)));
+    StoreUpTo(to + i / 2, pairs, (count - i + 1) / 2);
+  }
+}
+
+void PairRows(const float* first, const float* second, int64_t count, float* to) {
+  for (int64_t i = 0; i < count; i += kLanes)
+    StoreUpTo(to + i, Paired(LoadUpTo(first + i, count - i), LoadUpTo(second + i, count - i)), count - i);
+}
+
+}  // namespace
+
+extern const GemmTable kGemm = {kLanes, kTileRows, kPanelWidth,    Multiply,
+                                Pack,   Dots,      PairNeighbours, PairRows};
+
+}  // namespace onnx_light_cpu::OL_TARGET

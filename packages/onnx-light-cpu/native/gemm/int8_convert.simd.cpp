@@ -1,0 +1,116 @@
+// Between floats, bytes and 32-bit sums. No multiply is fused with an add, so all targets give the same bits.
+#include "simd/int8_vec.h"
+#include "simd/vec_math.h"
+
+namespace onnx_light_cpu::OL_TARGET {
+namespace {
+
+OL_INLINE Vec ToFloat(IVec x) { return __builtin_convertvector(x, Vec); }
+
+// A Quantization by value, so that stores of bytes cannot alias it.
+struct Grid {
+  explicit Grid(const Quantization& q)
+      : scale(Splat(q.scale)), low(Splat(q.low)), high(Splat(q.high)), zero(q.zero), flip(q.flip) {}
+
+  // kRounder more than the nearest step in range.
+  OL_INLINE Vec Rounded(Vec steps) const { return Lesser(Greater(steps, low), high) + kRounder; }
+  OL_INLINE IVec Encode(Vec steps) const { return (IVec)Rounded(steps) + (zero - (IVec)Splat(kRounder)); }
+  OL_INLINE Vec Decode(IVec bytes) const { return ToFloat((bytes ^ flip) - zero) * scale; }
+
+  Vec scale, low, high;
+  int32_t zero;
+  uint8_t flip;
+};
+
+// Stores `count` bytes, of which steps(i, n) gives a vector from i on; only its first n lanes are used.
+template <class Steps>
+OL_INLINE void EncodeRow(uint8_t* y, int64_t count, const Grid& grid, const Steps& steps) {
+  int64_t i = 0;
+  const auto part = [&](int v) OL_LAMBDA { return grid.Encode(steps(i + v * kLanes, kLanes)); };
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes)
+    Write(y + i, Narrow(part(0), part(1), part(2), part(3)) ^ grid.flip);
+  for (; i < count; i += kLanes) {
+    const IVec lanes = grid.Encode(steps(i, count - i));
+    const Bytes bytes = Narrow(lanes, lanes, lanes, lanes) ^ grid.flip;
+    if (count - i >= kLanes) {
+      __builtin_memcpy(y + i, &bytes, kLanes);
+    } else {
+      for (int64_t j = 0; j < count - i; ++j) y[i + j] = bytes[j];
+    }
+  }
+}
+
+void Finish(const Int8Result& result, const int32_t* sums, int64_t sums_step, int64_t row, int64_t rows,
+            int64_t column, int64_t columns) {
+  const int64_t step = result.step, first = row * step + column, last = first + rows * step;
+  if (result.kind == Int8Result::kSums) {
+    for (int64_t at = first; at < last; at += step, sums += sums_step)
+      __builtin_memcpy(static_cast<int32_t*>(result.y) + at, sums, columns * sizeof(int32_t));
+    return;
+  }
+  const float *scales = result.scales + column, *bias = result.bias + column;
+  const auto scaled = [&](int64_t j, int64_t) OL_LAMBDA {
+    return ToFloat(Read<IVec>(sums + j)) * Load(scales + j) + Load(bias + j);
+  };
+  if (result.kind == Int8Result::kFloats) {
+    const float* addend = result.addend;
+    for (int64_t at = first; at < last; at += step, sums += sums_step) {
+      float* y = static_cast<float*>(result.y) + at;
+      for (int64_t j = 0; j < columns; j += kLanes) {
+        const Vec value = scaled(j, kLanes);
+        StoreUpTo(y + j, addend ? value + LoadUpTo(addend + at + j, columns - j) : value, columns - j);
+      }
+      if (result.activation.operation != Operation::kIdentity)
+        kElementwise.unary(result.activation, y, y, columns);
+    }
+    return;
+  }
+  uint8_t* y = static_cast<uint8_t*>(result.y);
+  const Grid to(result.to);
+  if (const uint8_t* residual = result.residual) {
+    const Grid from(result.residual_from), total(result.total);
+    for (int64_t at = first; at < last; at += step, sums += sums_step) {
+      EncodeRow(y + at, columns, total, [&](int64_t j, int64_t count) OL_LAMBDA {
+        const Vec own = (to.Rounded(scaled(j, count)) - kRounder) * to.scale;
+        return (own + from.Decode(WidenUpTo(residual + at + j, count))) / total.scale;
+      });
+    }
+  } else {
+    for (int64_t at = first; at < last; at += step, sums += sums_step) EncodeRow(y + at, columns, to, scaled);
+  }
+}
+
+void Quantize(const float* x, uint8_t* y, int64_t count, const Quantization& to) {
+  const Grid grid(to);
+  EncodeRow(y, count, grid, [&](int64_t i, int64_t n) OL_LAMBDA { return LoadUpTo(x + i, n) / grid.scale; });
+}
+
+void Dequantize(const uint8_t* x, float* y, int64_t count, const Quantization& from) {
+  const Grid grid(from);
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) Store(y + i, grid.Decode(Widen(x + i)));
+  if (i < count) StoreFirst(y + i, grid.Decode(WidenUpTo(x + i, count - i)), count - i);
+}
+
+void ExtendRange(const float* x, int64_t count, float* range) {
+  Vec low[2] = {Splat(range[0]), Splat(range[0])}, high[2] = {Splat(range[1]), Splat(range[1])};
+  IVec unordered{};
+  const auto meet = [&](Vec value, int chain) OL_LAMBDA {
+    low[chain] = Lesser(value, low[chain]);
+    high[chain] = Greater(value, high[chain]);
+    unordered |= value != value;
+  };
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) meet(Load(x + i), 0), meet(Load(x + i + kLanes), 1);
+  for (; i < count; ++i) meet(Splat(x[i]), 0);
+  const Vec nan = Splat(__builtin_nanf(""));
+  range[0] = Across(unordered ? nan : Min(low[0], low[1]), [](Vec a, Vec b) OL_LAMBDA { return Min(a, b); });
+  range[1] =
+      Across(unordered ? nan : Max(high[0], high[1]), [](Vec a, Vec b) OL_LAMBDA { return Max(a, b); });
+}
+
+}  // namespace
+
+extern const Int8ConvertTable kInt8Convert = {Finish, Quantize, Dequantize, ExtendRange};
+
+}  // namespace onnx_light_cpu::OL_TARGET

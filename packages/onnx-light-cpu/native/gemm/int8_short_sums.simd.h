@@ -1,0 +1,168 @@
+// The tile for processors without a dot product of bytes: sums of 16 bits wherever they provably fit.
+#pragma once
+
+#include "gemm/int8_tile.simd.h"
+
+namespace onnx_light_cpu::OL_TARGET {
+
+// vpmaddubsw, whose sums have 16 bits. Widening them once a chunk, and not in every step, nearly halves the
+// multiplications. The assembly keeps GCC from reordering a tile until it spills.
+struct Pairs {
+  // With a centre, a chunk that has a wide step never fits, so a zero point near 0 goes without.
+  static int32_t Centre(int32_t zero_point) { return zero_point < 16 ? 0 : zero_point; }
+
+  static OL_INLINE void Set(UVec& sum, UVec a, UVec b) {
+#if defined(OL_AVX2) || defined(OL_AVX512)
+    __asm__ volatile("vpmaddubsw %2, %1, %0" : "=v"(sum) : "v"(a), "v"(b));
+#else
+    sum = (UVec)((UShorts)(EvenUnsigned(a) * EvenSigned(b)) + (UShorts)(OddUnsigned(a) * OddSigned(b)));
+#endif
+  }
+  // This wraps around, so only the last sum has to fit.
+  static OL_INLINE void Add(UVec& sum, UVec a, UVec b) {
+    UVec products;
+    Set(products, a, b);
+#if defined(OL_AVX2) || defined(OL_AVX512)
+    __asm__ volatile("vpaddw %1, %0, %0" : "+v"(sum) : "v"(products));
+#else
+    sum = (UVec)((UShorts)sum + (UShorts)products);
+#endif
+  }
+
+  // The rest add to sums of 32 bits. Their constants stay in memory, since no register is left.
+  static OL_INLINE void AddWidened(UVec& sum, UVec a, UVec b) {
+    static const UVec kOnes = UVec{} + 0x00010001;
+    UVec products;
+    Set(products, a, b);
+#if defined(OL_AVX2) || defined(OL_AVX512)
+    __asm__ volatile("vpmaddwd %2, %1, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "+v"(products) : "m"(kOnes));
+#else
+    sum += PairProducts((Shorts)products, (Shorts)kOnes);
+#endif
+  }
+  static OL_INLINE UVec Even(UVec a) {
+#if defined(OL_AVX2)
+    static const UVec kMask = UVec{} + 0x00FF00FF;
+    __asm__ volatile("vpand %1, %0, %0" : "+v"(a) : "m"(kMask));
+    return a;
+#else
+    return (UVec)EvenUnsigned(a);
+#endif
+  }
+  static OL_INLINE void AddWide(UVec& sum, UVec a, UVec b) {
+#if defined(OL_AVX2) || defined(OL_AVX512)
+    UVec products;
+    __asm__ volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+                     : "+&v"(sum), "=&v"(products)
+                     : "v"(a), "v"(b));
+#else
+    sum += PairProducts((Shorts)a, (Shorts)b);
+#endif
+  }
+};
+
+// The totals stay in memory between chunks, since no registers are left.
+template <bool kCentred>
+struct ShortSums {
+  static constexpr int kFetchDepth = kChunkDepth / 4;
+
+  static OL_INLINE Shorts HalfSums(const Int8PanelProduct& p, int64_t chunk, int v) {
+    return Read<Shorts>(p.b.half_sums + (chunk * kVectors + v) * 2 * kLanes);
+  }
+
+  // Makes the totals of `before` and of steps that fit together: kSteps, or if that is 0, `steps`.
+  template <int kSteps, int kRows>
+  static OL_INLINE void Narrow(const Int8PanelProduct& p, Int8Tile<kRows>& tile, int64_t chunk, int64_t steps,
+                               const int32_t* before, int64_t before_step) {
+    const int64_t k = chunk * kChunkDepth;
+    if constexpr (kCentred) {
+      const auto factor = static_cast<uint16_t>(-p.a.centre);
+      OL_EACH_SUM {
+        const Shorts second = kSteps > kChunkSteps ? HalfSums(p, chunk + 1, v) : Shorts{};
+        tile.sums[r][v] = (UVec)((UShorts)(HalfSums(p, chunk, v) + second) * factor);
+      }
+      tile.template Step<Pairs::Add>(k);
+    } else {
+      tile.template Step<Pairs::Set>(k);
+    }
+    if constexpr (kSteps != 0 && kRows == kTileRows) {  // lower tiles are too rare to unroll
+      OL_UNROLL for (int i = 1; i < kSteps; ++i) tile.template Step<Pairs::Add>(k + i * kStepDepth);
+    } else {
+#pragma GCC unroll 1
+      for (int64_t i = 1; i < (kSteps ? kSteps : steps); ++i)
+        tile.template Step<Pairs::Add>(k + i * kStepDepth);
+    }
+    __asm__ volatile("" : "+r"(before));
+    OL_EACH_SUM {
+      Write(tile.totals + r * kStripColumns + v * kLanes,
+            Read<UVec>(before + r * before_step + v * kLanes) +
+                PairProducts((Shorts)tile.sums[r][v], Shorts{} + 1));
+    }
+  }
+
+  // Takes the chunks from this one on that do not fit, and returns the next.
+  template <int kRows>
+  __attribute__((noinline)) static int64_t Widened(const Int8PanelProduct& p, int64_t first,
+                                                   const Int8Energy* energies, int64_t chunk,
+                                                   Int8Lookahead& lookahead) {
+    Int8Tile<kRows> tile(p, first);
+    chunk == 0 ? tile.Load(p.start, 0) : tile.Load(tile.totals, kStripColumns);
+    do {
+      const int64_t start = chunk * kChunkDepth, steps = Least(kChunkDepth, p.a.length - start) / kStepDepth;
+      for (unsigned wide = p.b.chunks[chunk].wide; wide; wide &= wide - 1) {
+        int64_t k = start + __builtin_ctz(wide) * kStepDepth;
+        tile.template Step<Pairs::AddWide, Pairs::Even, As<EvenSigned>>(k);
+        __asm__ volatile("" : "+r"(k));  // reading A again is cheaper than keeping it on the stack
+        tile.template Step<Pairs::AddWide, As<OddUnsigned>, As<OddSigned>>(k);
+      }
+      for (unsigned rest = p.b.chunks[chunk].wide ^ ((1u << steps) - 1); rest; rest &= rest - 1)
+        tile.template Step<Pairs::AddWidened>(start + __builtin_ctz(rest) * kStepDepth);
+      if constexpr (kCentred) {
+        const Shorts centre = Shorts{} + static_cast<int16_t>(p.a.centre);
+        OL_EACH_SUM tile.sums[r][v] -= PairProducts(HalfSums(p, chunk, v), centre);
+      }
+      Fetch(lookahead);
+      ++chunk;
+    } while (chunk * kChunkDepth < p.a.length && !Fits(p, energies, chunk));
+    tile.Store();
+    return chunk;
+  }
+
+  template <int kTimes = 1>
+  static OL_INLINE bool Fits(const Int8PanelProduct& p, const Int8Energy* energies, int64_t chunk) {
+    return __builtin_expect(kTimes * kTimes * energies[chunk] < p.b.chunks[chunk].limit[kCentred], 1);
+  }
+  static OL_INLINE void Fetch(Int8Lookahead& lookahead) {
+    OL_UNROLL for (int i = 0; i < kChunkDepth / kFetchDepth; ++i) lookahead.Fetch();
+  }
+
+  template <int kRows>
+  static void Multiply(const Int8PanelProduct& p, int64_t first, const Int8Energy* energies,
+                       Int8Lookahead& lookahead) {
+    Int8Tile<kRows> tile(p, first);
+    const int64_t steps = p.a.length / kStepDepth;
+    const auto take = [&](int64_t chunk, const int32_t* before, int64_t before_step) OL_LAMBDA {
+      const int64_t left = steps - chunk * kChunkSteps;
+      // Two sums that each fit in half the range can be one.
+      if (left >= 2 * kChunkSteps && Fits<2>(p, energies, chunk) && Fits<2>(p, energies, chunk + 1)) {
+        Fetch(lookahead);
+        Fetch(lookahead);
+        Narrow<2 * kChunkSteps>(p, tile, chunk, 0, before, before_step);
+        return chunk + 2;
+      }
+      if (!Fits(p, energies, chunk)) return Widened<kRows>(p, first, energies, chunk, lookahead);
+      Fetch(lookahead);
+      if (left >= kChunkSteps) {
+        Narrow<kChunkSteps>(p, tile, chunk, 0, before, before_step);
+      } else {
+        Narrow<0>(p, tile, chunk, left, before, before_step);
+      }
+      return chunk + 1;
+    };
+    if (steps == 0) return tile.Load(p.start, 0), tile.Store();
+    for (int64_t chunk = take(0, p.start, 0); chunk * kChunkSteps < steps;)
+      chunk = take(chunk, tile.totals, kStripColumns);
+  }
+};
+
+}  // namespace onnx_light_cpu::OL_TARGET

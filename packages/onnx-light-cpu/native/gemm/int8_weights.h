@@ -1,0 +1,33 @@
+// The right-hand sides of 8-bit products, packed for this processor's tile.
+#pragma once
+
+#include "gemm/int8.simd.h"
+#include "kernels/kernels.h"
+
+namespace onnx_light_cpu {
+
+const Int8Method& ActiveInt8Method();
+
+// Weights count as signed: the top bit of an unsigned one is flipped, and its zero point moves by 128.
+inline uint8_t WeightFlip(DataType dtype) { return dtype == kUint8 ? 0x80 : 0; }
+
+// `count` dense matrices of depth x columns, or of their transposes. Transposed ones may be filters, whose
+// depth is by channel and then by tap; packing turns that round.
+struct Int8Source {
+  const uint8_t* data;
+  uint8_t flip;
+  int64_t count, depth, columns;
+  bool transposed;
+  int64_t taps = 1;
+};
+
+struct Int8Weights {
+  int64_t depth = 0, columns = 0, panels_each = 0;
+  const Int8Panel* panels = nullptr;  // by matrix
+  const int32_t* sums = nullptr;      // of each column of each matrix
+
+  // Into memory that lasts as long as the kernel if `keep`, and else as long as the call.
+  static Int8Weights Pack(KernelCall& call, const Int8Source& source, bool keep);
+};
+
+}  // namespace onnx_light_cpu

@@ -1,0 +1,85 @@
+#include "kernels/attention/decode.simd.h"
+
+#include "simd/vec.h"
+
+namespace onnx_light_cpu::OL_TARGET {
+namespace {
+
+void Rotate(const float* x, float* y, int64_t pairs, const Turn& turn, bool interleaved) {
+  for (int64_t i = 0; i < pairs; i += kLanes) {
+    const int64_t count = Least(kLanes, pairs - i), rest = 2 * count > kLanes ? 2 * count - kLanes : 0;
+    Vec a, b;
+    if (interleaved) {
+#define OL_EVEN(lane) (2 * lane)
+#define OL_ODD(lane) (2 * lane + 1)
+      const Vec low = LoadUpTo(x + 2 * i, 2 * count),
+                high = rest ? LoadUpTo(x + 2 * i + kLanes, rest) : Vec{};
+      a = __builtin_shufflevector(low, high, OL_EACH_LANE(OL_EVEN));
+      b = __builtin_shufflevector(low, high, OL_EACH_LANE(OL_ODD));
+    } else {
+      a = LoadUpTo(x + i, count), b = LoadUpTo(x + pairs + i, count);
+    }
+    const Vec first = a * LoadUpTo(turn.cos[0] + i, count) - b * LoadUpTo(turn.sin[0] + i, count);
+    const Vec second = b * LoadUpTo(turn.cos[1] + i, count) + a * LoadUpTo(turn.sin[1] + i, count);
+    if (interleaved) {
+#define OL_ZIP_LOW(lane) (lane / 2 + lane % 2 * kLanes)
+#define OL_ZIP_HIGH(lane) (OL_ZIP_LOW(lane) + kLanes / 2)
+      StoreUpTo(y + 2 * i, __builtin_shufflevector(first, second, OL_EACH_LANE(OL_ZIP_LOW)), 2 * count);
+      if (rest)
+        StoreUpTo(y + 2 * i + kLanes, __builtin_shufflevector(first, second, OL_EACH_LANE(OL_ZIP_HIGH)),
+                  rest);
+    } else {
+      StoreUpTo(y + i, first, count), StoreUpTo(y + pairs + i, second, count);
+    }
+  }
+}
+
+// 3 x 4 sums, 3 weights and a vector of values fit 16 registers.
+constexpr int kBlendRows = 3, kBlendVectors = 4;
+
+template <int kRows, int kVectors>
+OL_INLINE void BlendTile(const float* weights, int64_t weight_step, const float* values, int64_t value_step,
+                         int64_t count, int64_t columns, float* y, int64_t y_step, uintptr_t ahead) {
+  Vec sums[kRows][kVectors] = {};
+  for (int64_t k = 0; k < count; ++k, values += value_step, ahead += 4 * value_step) {
+    OL_UNROLL for (int v = 0; v < kVectors; ++v) {
+      if (v * kLanes % 16 == 0)
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead + 4 * v * kLanes), 0, 2);
+      const Vec value = kVectors == 1 ? LoadUpTo(values, columns) : Load(values + v * kLanes);
+      OL_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] =
+          Fma(value, weights[r * weight_step + k], sums[r][v]);
+    }
+  }
+  OL_UNROLL for (int r = 0; r < kRows; ++r) {
+    OL_UNROLL for (int v = 0; v < kVectors; ++v)
+        StoreUpTo(y + r * y_step + v * kLanes, sums[r][v], kVectors == 1 ? columns : kLanes);
+  }
+}
+
+template <int kRows>
+void BlendRows(const float* weights, int64_t weight_step, const float* values, int64_t value_step,
+               int64_t count, int64_t width, float* y, uintptr_t ahead) {
+  int64_t j = 0;
+  for (; j + kBlendVectors * kLanes <= width; j += kBlendVectors * kLanes) {
+    BlendTile<kRows, kBlendVectors>(weights, weight_step, values + j, value_step, count, 0, y + j, width,
+                                    ahead + 4 * j);
+  }
+  for (; j < width; j += kLanes)
+    BlendTile<kRows, 1>(weights, weight_step, values + j, value_step, count, width - j, y + j, width,
+                        ahead + 4 * j);
+}
+
+void Blend(const float* weights, int64_t weight_step, int64_t rows, const float* values, int64_t value_step,
+           int64_t count, int64_t width, float* y, const float* upcoming) {
+  for (int64_t r = 0; r < rows; r += kBlendRows) {
+    const auto blend = rows - r == 1 ? BlendRows<1> : rows - r == 2 ? BlendRows<2> : BlendRows<kBlendRows>;
+    blend(weights + r * weight_step, weight_step, values, value_step, count, width, y + r * width,
+          reinterpret_cast<uintptr_t>(upcoming));
+  }
+}
+
+}  // namespace
+
+extern const DecoderTable kDecoder = {Rotate, Blend};
+
+}  // namespace onnx_light_cpu::OL_TARGET

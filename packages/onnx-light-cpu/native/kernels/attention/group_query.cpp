@@ -1,0 +1,214 @@
+// GroupQueryAttention: attention over a key-value cache in which each sequence has its own length.
+#include <algorithm>
+
+#include "kernels/attention/attention_ops.h"
+#include "kernels/attention/rotary.h"
+#include "kernels/normalization/rows.simd.h"
+
+namespace onnx_light_cpu {
+namespace {
+
+enum Input : size_t {
+  kQuery,
+  kKey,
+  kValue,
+  kPastKey,
+  kPastValue,
+  kLengths,
+  kTotalLength,
+  kCos,
+  kSin,
+  kPositions,
+  kBias,
+  kSinks,
+  kKeyScale,
+  kValueScale,
+  kQueryNorm,
+  kKeyNorm,
+  kQueryLengths
+};
+constexpr CachePorts kCache{kPastKey, 1};
+
+HeadView Normalized(KernelCall& call, const HeadView& x, const Tensor& weight, float epsilon) {
+  if (!weight) return x;
+  RequireShape(weight.shape(), "the weight of a norm", {x.shape[3]});
+  const float* scale = Dense<float>(call, weight);
+  const HeadView y = HeadView::Scratch(call, x.shape);
+  const Heads from = x.Compact(call).heads(), to = y.heads();
+  ForEachToken(call, x, [&](int64_t b, int64_t t) {
+    for (int64_t h = 0; h < x.shape[1]; ++h) {
+      const Moments moments = Rows().moments(from.At(b, h, t), x.shape[3], epsilon, false);
+      Rows().normalize(from.At(b, h, t), to.At(b, h, t), x.shape[3], moments, scale, nullptr);
+    }
+  });
+  return y;
+}
+
+// Where the sequences of the batch stand.
+struct Progress {
+  int64_t* starts;      // the position of the first query
+  int64_t* ends;        // after the last token that is not padding
+  const int64_t* held;  // past rows that stay
+  int64_t longest, rows, used = 0;
+
+  Progress(KernelCall& call, const HeadView& q, const HeadView& k) {
+    const int64_t batch = q.shape[0], capacity = PastLength(call, kCache);
+    RequireShape({call.Input(kTotalLength).size()}, "total_sequence_length", {1});
+    longest = *DenseInts(call, call.Input(kTotalLength));
+    Require(longest > 0, "total_sequence_length must be positive, got ", longest);
+    rows = std::max(capacity, longest);
+    RequireShape({call.Input(kLengths).size()}, "seqlens_k", {batch});
+    const int64_t* last = DenseInts(call, call.Input(kLengths));
+    starts = call.Scratch<int64_t>(2 * batch), ends = starts + batch;
+    held = k.shape[2] ? starts : ends;
+    for (int64_t b = 0; b < batch; ++b) {
+      Require(last[b] >= 0 && last[b] < rows, "seqlens_k must be from 0 to ", rows - 1, ", got ", last[b]);
+      ends[b] = last[b] + 1;
+      starts[b] = std::max<int64_t>(ends[b] - q.shape[2], 0);
+      used = std::max(used, ends[b]);
+      Require(starts[b] + k.shape[2] <= rows, "the length of a sequence, with its padding, must be at most ",
+              rows, ", got ", starts[b] + k.shape[2]);
+      Require(held[b] <= capacity, "the number of past tokens that seqlens_k implies must be at most ",
+              capacity, ", got ", held[b]);
+    }
+  }
+};
+
+struct GroupQueryAttention : KernelBase {
+  explicit GroupQueryAttention(const KernelContext& context)
+      : KernelBase(context),
+        heads(context.Int("num_heads", 0)),
+        key_heads(context.Int("kv_num_heads", 0)),
+        window(context.Int("local_window_size", -1)),
+        causal(context.Int("causal", 1) != 0),
+        rotary(context.Int("do_rotary", 0) != 0),
+        interleaved(context.Int("rotary_interleaved", 0) != 0),
+        smooth(context.Int("smooth_softmax", 0) == 1),
+        scale(context.Float("scale", 0)),
+        softcap(std::max(context.Float("softcap", 0), 0.0f)),
+        query_epsilon(context.Float("q_norm_epsilon", 0)),
+        key_epsilon(context.Float("k_norm_epsilon", 0)) {
+    const float epsilon = context.Float("qk_norm_epsilon", 1e-6f);
+    if (query_epsilon == 0) query_epsilon = epsilon;
+    if (key_epsilon == 0) key_epsilon = epsilon;
+    DeclineUnless(key_heads > 0 && heads >= key_heads && heads <= 65536 && heads % key_heads == 0,
+                  "the numbers of heads are not valid");
+    DeclineUnless(window == -1 || (window > 0 && context.Int("causal", 1) == 1), "the window is not valid");
+    DeclineUnless(context.Int("qk_output", 0) == 0 && !context.has_output(3), "it does not give the scores");
+    DeclineUnless(context.Int("sliding_window_cache", 0) == 0 && !context.has_input(kQueryLengths),
+                  "it takes neither a windowed cache nor query lengths");
+    DeclineUnless(context.String("k_quant_type", "NONE") == "NONE" &&
+                      context.String("v_quant_type", "NONE") == "NONE" &&
+                      context.Int("kv_cache_bit_width", 0) == 0 && !context.has_input(kKeyScale) &&
+                      !context.has_input(kValueScale),
+                  "it takes no quantised cache");
+    NeedFloatsAt(context,
+                 {kKey, kValue, kPastKey, kPastValue, kCos, kSin, kBias, kSinks, kQueryNorm, kKeyNorm});
+  }
+
+  void Run(KernelCall& call) const override {
+    HeadView q, k, v;
+    ReadHeads(call, q, k, v);
+    const Progress progress(call, q, k);
+    q = Normalized(call, q, call.Input(kQueryNorm), query_epsilon);
+    k = Normalized(call, k, call.Input(kKeyNorm), key_epsilon);
+    if (rotary) {
+      const Rotation rotation = RotationOf(call, q, progress);
+      for (HeadView* x : {&q, &k}) {
+        const HeadView turned = HeadView::Scratch(call, x->shape);
+        rotation.Apply(call, *x, turned);
+        *x = turned;
+      }
+    }
+    ExtendCache(call, kCache, k, v, progress.rows, progress.held);
+
+    AttentionProblem problem = PoseAttention(call, q, k, v, scale, true);
+    problem.keys = progress.used;
+    if (const Tensor given = call.Input(kBias)) {
+      const HeadView bias = HeadView::Of(given, "attention_bias");
+      BroadcastStrides(bias.shape.Slice(0, 3), q.shape.Slice(0, 3));
+      Require(bias.shape[3] >= progress.used, "attention_bias of shape ", bias.shape, " is too short for ",
+              progress.used, " keys");
+      problem.mask = bias.Compact(call).heads();
+    }
+    Attend(call, problem, {Spans(call, q, progress), softcap, Sinks(call)});
+  }
+
+  void ReadHeads(KernelCall& call, HeadView& q, HeadView& k, HeadView& v) const {
+    const Tensor key = call.Input(kKey), value = call.Input(kValue);
+    Require(!key == !value, "key and value must be given together");
+    if (key) {
+      q = HeadView::Split(call.Input(kQuery), heads, "query");
+      k = HeadView::Split(key, key_heads, "key");
+      // A layer that shares the cache of another brings no keys of its own.
+      RequireShape(key.shape(), "key", {q.shape[0], key.dim(1) ? q.shape[2] : 0, key_heads * q.shape[3]});
+      RequireShape(value.shape(), "value", key.shape());
+      v = HeadView::Split(value, key_heads, "value");
+    } else {
+      const HeadView all = HeadView::Split(call.Input(kQuery), heads + 2 * key_heads, "the packed query");
+      q = all.SomeHeads(0, heads), k = all.SomeHeads(heads, key_heads),
+      v = all.SomeHeads(heads + key_heads, key_heads);
+    }
+    Require(q.shape[3] > 0, "the size of a head must be positive");
+  }
+
+  Rotation RotationOf(KernelCall& call, const HeadView& q, const Progress& progress) const {
+    Require(call.Input(kCos) && call.Input(kSin), "do_rotary needs cos_cache and sin_cache");
+    Rotation rotation = Rotation::From(call, call.Input(kCos), call.Input(kSin), 2, interleaved);
+    Require(rotation.columns > 0, "the width of the caches must be positive");
+    const int64_t batch = q.shape[0], length = q.shape[2];
+    const Tensor given = call.Input(kPositions);
+    if (!given) {
+      int64_t* ids = call.Scratch<int64_t>(batch * length);
+      for (int64_t i = 0; i < batch * length; ++i) {
+        const int64_t position = progress.starts[i / length] + i % length;
+        ids[i] = position < progress.ends[i / length] ? position : 0;  // nobody reads the result for padding
+      }
+      rotation.Index(ids, {batch, length}, q);
+    } else if (progress.longest == length && given.rank() == 2 && given.size() > 0) {
+      rotation.IndexFrom(call, *DenseInts(call, given), q);  // the operator's rule for a first prompt
+    } else {
+      RequireShape(given.shape(), "position_ids", {batch, length});
+      rotation.Index(DenseInts(call, given), given.shape(), q);
+    }
+    return rotation;
+  }
+
+  const Span* Spans(KernelCall& call, const HeadView& q, const Progress& progress) const {
+    const int64_t length = q.shape[2];
+    Span* spans = call.Scratch<Span>(q.shape[0] * length);
+    for (int64_t i = 0; i < q.shape[0] * length; ++i) {
+      const int64_t end = progress.ends[i / length];
+      const int64_t last = causal ? std::min(progress.starts[i / length] + i % length + 1, end) : end;
+      spans[i] = {window > 0 ? std::max<int64_t>(last - window, 0) : 0, last};
+    }
+    return spans;
+  }
+
+  const float* Sinks(KernelCall& call) const {
+    if (const Tensor given = call.Input(kSinks)) {
+      RequireShape(given.shape(), "head_sink", {heads});
+      return Dense<float>(call, given);
+    }
+    float* zeros = smooth ? call.Scratch<float>(heads) : nullptr;
+    if (smooth) std::fill_n(zeros, heads, 0.0f);
+    return zeros;
+  }
+
+  int64_t heads, key_heads, window;
+  bool causal, rotary, interleaved, smooth;
+  float scale, softcap, query_epsilon, key_epsilon;
+};
+
+}  // namespace
+
+void AddDecoderKernels(KernelList& list) {
+  list.Add<GroupQueryAttention>("GroupQueryAttention")
+      .Domain("com.microsoft")
+      .Dtypes({kFloat})
+      .StridedInputs();
+  AddAttentionOperators(list);
+  AddRotaryKernels(list);
+}
+
+}  // namespace onnx_light_cpu

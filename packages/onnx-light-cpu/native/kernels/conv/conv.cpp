@@ -1,0 +1,213 @@
+// Convolution as a matrix product that reads each tap where it lies in the channels-last image.
+#include <algorithm>
+
+#include "kernels/conv/conv_operands.h"
+#include "kernels/conv/winograd.h"
+
+namespace onnx_light_cpu {
+namespace {
+
+constexpr int64_t kMostGroupTaps = 49;
+
+struct Filters {
+  Shape shape;                 // as ONNX has it: filters, channels of a group, and the kernel
+  std::vector<Panels> groups;  // rows by tap, then by channel
+  float* by_lane = nullptr;    // in place of those, if depthwise or in narrow groups; see ImageTable
+};
+
+// As ImageTable::narrow_groups reads them.
+void ArrangeNarrowGroups(const Tensor& weights, int64_t taps, float* to) {
+  const int64_t channels = weights.dim(0), width = weights.dim(1), lanes = Gemm().lanes;
+  const float* from = weights.AsFloat();
+  for (int64_t first = 0; first < channels; first += lanes) {
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      for (int64_t d = 0; d < width; ++d) {
+        for (int64_t c = first; c < first + lanes; ++c)
+          *to++ = c < channels ? from[((c ^ d) * width + (c & (width - 1))) * taps + tap] : 0;
+      }
+    }
+  }
+}
+
+class Conv : public ConvBase {
+ public:
+  explicit Conv(const KernelContext& context)
+      : ConvBase(context),
+        winograd_channels_(context.Tuned("winograd.minimum_channels")),
+        winograd_tiles_(context.Tuned("winograd.minimum_tiles")) {
+    const int first = window_.channels_last() ? 1 : 2;
+    const int64_t height = context.input_dim(0, first), width = context.input_dim(0, first + 1);
+    known_tiles_ = height < 0 || width < 0 ? -1 : CheckedProduct(height / 4 + 1, width / 4 + 1);
+  }
+
+  void Pack(KernelCall& call) override {
+    const Tensor weights = call.Input(1);
+    if (!weights) return;
+    filters_ = Arrange(call, weights, call.Keep<float>(Floats(weights.shape())));
+    call.ReleaseInput(1);
+    const Shape& shape = filters_.shape;
+    // Its weights are four times as large. On small images that costs more in reading than it saves in
+    // arithmetic.
+    const bool pays = known_tiles_ < 0 ? shape[0] * shape[1] <= 256 * 256 : known_tiles_ >= winograd_tiles_;
+    if (groups_ == 1 && window_.plain() && shape.Slice(2, shape.size()) == Shape{3, 3} && pays &&
+        std::min(shape[0], shape[1]) >= winograd_channels_ &&
+        input_activation_.operation == Operation::kIdentity) {
+      winograd_.Pack(call, filters_.groups[0]);
+    }
+  }
+
+  void Run(KernelCall& call) const override {
+    if (const Tensor weights = call.Input(1)) {
+      return Convolve(call, Arrange(call, weights, call.Scratch<float>(Floats(weights.shape()))));
+    }
+    Convolve(call, filters_);
+  }
+
+ private:
+  bool IsDepthwise(const Shape& shape) const { return groups_ > 1 && shape[0] == groups_ && shape[1] == 1; }
+
+  // A product would leave most lanes empty, or start a new tile every few multiplications.
+  bool HasNarrowGroups(const Shape& shape) const {
+    const int64_t width = shape[1];
+    return groups_ > 1 && width > 1 && Gemm().lanes % width == 0 && shape[0] / groups_ == width &&
+           shape.Product(2, shape.size()) <= kMostGroupTaps;
+  }
+
+  int64_t Floats(const Shape& shape) const {
+    Require(shape.size() >= 3 && shape.Product() > 0 && shape[0] % groups_ == 0, "the weights ", shape,
+            " do not make ", groups_, " groups");
+    if (IsDepthwise(shape)) return shape.Product();
+    if (HasNarrowGroups(shape)) return RoundUp(shape[0], Gemm().lanes) * shape.Product(1, shape.size());
+    return CheckedProduct(groups_, Panels::Floats(shape.Product(1, shape.size()), shape[0] / groups_));
+  }
+
+  Filters Arrange(KernelCall& call, const Tensor& weights, float* memory) const {
+    Filters filters{weights.shape(), {}};
+    const int64_t count = weights.dim(0) / groups_, channels = weights.dim(1),
+                  taps = filters.shape.Product(2, weights.rank());
+    const int64_t depth = channels * taps, width = Gemm().panel_columns;
+    if (IsDepthwise(filters.shape)) {
+      Image().transpose(weights.AsFloat(), taps, groups_, taps, filters.by_lane = memory, groups_);
+      return filters;
+    }
+    if (HasNarrowGroups(filters.shape)) {
+      ArrangeNarrowGroups(weights, taps, filters.by_lane = memory);
+      return filters;
+    }
+    for (int64_t g = 0; g < groups_; ++g)
+      filters.groups.push_back(Panels::Over(memory + g * Panels::Floats(depth, count), depth, count));
+    const int64_t panels = filters.groups[0].count();
+    float* staging = call.Scratch<float>(CheckedProduct(depth, width * call.threads()));
+    call.ParallelFor(groups_ * panels, [&](int64_t task, int thread) {
+      const Panels& group = filters.groups[task / panels];
+      const int64_t panel = task % panels, step = group.step(panel);
+      const float* source = weights.AsFloat() + (task / panels * count + panel * width) * depth;
+      float* rows = taps == 1 ? group.start(panel) : staging + thread * depth * width;
+      Gemm().pack(source, 1, depth, depth, group.width(panel), rows, step);
+      for (int64_t tap = 0; taps > 1 && tap < taps; ++tap) {
+        Gemm().pack(rows + tap * step, taps * step, 1, channels, static_cast<int>(step),
+                    group.start(panel) + tap * channels * step, step);
+      }
+    });
+    return filters;
+  }
+
+  void Convolve(KernelCall& call, const Filters& filters) const {
+    const Shape& shape = filters.shape;
+    const Geometry g = window_.Slide(call.Input(0).shape(), shape.Slice(2, shape.size()));
+    Require(g.channels == shape[1] * groups_, "the input has ", g.channels, " channels, and the weights ",
+            shape, " in ", groups_, " groups need ", shape[1] * groups_);
+    // Winograd may have to start again, and the kernels by lane write before they add.
+    const ChannelsLast images(call, g, shape[0],
+                              call.Input(3) && !winograd_.packed() && !filters.by_lane ? 3 : -1);
+    const Product result = Result(call, g, shape[0], images.y);
+    if (images.empty) return;
+    if (filters.by_lane) {
+      ByLane(call, g, images.x, filters, result);
+    } else if (!winograd_.packed() || Winograd::Tiles(g) < winograd_tiles_ ||
+               !winograd_.Run(call, g, images.x, result, blocking_)) {
+      Direct(call, g, images.x, filters, result);
+    }
+    images.Finish();
+  }
+
+  void ByLane(KernelCall& call, const Geometry& g, const float* x, const Filters& filters,
+              const Product& result) const {
+    Require(input_activation_.operation == Operation::kIdentity,
+            "a convolution in narrow groups has no input activation");
+    const auto width = static_cast<int>(filters.shape[1]);
+    ForEachWindowRun(call, g, x, result.c, [&](const WindowRun& run, const int64_t* taps, int64_t, int64_t) {
+      const int64_t count = run.pixels * run.channels;
+      if (width == 1) {
+        Image().depthwise(run, filters.by_lane, taps, result.bias);
+      } else {
+        int64_t positions[kMostGroupTaps];
+        for (int64_t t = 0; t < run.taps; ++t) positions[t] = taps[t] / run.channels;
+        Image().narrow_groups(run, width, filters.by_lane, g.y.kernel * g.x.kernel, positions, result.bias);
+      }
+      if (result.addend)
+        Elementwise().binary(Operation::kAdd, run.y, 1, result.addend + (run.y - result.c), 1, run.y, count);
+      Elementwise().unary(result.activation, run.y, run.y, count);
+    });
+  }
+
+  static void LocatePixels(const RowSource& source, int64_t first, int64_t count, const float** starts) {
+    const Geometry& g = *static_cast<const Geometry*>(source.context);
+    for (int64_t line = first / g.x.output, column = first % g.x.output; count > 0; ++line, column = 0) {
+      const int64_t row = line / g.y.output * g.y.padded() + line % g.y.output * g.y.stride;
+      for (; column < g.x.output && count > 0; ++column, --count) {
+        *starts++ = source.data + (row * g.x.padded() + column * g.x.stride) * g.channels;
+      }
+    }
+  }
+
+  void Direct(KernelCall& call, const Geometry& g, const float* x, const Filters& filters,
+              const Product& result) const {
+    if (g.y.padded() != g.y.input || g.x.padded() != g.x.input ||
+        input_activation_.operation != Operation::kIdentity) {
+      x = PadImages(call, g, x, input_activation_);
+    }
+    // Neighbouring taps of a kernel's row lie side by side, and then make one segment.
+    const int64_t across = groups_ == 1 && g.x.dilation == 1 ? 1 : g.x.kernel, segments = g.y.kernel * across;
+    int64_t* offsets = call.Scratch<int64_t>(segments);
+    for (int64_t s = 0; s < segments; ++s) {
+      offsets[s] = (s / across * g.y.dilation * g.x.padded() + s % across * g.x.dilation) * g.channels;
+    }
+    const bool pointwise =
+        g.y.output == g.y.padded() && g.x.output == g.x.padded() && g.y.stride == 1 && g.x.stride == 1;
+    Product* products = call.Scratch<Product>(groups_);
+    for (int64_t group = 0; group < groups_; ++group) {
+      const int64_t column = group * filters.groups[0].columns;
+      Product& product = *new (products + group) Product(Shifted(result, column, column));
+      product.a = {x + group * filters.shape[1],
+                   g.channels,
+                   pointwise ? nullptr : LocatePixels,
+                   &g,
+                   offsets,
+                   segments};
+      product.b = filters.groups[group];
+    }
+    Multiply(call, products, groups_, blocking_, g.batch * g.output_pixels());
+  }
+
+  int64_t winograd_channels_, winograd_tiles_, known_tiles_;
+  Filters filters_;
+  Winograd winograd_;
+};
+
+}  // namespace
+
+void AddConvKernels(KernelList& list) {
+  std::vector<Parameter> parameters = Blocking::Parameters();
+  parameters.push_back({"winograd.minimum_channels", 16, 1, 1 << 30, {8, 16, 32, 64, 1 << 30}});
+  parameters.push_back({"winograd.minimum_tiles", 9, 1, 1 << 30, {4, 9, 25, 64}});
+  const KernelEntry& conv = list.Add<Conv>("Conv").Dtypes({kFloat}).Tunable(parameters, R"(
+      [{"inputs": [[1, 24, 30, 30], [24, 24, 3, 3]], "constants": [1]},
+       {"inputs": [[1, 128, 14, 14], [128, 128, 3, 3]], "constants": [1]},
+       {"inputs": [[1, 512, 14, 14], [128, 512, 1, 1]], "constants": [1]}])");
+  list.Add<Conv>("ChannelsLastConv").Domain(kDomain).Dtypes({kFloat}).TunedLike(conv);
+  AddConvTransposeKernels(list, conv);
+  AddExpandedConvKernels(list, conv);
+}
+
+}  // namespace onnx_light_cpu

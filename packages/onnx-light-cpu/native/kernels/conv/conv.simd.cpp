@@ -1,0 +1,157 @@
+#include "kernels/conv/conv.simd.h"
+
+#include "kernels/conv/depthwise.simd.h"
+#include "kernels/conv/window.simd.h"
+
+namespace onnx_light_cpu::OL_TARGET {
+namespace {
+
+constexpr auto kNoOperand = [](int64_t, int64_t, int64_t) OL_LAMBDA { return Vec{}; };
+
+void Maximum(const WindowRun& run) {
+  Window(
+      run, 1, [](int64_t, int64_t) OL_LAMBDA { return Splat(-kInfinity); }, kNoOperand,
+      [](Vec total, Vec x, Vec) OL_LAMBDA { return Max(total, x); });
+}
+
+void ScaledSum(const WindowRun& run, float scale) {
+  Window(
+      run, scale, [](int64_t, int64_t) OL_LAMBDA { return Vec{}; }, kNoOperand,
+      [](Vec total, Vec x, Vec) OL_LAMBDA { return total + x; });
+}
+
+// Vector kPart of the three that hold the lanes of a, b and c by turns.
+template <int kPart>
+OL_INLINE Vec ByTurns(Vec a, Vec b, Vec c) {
+#define OL_FIRST_TWO(i) ((kPart * kLanes + i) / 3 + ((kPart * kLanes + i) % 3 == 1) * kLanes)
+#define OL_THIRD(i) ((kPart * kLanes + i) % 3 == 2 ? kLanes + (kPart * kLanes + i) / 3 : i)
+  return __builtin_shufflevector(__builtin_shufflevector(a, b, OL_EACH_LANE(OL_FIRST_TWO)), c,
+                                 OL_EACH_LANE(OL_THIRD));
+}
+
+void Transpose(const float* from, int64_t from_step, int64_t rows, int64_t columns, float* to,
+               int64_t to_step) {
+  // The planes of a colour image.
+  for (; rows == 3 && to_step == 3 && columns >= kLanes;
+       columns -= kLanes, from += kLanes, to += 3 * kLanes) {
+    const Vec a = Load(from), b = Load(from + from_step), c = Load(from + 2 * from_step);
+    Store(to, ByTurns<0>(a, b, c));
+    Store(to + kLanes, ByTurns<1>(a, b, c));
+    Store(to + 2 * kLanes, ByTurns<2>(a, b, c));
+  }
+  if (rows < kLanes || columns < kLanes) {
+    const bool wide = columns > rows;  // the longer side is the inner loop
+    const int64_t outer = wide ? rows : columns, inner = wide ? columns : rows;
+    for (int64_t a = 0; a < outer; ++a) {
+      const float* source = from + a * (wide ? from_step : 1);
+      float* target = to + a * (wide ? 1 : to_step);
+      for (int64_t b = 0; b < inner; ++b) {
+        __builtin_memcpy(target + b * (wide ? to_step : 1), source + b * (wide ? 1 : from_step),
+                         sizeof(float));
+      }
+    }
+    return;
+  }
+  // Squares at the far edges overlap their neighbours.
+  for (int64_t next_j = 0; next_j < columns; next_j += kLanes) {
+    for (int64_t next_i = 0; next_i < rows; next_i += kLanes) {
+      const int64_t i = Least(next_i, rows - kLanes), j = Least(next_j, columns - kLanes);
+      Vec square[kLanes];
+      OL_UNROLL for (int r = 0; r < kLanes; ++r) square[r] = Load(from + (i + r) * from_step + j);
+      TransposeSquare(square);
+      OL_UNROLL for (int r = 0; r < kLanes; ++r) Store(to + (j + r) * to_step + i, square[r]);
+    }
+  }
+}
+
+// The polynomials are evaluated at 0, +-kA, +-kB and infinity. These points give about a quarter of the error
+// of the usual 1 and 2, and all their powers here are exact floats.
+constexpr float kA = 0.625f, kB = 1.5f, kA2 = kA * kA, kB2 = kB * kB;
+
+OL_INLINE void WeightsToPoints(const Vec (&g)[3], Vec (&u)[6]) {
+  const Vec even_a = Fma(g[2], kA2, g[0]), even_b = Fma(g[2], kB2, g[0]);
+  constexpr float kScaleA = 1 / (2 * kA2 * (kA2 - kB2)), kScaleB = 1 / (2 * kB2 * (kB2 - kA2));
+  u[0] = g[0] * (1 / (kA2 * kB2));
+  u[1] = Fma(g[1], kA, even_a) * kScaleA;
+  u[2] = Fma(g[1], -kA, even_a) * kScaleA;
+  u[3] = Fma(g[1], kB, even_b) * kScaleB;
+  u[4] = Fma(g[1], -kB, even_b) * kScaleB;
+  u[5] = g[2];
+}
+
+OL_INLINE void InputToPoints(const Vec (&d)[6], Vec (&v)[6]) {
+  const Vec even_a = Fma(d[2], -kB2, d[4]), odd_a = Fma(d[1], -kB2, d[3]);
+  const Vec even_b = Fma(d[2], -kA2, d[4]), odd_b = Fma(d[1], -kA2, d[3]);
+  v[0] = Fma(d[0], kA2 * kB2, Fma(d[2], -(kA2 + kB2), d[4]));
+  v[1] = Fma(odd_a, kA, even_a);
+  v[2] = Fma(odd_a, -kA, even_a);
+  v[3] = Fma(odd_b, kB, even_b);
+  v[4] = Fma(odd_b, -kB, even_b);
+  v[5] = Fma(d[1], kA2 * kB2, Fma(d[3], -(kA2 + kB2), d[5]));
+}
+
+OL_INLINE void PointsToOutput(const Vec (&m)[6], Vec (&y)[4]) {
+  const Vec even_a = m[1] + m[2], odd_a = m[1] - m[2], even_b = m[3] + m[4], odd_b = m[3] - m[4];
+  y[0] = m[0] + even_a + even_b;
+  y[1] = Fma(odd_a, kA, odd_b * kB);
+  y[2] = Fma(even_a, kA2, even_b * kB2);
+  y[3] = Fma(odd_a, kA2 * kA, Fma(odd_b, kB2 * kB, m[5]));
+}
+
+// Applies a transform down the columns of a square, then along its rows.
+template <int kIn, int kOut, void (*kTransform)(const Vec (&)[kIn], Vec (&)[kOut]), class Read, class Write>
+OL_INLINE void BothWays(const Read& read, const Write& write) {
+  Vec half[kOut][kIn];
+  for (int j = 0; j < kIn; ++j) {
+    Vec column[kIn], result[kOut];
+    OL_UNROLL for (int i = 0; i < kIn; ++i) column[i] = read(i * kIn + j);
+    kTransform(column, result);
+    OL_UNROLL for (int i = 0; i < kOut; ++i) half[i][j] = result[i];
+  }
+  for (int i = 0; i < kOut; ++i) {
+    Vec result[kOut];
+    kTransform(half[i], result);
+    OL_UNROLL for (int j = 0; j < kOut; ++j) write(i * kOut + j, result[j]);
+  }
+}
+
+void WinogradWeights(const float* taps, int64_t tap_step, int64_t count, float* points, int64_t point_step) {
+  ForChannels(count, [&](int64_t c, int64_t n) OL_LAMBDA {
+    BothWays<3, 6, WeightsToPoints>([&](int i) OL_LAMBDA { return LoadUpTo(taps + i * tap_step + c, n); },
+                                    [&](int i, Vec value)
+                                        OL_LAMBDA { StoreUpTo(points + i * point_step + c, value, n); });
+  });
+}
+
+void WinogradInput(const float* const* pixels, int64_t channels, float* points, int64_t point_step) {
+  ForChannels(channels, [&](int64_t c, int64_t n) OL_LAMBDA {
+    BothWays<6, 6, InputToPoints>([&](int i) OL_LAMBDA { return LoadUpTo(pixels[i] + c, n); },
+                                  [&](int i, Vec value)
+                                      OL_LAMBDA { StoreUpTo(points + i * point_step + c, value, n); });
+  });
+}
+
+bool WinogradOutput(const float* points, int64_t point_step, int64_t channels, float* const* pixels,
+                    const float* bias, const float* addend, const float* y, bool relu) {
+  IVec broken{};
+  const Vec floor = Splat(relu ? 0 : -kInfinity);
+  ForChannels(channels, [&](int64_t c, int64_t n) OL_LAMBDA {
+    const Vec offset = bias ? LoadUpTo(bias + c, n) : Vec{};
+    BothWays<6, 4, PointsToOutput>([&](int i) OL_LAMBDA { return LoadUpTo(points + i * point_step + c, n); },
+                                   [&](int i, Vec value) OL_LAMBDA {
+                                     if (!pixels[i]) return;
+                                     broken |= value - value != 0.0f;
+                                     value += offset;
+                                     if (addend) value += LoadUpTo(addend + (pixels[i] - y) + c, n);
+                                     StoreUpTo(pixels[i] + c, Greater(floor, value), n);
+                                   });
+  });
+  return Sum(broken ? Splat(1) : Vec{}) == 0;
+}
+
+}  // namespace
+
+extern const ImageTable kImage = {Depthwise, NarrowGroups<>,  Maximum,       ScaledSum,
+                                  Transpose, WinogradWeights, WinogradInput, WinogradOutput};
+
+}  // namespace onnx_light_cpu::OL_TARGET

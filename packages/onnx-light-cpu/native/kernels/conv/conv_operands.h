@@ -1,0 +1,54 @@
+// What Conv and ConvTranspose share. The channels-last forms, which fusions make, compute
+// activation(convolution(input_activation(x), weights) + bias + addend), with the addend as their fourth
+// input.
+#pragma once
+
+#include "gemm/product.h"
+#include "kernels/conv/window.h"
+#include "kernels/elementwise/activation.h"
+
+namespace onnx_light_cpu {
+
+class ConvBase : public KernelBase {
+ protected:
+  explicit ConvBase(const KernelContext& context)
+      : KernelBase(context),
+        window_(context, context.input_rank(1) - 2),
+        groups_(context.Int("group", 1)),
+        input_activation_(ReadActivation(context, "input_activation")),
+        activation_(ReadActivation(context)),
+        blocking_(context) {
+    NeedFloats(context);
+    DeclineUnless(groups_ >= 1, "group is not positive");
+    for (int i = 0; i < context.input_rank(1); ++i)
+      DeclineUnless(context.input_dim(1, i) != 0, "the weights are empty");
+  }
+
+  // The output, with all that is added and applied to it.
+  Product Result(const KernelCall& call, const Geometry& g, int64_t filters, float* y) const {
+    const Tensor bias = call.Input(2), addend = call.Input(3);
+    Require(!bias || bias.shape() == Shape{filters}, "the bias must have shape [", filters, "]");
+    Require(!addend || (g.channels_last && addend.shape() == g.OutputShape(filters)),
+            "the addend must have the output's shape");
+    return {{}, {}, y, filters, 1, false, FloatsOrNull(bias), FloatsOrNull(addend), filters, activation_};
+  }
+
+  // The part of a result from this element on, which is in this column.
+  static Product Shifted(Product product, int64_t offset, int64_t column) {
+    product.c += offset;
+    if (product.addend) product.addend += offset;
+    if (product.bias) product.bias += column;
+    return product;
+  }
+
+  Window window_;
+  int64_t groups_;
+  Activation input_activation_, activation_;
+  Blocking blocking_;
+};
+
+// These read the tuned values of `conv`.
+void AddExpandedConvKernels(KernelList& list, const KernelEntry& conv);
+void AddConvTransposeKernels(KernelList& list, const KernelEntry& conv);
+
+}  // namespace onnx_light_cpu

@@ -1,0 +1,184 @@
+#include "kernels/conv/window.h"
+
+#include <algorithm>
+
+#include "kernels/movement/transpose.h"
+
+namespace onnx_light_cpu {
+namespace {
+
+constexpr int64_t kLargest = int64_t{1} << 24;  // of any attribute, so that their products fit
+
+Shape ReadSizes(const KernelContext& context, const char* name, int count, int64_t least) {
+  const Shape sizes = context.Ints(name);
+  DeclineUnless(sizes.empty() || sizes.size() == count, "an attribute does not have one value for each axis");
+  for (const int64_t size : sizes)
+    DeclineUnless(size >= least && size <= kLargest, "an attribute is out of range");
+  return sizes.empty() ? Shape::Filled(count, least) : sizes;
+}
+
+}  // namespace
+
+Shape Geometry::OutputShape(int64_t output_channels) const {
+  Shape shape{batch};
+  if (!channels_last) shape.push_back(output_channels);
+  if (spatial == 2) shape.push_back(y.output);
+  shape.push_back(x.output);
+  if (channels_last) shape.push_back(output_channels);
+  return shape;
+}
+
+Window::Window(const KernelContext& context, int spatial, bool ceil_mode)
+    : spatial_(spatial),
+      channels_last_(context.op_type().rfind("ChannelsLast", 0) == 0),
+      ceil_mode_(ceil_mode),
+      mode_(context.String("auto_pad", "NOTSET")) {
+  DeclineUnless(spatial == 1 || spatial == 2, "it takes one or two spatial axes");
+  DeclineUnless(explicit_pads() || mode_ == "SAME_UPPER" || mode_ == "SAME_LOWER", "auto_pad is unknown");
+  if (context.Has("kernel_shape")) kernel_shape_ = ReadSizes(context, "kernel_shape", spatial, 1);
+  strides_ = ReadSizes(context, "strides", spatial, 1);
+  dilations_ = ReadSizes(context, "dilations", spatial, 1);
+  pads_ = ReadSizes(context, "pads", 2 * spatial, 0);
+  if (mode_ != "NOTSET") {
+    DeclineUnless(pads_ == Shape::Filled(2 * spatial, 0) && !ceil_mode,
+                  "auto_pad comes with pads or ceil_mode");
+  }
+}
+
+bool Window::plain() const { return strides_.Product() == 1 && dilations_.Product() == 1; }
+
+Geometry Window::Describe(const Shape& input, const Shape& kernel) const {
+  Require(input.size() == spatial_ + 2 && kernel.size() == spatial_, "expected an input of rank ",
+          spatial_ + 2, ", got ", input);
+  Require(kernel_shape_.empty() || kernel_shape_ == kernel, "kernel_shape ", kernel_shape_,
+          " differs from the weights' ", kernel);
+  Geometry geometry{spatial_, channels_last_, input[0], channels_last_ ? input.back() : input[1], {}, {}};
+  for (int i = 0; i < spatial_; ++i) {
+    Require(kernel[i] >= 1 && kernel[i] <= kLargest, "the kernel ", kernel, " is empty or too large");
+    Axis& axis = i + 1 == spatial_ ? geometry.x : geometry.y;
+    axis = Axis{input[i + (channels_last_ ? 1 : 2)],
+                0,
+                kernel[i],
+                strides_[i],
+                dilations_[i],
+                pads_[i],
+                pads_[spatial_ + i]};
+  }
+  return geometry;
+}
+
+Geometry Window::Slide(const Shape& input, const Shape& kernel) const {
+  Geometry geometry = Describe(input, kernel);
+  for (Axis* axis : {&geometry.y, &geometry.x}) {
+    if (!explicit_pads()) {
+      axis->output = CeilDiv(axis->input, axis->stride);
+      const int64_t total =
+          std::max<int64_t>(0, (axis->output - 1) * axis->stride + axis->span() - axis->input);
+      axis->before = (total + (mode_ == "SAME_LOWER")) / 2;
+      axis->after = total - axis->before;
+      continue;
+    }
+    const int64_t room = axis->padded() - axis->span() + (ceil_mode_ ? axis->stride - 1 : 0);
+    Require(room >= -axis->stride, "the window ", kernel, " is larger than the padded input ", input);
+    axis->output = (room + axis->stride) / axis->stride;
+    // A last window may not start in the padding.
+    if (ceil_mode_ && axis->output > 0 && axis->origin(axis->output - 1) >= axis->input) --axis->output;
+  }
+  return geometry;
+}
+
+ChannelsLast::ChannelsLast(KernelCall& call, const Geometry& geometry, int64_t output_channels, int reuse)
+    : x(call.Input(0).AsFloat()), call_(call), batch_(geometry.batch), channels_(output_channels) {
+  const Tensor output = call.Output(0, kFloat, geometry.OutputShape(output_channels), reuse);
+  y = result_ = output.AsFloat();
+  pixels_ = geometry.output_pixels();
+  empty = output.size() == 0;
+  if (geometry.channels_last || empty) return;
+  if (geometry.channels > 1 && geometry.input_pixels() > 1) {
+    float* moved = call.Scratch<float>(call.Input(0).size());
+    TransposeMatrices(call, x, moved, batch_, geometry.channels, geometry.input_pixels());
+    x = moved;
+  }
+  if (channels_ > 1 && pixels_ > 1) y = call.Scratch<float>(output.size());
+}
+
+void ChannelsLast::Finish() const {
+  if (y != result_) TransposeMatrices(call_, y, result_, batch_, pixels_, channels_);
+}
+
+WindowRuns::WindowRuns(KernelCall& call, const Geometry& g, const void* body, Invoke invoke)
+    : call_(call),
+      geometry_(g),
+      body_(body),
+      invoke_(invoke),
+      most_taps_(std::min(g.y.kernel, g.y.input) * std::min(g.x.kernel, g.x.input)),
+      room_(RoundUp(2 * most_taps_ + 1, 16)),
+      lists_(call.Scratch<int64_t>(CheckedProduct(room_, call.threads()))) {}
+
+void WindowRuns::All(const float* x, float* y) const {
+  const Geometry& g = geometry_;
+  const int64_t piece = std::max<int64_t>(20, 8192 / g.channels / 5 * 5), pieces = CeilDiv(g.x.output, piece);
+  const int64_t count = g.batch * g.y.output * pieces;
+  const double work =
+      static_cast<double>(g.batch * g.output_pixels() * g.channels) * static_cast<double>(most_taps_ + 1);
+  const int64_t tasks = work < 65536 ? 1 : std::min<int64_t>(count, 4 * call_.threads());
+  call_.ParallelFor(tasks, [&](int64_t task, int thread) {
+    for (int64_t item = count * task / tasks; item < count * (task + 1) / tasks; ++item) {
+      const int64_t line = item / pieces, begin = item % pieces * piece;
+      Row(thread, line % g.y.output, begin, std::min(g.x.output, begin + piece),
+          x + line / g.y.output * g.input_pixels() * g.channels, g.y.input,
+          y + line * g.x.output * g.channels);
+    }
+  });
+}
+
+void WindowRuns::Row(int thread, int64_t row, int64_t begin, int64_t end, const float* x, int64_t ring,
+                     float* y) const {
+  const Geometry& g = geometry_;
+  int64_t *offsets = lists_ + thread * room_, *taps = offsets + most_taps_;
+  // Outputs up to this one have no tap past the right edge.
+  const int64_t slack = g.x.input + g.x.before - g.x.span(),
+                last_inside = slack < 0 ? -1 : slack / g.x.stride;
+  for (int64_t column = begin, pixels; column < end; column += pixels) {
+    const bool inside = g.x.origin(column) >= 0 && column <= last_inside;
+    pixels = inside ? std::min(end, last_inside + 1) - column : 1;
+    const int64_t left = g.x.first_tap(column), right = g.x.last_tap(column);
+    int64_t found = 0;
+    for (int64_t i = g.y.first_tap(row), rows = g.y.last_tap(row); i < rows; ++i) {
+      const int64_t start = (g.y.origin(row) + i * g.y.dilation) % ring * g.x.input + g.x.origin(column);
+      for (int64_t j = left; j < right; ++j, ++found) {
+        offsets[found] = (start + j * g.x.dilation) * g.channels;
+        taps[found] = (i * g.x.kernel + j) * g.channels;
+      }
+    }
+    invoke_(body_, {pixels, g.channels, x, g.x.stride * g.channels, found, offsets, y + column * g.channels},
+            taps, row, column);
+  }
+}
+
+const float* PadImages(KernelCall& call, const Geometry& g, const float* x, const Activation& activation) {
+  const int64_t lines = CheckedProduct(g.batch, g.y.padded()),
+                width = CheckedProduct(g.x.padded(), g.channels);
+  float* padded = call.Scratch<float>(CheckedProduct(lines, width));
+  const int64_t left = g.x.before * g.channels, right = left + g.x.input * g.channels;
+  call.ParallelRanges(lines * width, 16384, [&](int64_t begin, int64_t end) {
+    for (int64_t line = begin / width; line * width < end; ++line) {
+      const int64_t first = std::max<int64_t>(0, begin - line * width),
+                    last = std::min(width, end - line * width);
+      const int64_t row = line % g.y.padded() - g.y.before;
+      const bool inside = row >= 0 && row < g.y.input;
+      const int64_t from = inside ? std::clamp(left, first, last) : last,
+                    to = inside ? std::clamp(right, first, last) : last;
+      float* target = padded + line * width;
+      std::fill(target + first, target + from, 0.0f);
+      if (from < to) {
+        const float* source = x + (line / g.y.padded() * g.y.input + row) * (right - left) + (from - left);
+        Elementwise().unary(activation, source, target + from, to - from);
+      }
+      std::fill(target + to, target + last, 0.0f);
+    }
+  });
+  return padded;
+}
+
+}  // namespace onnx_light_cpu

@@ -1,0 +1,95 @@
+// Every product of 8-bit matrices. The operators differ only in where their operands stand.
+#include <onnx_light/strided.h>
+
+#include <algorithm>
+
+#include "kernels/int8/operands.h"
+
+namespace onnx_light_cpu {
+namespace {
+
+class Int8MatMul : public Int8Kernel {
+ public:
+  explicit Int8MatMul(const KernelContext& context)
+      : Int8Kernel(context), transposed_(fused_ && context.Int("transposed", 0) != 0) {
+    DeclineUnless(context.input_rank(at_.w) >= 2, "it takes matrices as B only");
+  }
+
+  void Pack(KernelCall& call) override {
+    const Tensor b = call.Input(at_.w);
+    if (!b) return;
+    shape_ = ShapeOf(b);
+    packed_ = Arrange(call, b, true);
+    call.ReleaseInput(at_.w);
+  }
+
+  void Run(KernelCall& call) const override {
+    const Tensor x = call.Input(0);
+    const Shape a = x.shape(), b = packed_.panels ? shape_ : ShapeOf(call.Input(at_.w));
+    if (a.empty() || a.back() != b[b.size() - 2]) Fail("cannot multiply ", a, " by ", b);
+    const int64_t m = a.size() > 1 ? a[a.size() - 2] : 1, k = a.back(), n = b.back();
+    const Shape a_batch = a.Slice(0, std::max(a.size() - 2, 0)), b_batch = b.Slice(0, b.size() - 2);
+    const Shape batch = Broadcast(a_batch, b_batch);
+    Shape shape = batch;
+    if (a.size() > 1) shape.push_back(m);
+    shape.push_back(n);
+    if (shape.Product() == 0) return void(call.Output(0, OutputType(call), shape));
+
+    Int8Products p{};
+    uint8_t* bytes = x.dtype() == kFloat ? call.Scratch<uint8_t>(x.size()) : BytesOf(x);
+    p.a = x.dtype() == kFloat ? QuantizeDynamically(call, x, bytes)
+                              : ReadQuantization(x.dtype(), call.Input(at_.x_scale), call.Input(at_.x_zero));
+    p.a_step = k;
+    p.result = Result(call, p.a, shape, n);
+    p.b = packed_.panels ? packed_ : Arrange(call, call.Input(at_.w), false);
+    const int64_t matrices = b_batch.Product();
+    p.terms = Terms(call, p.a, ActiveInt8Method().centre(p.a.zero), p.b.sums, WeightZeros(call, n),
+                    matrices * n, n, k);
+    p.count = matrices == 1 ? 1 : batch.Product();
+    p.rows = matrices == 1 ? batch.Product() * m : m;
+    Int8Product* items = call.Scratch<Int8Product>(p.count);
+    const Shape a_steps = BroadcastStrides(a_batch, batch), b_steps = BroadcastStrides(b_batch, batch);
+    for (int64_t i = 0; i < p.count; ++i) {
+      const int64_t matrix = OffsetOf(i, batch, b_steps, batch.size());
+      items[i] = {bytes + OffsetOf(i, batch, a_steps, batch.size()) * m * k, matrix, matrix * n, i * m, 0};
+    }
+    p.items = items;
+    Multiply(call, p);
+  }
+
+ private:
+  // As if it were not transposed.
+  Shape ShapeOf(const Tensor& b) const {
+    Shape shape = b.shape();
+    Require(shape.size() >= 2, "B must have at least two dimensions, not ", shape);
+    if (transposed_) std::swap(shape[shape.size() - 2], shape.back());
+    return shape;
+  }
+
+  Int8Weights Arrange(KernelCall& call, const Tensor& b, bool keep) const {
+    const Shape shape = ShapeOf(b);
+    const Int8Source source{BytesOf(b),
+                            WeightFlip(weight_type_),
+                            shape.Product(0, shape.size() - 2),
+                            shape[shape.size() - 2],
+                            shape.back(),
+                            transposed_};
+    return Int8Weights::Pack(call, source, keep);
+  }
+
+  bool transposed_;
+  Shape shape_;
+  Int8Weights packed_;
+};
+
+}  // namespace
+
+void AddInt8MatMulKernels(KernelList& list) {
+  for (const char* name : {"MatMulInteger", "QLinearMatMul"})
+    list.Add<Int8MatMul>(name).Opsets(10).Dtypes({kUint8, kInt8});
+  list.Add<Int8MatMul>("MatMulIntegerToFloat").Domain("com.microsoft").Dtypes({kUint8, kInt8});
+  list.Add<Int8MatMul>("DynamicQuantizeMatMul").Domain("com.microsoft").Dtypes({kFloat});
+  list.Add<Int8MatMul>("QuantizedLinear").Domain(kDomain).Dtypes({kUint8, kInt8});
+}
+
+}  // namespace onnx_light_cpu

@@ -1,0 +1,324 @@
+// Walks eight rows down one tree, or one row down eight trees, in step and without branches.
+//
+// Features become unsigned keys in the order of the numbers, with 0 for NaN. Every rule, with its way for
+// missing values, is then made of one kind of test: whether a key lies in a range.
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/ml/trees.h"
+
+namespace onnx_light_cpu {
+namespace {
+
+// A step takes about 12 cycles and 6 instructions, so eight fill a core; x86 has no registers for more.
+constexpr int kWalks = 8;
+constexpr int kLevelsPerCheck = 4;  // of whether all walks have ended, which is a branch that mispredicts
+constexpr int64_t kBlockBytes =
+    96 << 10;  // the keys and totals of the rows that share one pass over the trees
+constexpr int64_t kMostBlockRows = 256;
+
+template <class T>
+using KeyOf = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+
+template <class T>
+KeyOf<T> ToKey(T value) {
+  constexpr KeyOf<T> kSign = KeyOf<T>{1} << (8 * sizeof(T) - 1);
+  KeyOf<T> bits;
+  std::memcpy(&bits, &value, sizeof(T));
+  const KeyOf<T> negative = 0 - (bits >> (8 * sizeof(T) - 1)), is_number = 0 - KeyOf<T>{value == value};
+  return (kSign + (((bits & ~kSign) ^ negative) - negative)) & is_number;
+}
+
+// The tests that stand for an ensemble's branches. Test i is the first one of branch i.
+template <class T>
+struct Tests {
+  using Key = KeyOf<T>;
+  struct Test {
+    Key low, high;
+    int64_t feature, inside, outside;
+  };
+
+  explicit Tests(const Ensemble& ensemble) : all(ensemble.branches.size()) {
+    for (size_t i = 0; i < ensemble.branches.size(); ++i) {
+      const Test test = For(ensemble.branches[i], ensemble);
+      all[i] = test;
+    }
+  }
+
+  // The most tests on a way down from each one.
+  std::vector<int> Depths() const {
+    std::vector<int> parents(all.size()), depths(all.size());
+    const auto each_child = [&](size_t i, const auto& action) {
+      for (const int64_t child : {all[i].inside, all[i].outside}) {
+        if (child >= 0) action(child);
+      }
+    };
+    std::vector<size_t> order;
+    for (size_t i = 0; i < all.size(); ++i) each_child(i, [&](int64_t child) { ++parents[child]; });
+    for (size_t i = 0; i < all.size(); ++i) {
+      if (parents[i] == 0) order.push_back(i);
+    }
+    for (size_t i = 0; i < order.size(); ++i) {
+      each_child(order[i], [&](int64_t child) {
+        if (--parents[child] == 0) order.push_back(child);
+      });
+    }
+    DeclineUnless(order.size() == all.size(), "the nodes of a tree form a cycle");
+    for (auto i = order.rbegin(); i != order.rend(); ++i) {
+      each_child(*i, [&](int64_t child) { depths[*i] = std::max(depths[*i], depths[child]); });
+      ++depths[*i];
+    }
+    return depths;
+  }
+
+  std::vector<Test> all;
+
+ private:
+  Test For(const Ensemble::Branch& branch, const Ensemble& ensemble) {
+    const Mode mode = branch.mode;
+    const bool negated = mode == Mode::kAtLeast || mode == Mode::kAbove || mode == Mode::kUnequal;
+    const int64_t feature = branch.feature,
+                  missing = branch.missing_is_true ? branch.if_true : branch.if_false;
+    const int64_t yes = negated ? branch.if_false : branch.if_true,
+                  no = negated ? branch.if_true : branch.if_false;
+    if (mode < Mode::kEqual) {
+      if (std::isnan(branch.threshold)) return {0, 0, feature, missing, branch.if_false};
+      // A double threshold may lie between two floats, and be rounded either way.
+      const auto rounded = static_cast<T>(branch.threshold);
+      const bool inclusive = mode == Mode::kAtMost || mode == Mode::kAbove;
+      const bool beyond = inclusive ? rounded > branch.threshold : rounded >= branch.threshold;
+      return {missing != yes, ToKey(rounded) - beyond, feature, yes, no};
+    }
+    std::vector<Key> keys;
+    for (const double member :
+         mode == Mode::kMember ? ensemble.sets[branch.set] : std::vector{branch.threshold}) {
+      if (static_cast<T>(member) == member) keys.push_back(ToKey(static_cast<T>(member)));
+    }
+    std::sort(keys.begin(), keys.end());
+    if (keys.empty()) return {0, 0, feature, missing, no};
+    const Test search = Search(keys.data(), keys.size(), feature, yes, no);
+    return missing == no ? search : Test{0, 0, feature, missing, Add(search)};
+  }
+
+  // By bisection, among sorted keys.
+  Test Search(const Key* keys, size_t count, int64_t feature, int64_t yes, int64_t no) {
+    if (count == 1) return {*keys, *keys, feature, yes, no};
+    const size_t half = count / 2;
+    return {0, keys[half - 1], feature, Add(Search(keys, half, feature, yes, no)),
+            Add(Search(keys + half, count - half, feature, yes, no))};
+  }
+
+  int64_t Add(const Test& test) {
+    all.push_back(test);
+    return static_cast<int64_t>(all.size()) - 1;
+  }
+};
+
+// What reaching each leaf does to the totals of a row.
+class Ballots {
+ public:
+  Ballots(const Ensemble& ensemble, Aggregate aggregate)
+      : aggregate_(aggregate),
+        trees_(std::max<size_t>(ensemble.roots.size(), 1)),
+        starts_(ensemble.leaves + 1) {
+    // Most votes of a random forest are zeros, which only a minimum or a maximum can notice.
+    const auto counts = [&](const Ensemble::Vote& vote) { return !sums() || vote.weight != 0; };
+    std::vector<int64_t> sizes(ensemble.leaves);
+    int64_t total = 0, most = 1;
+    for (const Ensemble::Vote& vote : ensemble.votes) {
+      DeclineUnless(sums() || !std::isnan(vote.weight), "a weight is NaN");
+      if (counts(vote)) ++total, most = std::max(most, ++sizes[vote.leaf]);
+    }
+    // Zeros give all leaves equally many votes where that is cheap, so that the loop over them is predicted.
+    const bool padded = sums() && most * ensemble.leaves <= 2 * (total + ensemble.leaves);
+    single_ = padded && most == 1;
+    for (int64_t i = 0; i < ensemble.leaves; ++i) {
+      for (int64_t j = 0; j < (padded ? most : sizes[i]); ++j) votes_.push_back({0, j % ensemble.targets});
+      starts_[i + 1] = votes_.size();
+    }
+    std::vector<size_t> next = starts_;
+    for (const Ensemble::Vote& vote : ensemble.votes) {
+      if (counts(vote)) votes_[next[vote.leaf]++] = {vote.weight, vote.target};
+    }
+  }
+
+  void Open(double* totals, int64_t count) const { std::fill_n(totals, count, sums() ? 0 : NAN); }
+
+  // The votes of leaf i go to the totals at i * step.
+  void Cast(const uint32_t* leaves, int64_t count, double* totals, int64_t step) const {
+    if (single_) {
+      for (int64_t i = 0; i < count; ++i)
+        totals[i * step + votes_[leaves[i]].target] += votes_[leaves[i]].weight;
+      return;
+    }
+    for (int64_t i = 0; i < count; ++i, totals += step) {
+      const Vote *vote = votes_.data() + starts_[leaves[i]], *end = votes_.data() + starts_[leaves[i] + 1];
+      if (sums()) {
+        for (; vote != end; ++vote) totals[vote->target] += vote->weight;
+      }
+      for (; vote != end; ++vote) {
+        double& total = totals[vote->target];
+        if (!(aggregate_ == Aggregate::kMin ? total <= vote->weight : total >= vote->weight))
+          total = vote->weight;
+      }
+    }
+  }
+
+  void Close(double* totals, int64_t count) const {
+    for (int64_t i = 0; aggregate_ == Aggregate::kAverage && i < count; ++i) totals[i] /= trees_;
+    for (int64_t i = 0; !sums() && i < count; ++i) totals[i] = std::isnan(totals[i]) ? 0 : totals[i];
+  }
+
+ private:
+  struct Vote {
+    double weight;
+    int64_t target;
+  };
+  bool sums() const { return aggregate_ <= Aggregate::kSum; }
+
+  Aggregate aggregate_;
+  double trees_;
+  bool single_;
+  std::vector<size_t> starts_;
+  std::vector<Vote> votes_;
+};
+
+template <class T>
+class TypedForest : public Forest {
+ public:
+  TypedForest(const Ensemble& ensemble, Aggregate aggregate)
+      : trees_(ensemble.roots.size()), targets_(ensemble.targets), ballots_(ensemble, aggregate) {
+    const Tests<T> tests(ensemble);
+    const std::vector<int> depths = tests.Depths();
+    for (const auto& test : tests.all) features_.push_back(test.feature);
+    std::sort(features_.begin(), features_.end());
+    features_.erase(std::unique(features_.begin(), features_.end()), features_.end());
+    NeedWellFormed(features_.empty() || (features_[0] >= 0 && features_.back() <= INT32_MAX));
+    DeclineUnless(tests.all.size() + trees_ + ensemble.leaves < 1 << 28, "there are too many nodes");
+
+    const int64_t roots = RoundUp(trees_, kWalks);
+    nodes_.resize(Position(roots + 2 * tests.all.size()));
+    size_t placed = 0;
+    const auto place = [&](int64_t code) {
+      const size_t position = Position(placed++);
+      Key* node = &nodes_[position];
+      if (code < 0) {
+        node[kLow] = ~code, node[kSpan] = kAll, node[kNext] = position;
+        return;
+      }
+      const auto& test = tests.all[code];
+      const auto column =
+          std::lower_bound(features_.begin(), features_.end(), test.feature) - features_.begin();
+      node[kLow] = test.low, node[kSpan] = test.high - test.low;
+      node[kColumn] = column * kWalks, node[kNext] = Position(roots + 2 * code);
+    };
+    for (int64_t i = 0; i < roots; ++i) {
+      const int64_t root = i < trees_ ? ensemble.roots[i] : ~0;
+      place(root);
+      depths_.push_back(root < 0 ? 0 : depths[root]);
+      steps_ += depths_.back();
+    }
+    for (const auto& test : tests.all) place(test.inside), place(test.outside);
+  }
+
+  void Score(KernelCall& call, const Tensor& x, const Sink& sink) const override {
+    const int64_t rows = CountSamples(x), width = x.dim(-1), used = features_.size();
+    Require(features_.empty() || features_.back() < width, "expected at least ",
+            features_.empty() ? 0 : features_.back() + 1, " features, got ", width);
+    if (rows == 0) return;
+    const T* values = Converted<T>(call, x);
+    constexpr int64_t kWorthAThread = 8192;  // steps
+    const int64_t threads = rows * (steps_ + used + targets_) < kWorthAThread ? 1 : call.threads();
+    const int64_t fitting = kBlockBytes / (used * static_cast<int64_t>(sizeof(Key)) + targets_ * 8);
+    const int64_t blocks =
+        RoundUp(CeilDiv(rows, std::clamp<int64_t>(fitting, kWalks, kMostBlockRows)), threads);
+    const int64_t share = CeilDiv(rows, blocks), block = share < kWalks ? share : RoundUp(share, kWalks);
+    const int64_t key_count = RoundUp(RoundUp(block, kWalks) * used + 1, 16),
+                  total_count = RoundUp(block * targets_, 8);
+    const int64_t tasks = CeilDiv(rows, block), rooms = tasks > 1 ? call.threads() : 1;
+    Key* keys = call.Scratch<Key>(key_count * rooms);
+    double* totals = call.Scratch<double>(total_count * rooms);
+    call.ParallelFor(tasks, [&](int64_t task, int thread) {
+      const int64_t first = task * block, count = std::min(block, rows - first);
+      ScoreBlock(values + first * width, width, count, keys + thread * key_count,
+                 totals + thread * total_count);
+      sink.Take(first, count, totals + thread * total_count);
+    });
+  }
+
+ private:
+  using Key = KeyOf<T>;
+  static constexpr Key kAll = ~Key{0};
+
+  // A key from kLow to kLow + kSpan leads to the node at kNext, and any other to its sibling, one further:
+  // the fields of two siblings are interleaved. The roots come first. A leaf spans all keys and leads to
+  // itself, and its kLow is its number.
+  enum Field { kLow = 0, kSpan = 2, kColumn = 4, kNext = 6, kPair = 8 };
+  static size_t Position(size_t node) { return node / 2 * kPair + node % 2; }
+
+  // The keys of kWalks rows are interleaved, and only the features that some test reads have any.
+  void ScoreBlock(const T* x, int64_t width, int64_t rows, Key* keys, double* totals) const {
+    const int64_t used = features_.size(), grouped = rows / kWalks * kWalks;
+    const auto keys_of = [&](int64_t row) { return keys + row / kWalks * kWalks * used + row % kWalks; };
+    for (int64_t row = 0; row < rows; ++row) {
+      Key* to = keys_of(row);
+      for (int64_t j = 0; j < used; ++j) to[j * kWalks] = ToKey(x[row * width + features_[j]]);
+    }
+    ballots_.Open(totals, rows * targets_);
+    uint32_t leaves[kMostBlockRows];
+    for (int64_t tree = 0; grouped && tree < trees_; ++tree) {
+      for (int64_t row = 0; row < grouped; row += kWalks)
+        Walk<true>(tree, depths_[tree], keys + row * used, leaves + row);
+      ballots_.Cast(leaves, grouped, totals, targets_);
+    }
+    for (int64_t tree = 0; grouped < rows && tree < trees_; tree += kWalks) {
+      const int depth = *std::max_element(&depths_[tree], &depths_[tree] + kWalks);
+      for (int64_t row = grouped; row < rows; ++row) {
+        Walk<false>(tree, depth, keys_of(row), leaves);
+        ballots_.Cast(leaves, std::min<int64_t>(kWalks, trees_ - tree), totals + row * targets_, 0);
+      }
+    }
+    ballots_.Close(totals, rows * targets_);
+  }
+
+  template <bool kManyRows>
+  void Walk(int64_t tree, int depth, const Key* keys, uint32_t* leaves) const {
+    Descend<kManyRows>(tree, depth, keys, leaves, std::make_index_sequence<kWalks>());
+  }
+
+  // Folds over the walks instead of looping: GCC unrolls loops too late to keep `at` in registers.
+  template <bool kManyRows, size_t... kWalk>
+  __attribute__((noinline)) void Descend(int64_t tree, int depth, const Key* keys, uint32_t* leaves,
+                                         std::index_sequence<kWalk...>) const {
+    const Key* nodes = nodes_.data();
+    const auto step = [nodes](size_t at, const Key* row) {
+      size_t next = nodes[at + kNext] + (row[nodes[at + kColumn]] - nodes[at + kLow] > nodes[at + kSpan]);
+      __asm__("" : "+r"(next));  // or the compiler moves the walks into vectors, lane by lane
+      return next;
+    };
+    size_t at[] = {Position(tree) + (kManyRows ? 0 : Position(kWalk))...};
+    for (int level = 1; level <= depth; ++level) {
+      ((at[kWalk] = step(at[kWalk], keys + (kManyRows ? kWalk : 0))), ...);
+      if (level % kLevelsPerCheck == 0 && (nodes[at[kWalk] + kSpan] & ...) == kAll) break;
+    }
+    ((leaves[kWalk] = static_cast<uint32_t>(nodes[at[kWalk] + kLow])), ...);
+  }
+
+  int64_t trees_, targets_, steps_ = 0;
+  Ballots ballots_;
+  std::vector<int64_t> features_;
+  std::vector<Key> nodes_;
+  std::vector<int> depths_;
+};
+
+}  // namespace
+
+std::unique_ptr<Forest> Forest::Make(const Ensemble& ensemble, Aggregate aggregate, DataType input) {
+  // Integers are compared in the type of the thresholds.
+  if (input == kDouble || (input != kFloat && ensemble.has_double_thresholds)) {
+    return std::make_unique<TypedForest<double>>(ensemble, aggregate);
+  }
+  return std::make_unique<TypedForest<float>>(ensemble, aggregate);
+}
+
+}  // namespace onnx_light_cpu

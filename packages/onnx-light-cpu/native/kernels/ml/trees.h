@@ -1,0 +1,56 @@
+// A tree ensemble as its attributes describe it, and the form in which it is evaluated.
+#pragma once
+
+#include <memory>
+
+#include "kernels/ml/ml.h"
+
+namespace onnx_light_cpu {
+
+// Both in the order of TreeEnsemble's codes.
+enum class Mode { kAtMost, kBelow, kAtLeast, kAbove, kEqual, kUnequal, kMember };
+enum class Aggregate { kAverage, kSum, kMin, kMax };
+
+// A child or a root is the index of a branch, or ~index for a leaf. All indices have been checked.
+struct Ensemble {
+  struct Branch {
+    Mode mode;
+    bool missing_is_true;
+    int64_t feature, if_true, if_false;
+    double threshold;
+    size_t set;  // for kMember
+  };
+  struct Vote {
+    int64_t leaf, target;
+    double weight;
+  };
+
+  std::vector<int64_t> roots;
+  std::vector<Branch> branches;
+  std::vector<std::vector<double>> sets;
+  std::vector<Vote> votes;
+  int64_t leaves = 0, targets = 0;
+  bool has_double_thresholds = false;
+};
+
+// TreeEnsembleClassifier and TreeEnsembleRegressor, whose votes have the prefix "class" or "target".
+Ensemble ReadByIds(const KernelContext& context, const std::string& prefix, int64_t targets);
+// TreeEnsemble.
+Ensemble ReadByPositions(const KernelContext& context);
+// A list of floats, or its `_as_tensor` twin.
+std::vector<double> ReadReals(const KernelContext& context, const std::string& name);
+
+class Forest {
+ public:
+  // Gets the totals of `count` rows from `first` on, and may change them. It is called from any thread.
+  struct Sink {
+    virtual void Take(int64_t first, int64_t count, double* totals) const = 0;
+  };
+
+  // For inputs of this type. Declines trees that form a cycle.
+  static std::unique_ptr<Forest> Make(const Ensemble& ensemble, Aggregate aggregate, DataType input);
+  virtual ~Forest() = default;
+  virtual void Score(KernelCall& call, const Tensor& x, const Sink& sink) const = 0;
+};
+
+}  // namespace onnx_light_cpu

@@ -1,0 +1,103 @@
+#include <algorithm>
+
+#include "kernels/conv/window.h"
+#include "kernels/normalization/rows.simd.h"
+
+namespace onnx_light_cpu {
+namespace {
+
+struct Pool : KernelBase {
+  explicit Pool(const KernelContext& context)
+      : KernelBase(context),
+        takes_maximum(context.op_type().find("Max") != std::string::npos),
+        counts_padding(!takes_maximum && context.Int("count_include_pad", 0) != 0),
+        window(context, static_cast<int>(context.Ints("kernel_shape").size()),
+               context.Int("ceil_mode", 0) != 0) {
+    DeclineUnless(context.num_outputs() == 1, "it gives no indices");
+    context.Has("storage_order");  // of those indices
+  }
+
+  // The taps of a window that lie in the padded input; with ceil_mode the last may reach past even that.
+  static int64_t PaddedTaps(const Axis& axis, int64_t at) {
+    return std::min(axis.kernel, CeilDiv(axis.padded() - at * axis.stride, axis.dilation));
+  }
+
+  void Run(KernelCall& call) const override {
+    const Geometry g = window.Slide(call.Input(0).shape(), window.kernel_shape());
+    const ChannelsLast images(call, g, g.channels);
+    if (images.empty) return;
+    ForEachWindowRun(
+        call, g, images.x, images.y, [&](const WindowRun& run, const int64_t*, int64_t row, int64_t column) {
+          if (takes_maximum) return Image().maximum(run);
+          const int64_t count = counts_padding ? PaddedTaps(g.y, row) * PaddedTaps(g.x, column) : run.taps;
+          Image().scaled_sum(run, 1 / static_cast<float>(count));
+        });
+    images.Finish();
+  }
+
+  bool takes_maximum, counts_padding;
+  Window window;
+};
+
+struct GlobalAveragePool : KernelBase {
+  using KernelBase::KernelBase;
+
+  void Run(KernelCall& call) const override {
+    const Tensor x = call.Input(0);
+    Require(x.rank() >= 2, "expected at least two dimensions, got ", x.shape());
+    Shape shape = Shape::Filled(x.rank(), 1);
+    shape[0] = x.dim(0), shape[1] = x.dim(1);
+    const int64_t pixels = x.shape().Product(2, x.rank());
+    float* y = call.Output(0, kFloat, shape).AsFloat();
+    call.ParallelRanges(shape.Product(), 16384 / (pixels + 1), [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        y[i] = static_cast<float>(Rows().sum(x.AsFloat() + i * pixels, pixels) / static_cast<double>(pixels));
+      }
+    });
+  }
+};
+
+struct ChannelsLastGlobalAveragePool : KernelBase {
+  using KernelBase::KernelBase;
+
+  void Run(KernelCall& call) const override {
+    constexpr int64_t kPixels = 64,
+                      kChannels = 256;  // a block, whose sums in float join the totals in double
+    const Tensor x = call.Input(0);
+    Require(x.rank() >= 2, "expected at least two dimensions, got ", x.shape());
+    Shape shape = Shape::Filled(x.rank(), 1);
+    const int64_t batch = shape[0] = x.dim(0), channels = shape.back() = x.dim(-1);
+    const int64_t pixels = x.shape().Product(1, x.rank() - 1), strips = CeilDiv(channels, kChannels);
+    float* y = call.Output(0, kFloat, shape).AsFloat();
+    int64_t offsets[kPixels];
+    for (int64_t i = 0; i < kPixels; ++i) offsets[i] = i * channels;
+    call.ParallelRanges(batch * strips, 128 / (pixels + 1), [&](int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t image = task / strips, first = task % strips * kChannels,
+                      width = std::min(kChannels, channels - first);
+        double totals[kChannels] = {};
+        float sums[kChannels];
+        for (int64_t pixel = 0; pixel < pixels; pixel += kPixels) {
+          const float* block = x.AsFloat() + (image * pixels + pixel) * channels + first;
+          Image().scaled_sum({1, width, block, 0, std::min(kPixels, pixels - pixel), offsets, sums}, 1);
+          for (int64_t c = 0; c < width; ++c) totals[c] += sums[c];
+        }
+        for (int64_t c = 0; c < width; ++c) {
+          y[image * channels + first + c] = static_cast<float>(totals[c] / static_cast<double>(pixels));
+        }
+      }
+    });
+  }
+};
+
+}  // namespace
+
+void AddPoolKernels(KernelList& list) {
+  for (const char* name : {"MaxPool", "AveragePool"}) list.Add<Pool>(name).Dtypes({kFloat});
+  for (const char* name : {"ChannelsLastMaxPool", "ChannelsLastAveragePool"})
+    list.Add<Pool>(name).Domain(kDomain).Dtypes({kFloat});
+  list.Add<GlobalAveragePool>("GlobalAveragePool").Dtypes({kFloat});
+  list.Add<ChannelsLastGlobalAveragePool>("ChannelsLastGlobalAveragePool").Domain(kDomain).Dtypes({kFloat});
+}
+
+}  // namespace onnx_light_cpu

@@ -1,9 +1,0 @@
-#pragma once
-
-#include "kernels.h"
-
-namespace onnx_light_cpu {
-
-void AddResizeKernels(KernelList& list);
-
-}  // namespace onnx_light_cpu

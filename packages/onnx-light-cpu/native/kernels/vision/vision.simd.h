@@ -1,0 +1,20 @@
+// The inner loops of NonMaxSuppression and Resize.
+#pragma once
+
+#include "simd/target.h"
+
+namespace onnx_light_cpu {
+
+enum BoxField { kLowY, kLowX, kHighY, kHighX, kArea, kBoxFields };
+
+struct VisionTable {
+  // Whether the intersection over union of `box` with any of `count` others is above the threshold. Each
+  // field of the others is an array; they lie `step` apart and are readable up to a multiple of 16.
+  bool (*overlaps)(const float* box, const float* others, int64_t step, int64_t count, float threshold);
+  // y = a * a_weight + b * b_weight.
+  void (*blend)(const float* a, float a_weight, const float* b, float b_weight, float* y, int64_t count);
+};
+
+OL_SIMD_TABLE(VisionTable, Vision)
+
+}  // namespace onnx_light_cpu

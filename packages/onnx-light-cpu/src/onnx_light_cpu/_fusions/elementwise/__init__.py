@@ -1,0 +1,1 @@
+"""Activations, chains of element-wise nodes, and float16."""

@@ -1,0 +1,1 @@
+"""Quantized graphs, in each of their spellings."""
