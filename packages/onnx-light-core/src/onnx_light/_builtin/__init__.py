@@ -9,7 +9,6 @@ from .._contract.schema import Schema
 from .._plugins.hookspecs import hookimpl
 from .._rewrite import Rewrite
 from . import operators as _operators
-from .operators import control_flow
 from .rewrites import dims
 from .rewrites.log_softmax import log_softmax
 from .rewrites.simplify import simplify
@@ -17,7 +16,7 @@ from .rewrites.simplify import simplify
 
 @hookimpl
 def onnx_light_kernels() -> list[Kernel]:
-    return [*native_kernels(_native.builtins), *control_flow.KERNELS, *_operators.KERNELS]
+    return [*native_kernels(_native.builtins), *_operators.KERNELS]
 
 
 @hookimpl

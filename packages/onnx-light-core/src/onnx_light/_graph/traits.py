@@ -17,3 +17,9 @@ class Trait(enum.Flag):
     """Equal inputs may give other results, so its nodes are never folded or merged."""
     VIEW = enum.auto()
     """The result holds the first input's elements in the same order, under another shape."""
+    MOVEMENT = enum.auto()
+    """It computes nothing: each element of a result is a copy of an element of an input."""
+    PICKING = enum.auto()
+    """It reads only those elements of its inputs that it picks, as Gather and Slice do."""
+    SHAPE_ONLY = enum.auto()
+    """It reads the shapes of its inputs and none of their elements."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from .._base.dtypes import DType
 from .._base.errors import ModelError, describe
 from .._contract.schema import Schema
-from .._graph import Dim, Graph, Node, Shape, Symbolic, Value
+from .._graph import Dim, Graph, Node, Shape, Symbolic, Trait, Value
 from . import elements, shapes
 from .signatures import CHOSEN_DTYPE, checked_dtypes, signature
 
@@ -34,6 +34,18 @@ def _merged(a: Shape | None, b: Shape | None) -> Shape | None:
     if a is None or b is None or len(a) != len(b):
         return None
     return _settled([x if x == y else None for x, y in zip(a, b, strict=True)])
+
+
+def _traits(node: Node, schema: Schema | None) -> Trait:
+    traits = schema.traits if schema else Trait.NONE
+    if not node.domain:
+        traits |= shapes.TRAITS.get(node.op_type, Trait.NONE)
+        if node.opset < 7 and (node.attributes.get("broadcast") or node.op_type == "PRelu"):
+            traits &= ~Trait.ELEMENT_WISE  # Its operands do not line up as NumPy's do.
+    for graph in node.subgraphs():
+        if any(Trait.RANDOM in inner.traits for inner in graph.nodes):
+            traits |= Trait.RANDOM
+    return traits
 
 
 class Inference:
@@ -69,8 +81,9 @@ class Inference:
         if declared is not None:
             for output, dtype in zip(node.outputs, checked_dtypes(node, declared), strict=True):
                 output.dtype = dtype or output.dtype
-        if schema := self.schemas.get((node.domain, node.op_type)):
-            node.traits = schema.traits
+        schema = self.schemas.get((node.domain, node.op_type))
+        node.traits = _traits(node, schema)
+        if schema:
             self._apply(schema, node)
         elif declared is not None and not node.domain and node.outputs:
             if subgraphs := node.subgraphs():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from .._graph import Dim, Node, Shape, Symbolic
+from .._graph import Dim, Node, Shape, Symbolic, Trait
 from .._graph.dims import broadcast, exact_quotient, never_negative, product
 from .elements import elements_of, integers_of
 from .reshape import reshaped, swapped_matrices
@@ -335,3 +335,21 @@ ALL_OUTPUTS: dict[str, Callable[[Node], list[Guess]]] = {
     "DynamicQuantizeLinear": _scalars_after_first,
     **{op_type: lambda node: [RULES[node.op_type](node)] * 2 for op_type in ("TopK", "MaxPool", "Dropout")},
 }
+
+TRAITS: dict[str, Trait] = {}
+for _trait, _names in {
+    Trait.ELEMENT_WISE: """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Elu
+        Erf Exp Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg Not PRelu
+        Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh
+        ThresholdedRelu Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less
+        LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor""",
+    Trait.ROW_WISE: "Softmax LogSoftmax Hardmax LayerNormalization RMSNormalization LpNormalization",
+    Trait.RANDOM: "Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike",
+    Trait.VIEW: "Identity Reshape Flatten Squeeze Unsqueeze",
+    Trait.MOVEMENT: """Identity Reshape Flatten Squeeze Unsqueeze Transpose Concat Split Slice Expand Tile Where
+        Gather GatherElements GatherND DepthToSpace SpaceToDepth""",
+    Trait.PICKING: "Gather GatherElements GatherND Slice",
+    Trait.SHAPE_ONLY: "Shape Size",
+}.items():
+    for _name in _names.split():
+        TRAITS[_name] = TRAITS.get(_name, Trait.NONE) | _trait

@@ -11,18 +11,20 @@ import pkgutil
 
 from onnx_light import Kernel, Schema
 
+from ._records import RECORDS
+
 
 def _gather() -> tuple[list[Kernel], list[Schema]]:
     # Keyed by identity, because one family may import a kernel of another.
     kernels: dict[int, Kernel] = {}
     schemas: list[Schema] = []
     for name in sorted(module.name for module in pkgutil.iter_modules(__path__)):
-        if not name.startswith("_") and name != "control_flow":
+        if not name.startswith("_"):
             members = vars(importlib.import_module(f"{__name__}.{name}"))
             found = [*members.values(), *members.get("KERNELS", ())]
             kernels.update((id(member), member) for member in found if isinstance(member, Kernel))
             schemas += members.get("SCHEMAS", ())
-    return list(kernels.values()), schemas
+    return list(kernels.values()), [*RECORDS, *schemas]
 
 
 KERNELS, SCHEMAS = _gather()

@@ -1,0 +1,94 @@
+"""How a family's file declares the record of a standard operator, and what shape rules share.
+
+A shape rule takes a node and returns a shape, with None for each size that it cannot tell. It raises if it
+cannot tell the rank. What it does tell must hold in every run that succeeds, also where a symbolic size turns
+out as 0 or 1.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from ..._base.dtypes import DType
+from ..._contract.schema import CANNOT_TELL, OutputType, Schema
+from ..._graph import Dim, Node, Shape, Value
+from ..._graph.dims import broadcast, never_negative
+from ..._infer.elements import elements_of
+
+PartialShape: TypeAlias = Sequence[Dim | None]
+ShapeRule: TypeAlias = Callable[[Node], PartialShape]
+
+RECORDS: list[Schema] = []
+
+
+def record(
+    op_types: str | Sequence[str],
+    shape: ShapeRule | None = None,
+    *,
+    shapes: Callable[[Node], Sequence[PartialShape | None]] | None = None,
+    dtype: Callable[[Node], int] | None = None,
+    domain: str = "",
+    **fields: Any,
+) -> None:
+    """Declares the record of an operator, or of several that are alike.
+
+    `shape` is the rule for the first output, and `shapes` the one for an operator with several. `dtype` gives
+    the first output's type where ONNX's definition leaves it open. The other fields are those of `Schema`.
+    """
+
+    def infer(node: Node) -> list[OutputType]:
+        found: Sequence[PartialShape | None] = [None]
+        try:
+            if shapes is not None:
+                found = shapes(node)
+            elif shape is not None:
+                found = [shape(node)]
+        except CANNOT_TELL:
+            pass
+        first = DType.UNDEFINED if dtype is None else DType(dtype(node))
+        return [(first, found[0]), *[(DType.UNDEFINED, other) for other in found[1:]]]
+
+    for op_type in [op_types] if isinstance(op_types, str) else op_types:
+        RECORDS.append(Schema(op_type, domain, infer, **fields))
+
+
+def input_shape(node: Node, index: int = 0) -> Shape:
+    """Returns the shape of an input. It is also the rule for a result that is shaped as the first input."""
+    shape = node.input(index).shape
+    if shape is None:
+        raise ValueError("the rank is unknown")
+    return shape
+
+
+def broadcast_shape(node: Node) -> PartialShape:
+    """The rule for a result that has the shape to which all inputs broadcast."""
+    if node.attributes.get("broadcast"):  # Before opset 7, only the second operand could stretch.
+        return input_shape(node)
+    return broadcast(*[input_shape(node, index) for index in range(len(node.inputs))])
+
+
+def known_integers(value: Value) -> list[int]:
+    """Returns the elements of an integer scalar or vector, and raises unless all are known numbers."""
+    return [operator.index(item) for item in elements_of(value)]  # type: ignore[arg-type]
+
+
+def known_argument(node: Node, attribute: str, index: int) -> list[int]:
+    """Returns the integers that early opsets give as an attribute and later ones as an input, or []."""
+    if attribute in node.attributes:
+        return list(node.attributes[attribute])
+    value = node.optional(index)
+    return [] if value is None else known_integers(value)
+
+
+def given_sizes(node: Node, index: int) -> list[Dim | None]:
+    """Returns the sizes that an input holds, with None for each that is unknown or might be negative."""
+    return [
+        dim if dim is not None and never_negative(dim) else None for dim in elements_of(node.input(index))
+    ]
+
+
+def dtype_attribute(name: str, default: DType | None = None) -> Callable[[Node], int]:
+    """Makes the rule for a type that an attribute names. Without a default, it is the first input's."""
+    return lambda node: node.attributes.get(name) or default or node.input(0).dtype
