@@ -10,6 +10,7 @@ import numpy as np
 
 from .._base.dtypes import Array, DType, dense
 from .._base.errors import ModelError
+from .attributes import NO_DEFAULTS, onnx_defaults
 from .dims import Dim, Shape
 from .traits import Trait
 
@@ -70,6 +71,7 @@ class Node:
         "attributes",
         "body",
         "captures",
+        "defaults",
         "domain",
         "inputs",
         "name",
@@ -103,6 +105,9 @@ class Node:
         self.outputs = list(outputs)
         """An omitted output has an empty name."""
         self.attributes = attributes
+        """Only those that the model sets. `attribute` also knows the defaults."""
+        self.defaults = NO_DEFAULTS
+        """Those of the operator's schema, where ONNX states none. Inference sets them."""
         self.traits = Trait.NONE
         """Those of the operator's schema. Inference sets them."""
         self.captures = 0
@@ -126,6 +131,13 @@ class Node:
 
     def optional(self, index: int) -> Value | None:
         return self.inputs[index] if index < len(self.inputs) else None
+
+    def attribute(self, name: str) -> Any:
+        """Returns the attribute's value, or else the operator's default for it, or else None."""
+        if name in self.attributes:
+            return self.attributes[name]
+        default = onnx_defaults(self.domain, self.op_type, self.opset).get(name)
+        return self.defaults.get(name) if default is None else default
 
     def ints(self, attribute: str, index: int) -> list[int] | None:
         """Integers given as this attribute or as a constant input; [] if neither, None if not constant."""
