@@ -5,20 +5,28 @@ cd "$(dirname "$0")/.."
 
 export ORT_DISABLE_TELEMETRY=1 OPENVINO_TELEMETRY_OPTOUT=1 ONNX_LIGHT_WERROR=1
 
-# The same C++ is built several times below.
+# Several steps install the packages. With a compiler cache, only the first compiles them.
 if ! command -v ccache > /dev/null && command -v apt-get > /dev/null && [ "$(id -u)" = 0 ]; then
     apt-get update -qq && apt-get install -y -qq ccache
 fi
 if [ -d /usr/lib/ccache ]; then
-    export PATH="/usr/lib/ccache:$PATH" CCACHE_NOHASHDIR=1
+    export PATH="/usr/lib/ccache:$PATH" CCACHE_NOHASHDIR=1 CCACHE_BASEDIR="$PWD"
 fi
 
 python3 -m venv .venv
 . .venv/bin/activate
 pip install --quiet tox cmake ninja
 
-tox -e lint
-tox
-.tox/tests/bin/python ci/operator_table.py --check
-bash ci/sdk.sh
-bash ci/packaging.sh
+step() {
+    local start=$SECONDS
+    "$@"
+    echo "== $*: passed in $((SECONDS - start)) s"
+}
+
+step tox -e lint
+step tox
+step .tox/tests/bin/python ci/operator_table.py --check
+step tox -e exporters
+step bash ci/sdk.sh
+step bash ci/cpp_variants.sh address thread
+step bash ci/packaging.sh

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds both extensions with the address and undefined-behaviour sanitizers, and runs ci/fuzz.py on them.
-# Needs GCC on Linux, and a Python that has the project, setuptools and pybind11 installed.
+# Needs GCC on Linux, and a Python that has the project, setuptools, pybind11, cmake and ninja installed.
 # Arguments go to ci/fuzz.py. Set FUZZ_BUILD to a folder to keep the build there.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -10,10 +10,10 @@ work=${FUZZ_BUILD:-$(mktemp -d)}
 mkdir -p "$work"
 git ls-files -z --cached --others --exclude-standard packages | xargs -0 cp --parents -p -t "$work"
 
-# A wrapper, because these flags must come after the -O3 of the setup scripts.
+# A wrapper, because these flags must come after the -O3 of a release build.
 cat > "$work/compiler" <<COMPILER
 #!/bin/sh
-exec g++ "\$@" -O1 -g1 -fno-omit-frame-pointer -fno-wrapv -fstrict-overflow \\
+exec g++ "\$@" -O1 -g1 -fno-omit-frame-pointer \\
     -fsanitize=address,undefined,float-cast-overflow -fno-sanitize=vptr -fno-sanitize-recover=all
 COMPILER
 chmod +x "$work/compiler"

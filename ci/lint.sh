@@ -6,5 +6,6 @@ cd "$(dirname "$0")/.."
 ruff check
 ruff format --check
 mypy
+PYTHONPATH="$(printf '%s:' packages/*/src)" lint-imports --no-cache
 git ls-files -z '*.h' '*.cpp' '*.cc' '*.c' ':!*/templates/*' | xargs -0 clang-format --dry-run -Werror
 mkdocs build --strict

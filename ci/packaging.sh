@@ -8,6 +8,8 @@ trap 'rm -rf "$work"' EXIT
 cd "$work"
 unset PYTHONPATH
 export PIP_QUIET=1
+# pip builds in temporary folders. Below CCACHE_BASEDIR, their names do not keep a compiler cache from matching.
+export TMPDIR="$work" CCACHE_BASEDIR="$work"
 
 git clone --quiet "$root" source
 cat > model.onnxtxt <<'MODEL'

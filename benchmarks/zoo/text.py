@@ -107,15 +107,15 @@ def decoder_cases(path: Path, repo: str) -> Cases:
     return {"prefill128": prefill, "decode128": decode}
 
 
-def smollm2(path: Path) -> Cases:
-    """fp32, standard operators only: what torch's dynamo exporter makes of a Llama."""
+def export_decoder(language_model: Any, path: Path) -> None:
+    """Exports a causal language model of transformers, with its cache, by torch's dynamo exporter."""
     import torch
-    from transformers import AutoModelForCausalLM, DynamicCache
+    from transformers import DynamicCache
 
     class Decoder(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            self.lm: Any = AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
+            self.lm = language_model
 
         def forward(self, ids: Any, mask: Any, positions: Any, past: list[Any]) -> list[Any]:
             cache: Any = DynamicCache(zip(past[::2], past[1::2], strict=True))
@@ -148,6 +148,14 @@ def smollm2(path: Path) -> Cases:
         verbose=False,
     )
     strip_stack_traces(path)
+
+
+def smollm2(path: Path) -> Cases:
+    """A Llama in float32, with standard operators only."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    export_decoder(AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32), path)
     return decoder_cases(path, SMOLLM2)
 
 

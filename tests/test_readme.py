@@ -1,0 +1,29 @@
+"""The README's first command, on the real MiniLM."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+SCORES = [0.47, 0.42, 0.11, -0.03, -0.03]  # What the example prints when it runs on onnxruntime.
+
+
+@pytest.mark.slow
+def test_the_first_command_ranks_the_sentences_about_refunds_first():
+    command = re.search(r"```sh\n(.*)\n", (ROOT / "README.md").read_text())[1]
+    install, run = command.split(" && ")
+    assert install == 'pip install ".[examples]"'  # tox has installed that extra.
+    program, *arguments = run.split()
+    assert program == "python"
+
+    done = subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stderr
+    _query, *ranking, summary = done.stdout.splitlines()
+    scores, sentences = zip(*(line.split(maxsplit=1) for line in ranking), strict=True)
+    assert {sentence.split()[0] for sentence in sentences[:2]} == {"Refunds", "You"}
+    assert list(map(float, scores)) == pytest.approx(SCORES, abs=0.011)
+    assert "onnx_light_cpu" in summary
