@@ -9,6 +9,7 @@ from ._contract.native_kernels import get_include, native_kernels
 from ._contract.schema import Schema
 from ._contract.tuning import Parameter, Tuning, Workload
 from ._graph import Node, Trait, Value
+from ._graph.dims import broadcast
 from ._limits import Limits
 from ._ort.alias import replace_onnxruntime
 from ._ort.environment import (
@@ -26,7 +27,7 @@ from ._plugins import discovery as _discovery
 from ._plugins.discovery import register_plugin
 from ._plugins.hookspecs import hookimpl
 from ._plugins.registry import register_kernel, registered_kernels, unregister_kernel
-from ._rewrite import Editor, Rewrite, pattern
+from ._rewrite import Editor, Phase, Rewrite, pattern
 from ._session.session import InferenceSession
 from ._session.state import State
 
@@ -49,6 +50,7 @@ __all__ = [
     "OnnxLightError",
     "OnnxLightWarning",
     "Parameter",
+    "Phase",
     "Rewrite",
     "RunOptions",
     "Schema",
@@ -59,6 +61,7 @@ __all__ = [
     "Tuning",
     "Value",
     "Workload",
+    "broadcast",
     "disable_telemetry_events",
     "get_all_providers",
     "get_available_providers",
@@ -80,7 +83,7 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     """The public modules are slow to import, so they wait for their first use."""
-    if name not in ("backend", "batch", "testing", "tools"):
+    if name not in ("backend", "batch", "patterns", "testing", "tools"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return _importlib.import_module(f".{name}", __name__)
 

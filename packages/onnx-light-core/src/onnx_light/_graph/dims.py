@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias, overload
 
 Monomial: TypeAlias = tuple[str, ...]
 
@@ -124,13 +124,24 @@ def _leading(dim: Dim) -> tuple[Monomial, int]:
     return max(terms_of(dim), key=lambda term: (len(term[0]), term[0]))
 
 
-def broadcast(*shapes: Shape) -> tuple[Dim | None, ...]:
-    """None stands where the result is one of two different symbols."""
-    if len(longer := {shape for shape in shapes if shape}) < 2:
-        return longer.pop() if longer else ()
+@overload
+def broadcast(*shapes: Sequence[Dim | None]) -> tuple[Dim | None, ...]: ...
+@overload
+def broadcast(*shapes: Sequence[Dim | None] | None) -> tuple[Dim | None, ...] | None: ...
+def broadcast(*shapes: Sequence[Dim | None] | None) -> tuple[Dim | None, ...] | None:
+    """Returns the shape that these shapes broadcast to. None stands for an unknown size or rank.
+
+    A symbol beside a number other than 1 gives that number. Two different symbols give None, because either
+    of them may be 1.
+    """
+    if None in shapes:
+        return None
+    distinct = {tuple(shape) for shape in shapes if shape}
+    if len(distinct) < 2:
+        return distinct.pop() if distinct else ()
     result: list[Dim | None] = []
-    for column in itertools.zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1):
-        sizes = {dim for dim in column if dim != 1}
-        known = {dim for dim in sizes if isinstance(dim, int)} or sizes or {1}
-        result.append(known.pop() if len(known) == 1 else None)
+    for column in itertools.zip_longest(*(reversed(shape) for shape in distinct), fillvalue=1):
+        sizes = {dim for dim in column if dim != 1} or {1}
+        candidates = {dim for dim in sizes if isinstance(dim, int)} or sizes
+        result.append(candidates.pop() if len(candidates) == 1 else None)
     return tuple(reversed(result))

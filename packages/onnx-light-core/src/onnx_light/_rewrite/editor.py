@@ -72,13 +72,11 @@ class Editor:
         self._current: Node | None = None
         self._changed = False
 
-    def nodes(self) -> Iterator[Node]:
-        """In running order, without those that are added or removed on the way."""
-        return self._nodes_of(None)
-
-    def _nodes_of(self, op_types: Container[str] | None) -> Iterator[Node]:
+    def nodes(self, op_types: Container[str] | None = None, *, reverse: bool = False) -> Iterator[Node]:
+        """Yields the nodes in running order, without those that are added or removed on the way."""
         self._tidy()
-        for node in [node for node in self._graph.nodes if op_types is None or node.op_type in op_types]:
+        nodes = [node for node in self._graph.nodes if op_types is None or node.op_type in op_types]
+        for node in reversed(nodes) if reverse else nodes:
             if node in self._graph.nodes:
                 self._current = node
                 yield node

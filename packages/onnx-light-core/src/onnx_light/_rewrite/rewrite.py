@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, overload
 
 from .._base.errors import ModelError, OnnxLightError, describe
 from .._graph import Graph, Node
 from .._infer import Inference
 from .._limits import Limits
 from .editor import Allowance, Editor, Kernels
+from .matcher import Match, Operator, Pattern, parse_operator
+from .phases import Phase
 
 
 @dataclass(frozen=True)
@@ -18,24 +22,49 @@ class Rewrite:
 
     name: str
     apply: Callable[[Editor], object]
-    order: int = 500
-    """Lower ones come first. The core simplifies at 100 and once more at 900."""
+    order: int = Phase.LAYOUT
+    """A `Phase`, or any number between two. Lower ones come first."""
 
 
-def pattern(*op_types: str, order: int = 500) -> Callable[[Callable[[Editor, Node], object]], Rewrite]:
-    """Makes a Rewrite of a function that is called for each node of these operators (`Op` or `domain:Op`)."""
-    wanted = {tuple(op_type.removeprefix("ai.onnx:").rpartition(":")[::2]) for op_type in op_types}
-    names = {op_type for _, op_type in wanted}
+@overload
+def pattern(
+    formula: Pattern, /, *, order: int = ...
+) -> Callable[[Callable[[Editor, Match], object]], Rewrite]: ...
+@overload
+def pattern(*op_types: str, order: int = ...) -> Callable[[Callable[[Editor, Node], object]], Rewrite]: ...
+def pattern(*wanted: Any, order: int = Phase.LAYOUT) -> Callable[[Callable[[Editor, Any], object]], Rewrite]:
+    """Makes a Rewrite of a function that is called for each match of a formula, or each node of operators.
 
-    def decorate(function: Callable[[Editor, Node], object]) -> Rewrite:
-        def apply(editor: Editor) -> None:
-            for node in editor._nodes_of(names):
-                if (node.domain, node.op_type) in wanted and node.outputs:
-                    function(editor, node)
+    An operator is spelled `Op` or `domain:Op`.
+    """
 
+    def decorate(function: Callable[[Editor, Any], object]) -> Rewrite:
+        if len(wanted) == 1 and isinstance(wanted[0], Pattern):
+            apply = partial(_visit_matches, wanted[0], function)
+        else:
+            apply = partial(_visit_nodes, frozenset(map(parse_operator, wanted)), function)
         return Rewrite(function.__name__.strip("_"), apply, order)
 
     return decorate
+
+
+def _visit_nodes(
+    operators: frozenset[Operator], function: Callable[[Editor, Node], object], editor: Editor
+) -> None:
+    for node in editor.nodes({op_type for _, op_type in operators}):
+        if (node.domain, node.op_type) in operators and node.outputs:
+            function(editor, node)
+
+
+def _visit_matches(formula: Pattern, function: Callable[[Editor, Match], object], editor: Editor) -> None:
+    """Works from the outputs back, so that a formula is seen with its optional last steps first."""
+    op_types = None if formula.operators is None else {op_type for _, op_type in formula.operators}
+    for node in editor.nodes(op_types, reverse=True):
+        for result in node.outputs:
+            for match in formula.matches(result):
+                function(editor, match)
+                if not result.uses:  # It has been replaced.
+                    break
 
 
 def apply_rewrites(
