@@ -5,7 +5,8 @@ import pytest
 from single_node import SingleNode, floats, integers
 
 import onnx_light
-from onnx_light._builtin.operators import indexing, reductions, sorting
+from onnx_light._builtin.operators.arithmetic import reductions, sorting
+from onnx_light._builtin.operators.tensors import indexing
 
 DTYPES = [np.bool_, np.float16, np.float32, np.int64]
 EDGES = np.float32([np.nan, -np.nan, np.inf, -np.inf, 0, -0.0, 1e-45, -1e-45])

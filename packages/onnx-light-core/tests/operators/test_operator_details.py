@@ -8,7 +8,8 @@ import pytest
 from operator_helpers import assert_same, call, f32, i64, integers, normal
 from operator_samples import SAMPLES
 
-from onnx_light._builtin.operators import _support, gguf
+from onnx_light._builtin.operators import _support
+from onnx_light._builtin.operators.quantized import gguf
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -11,8 +11,8 @@ import numpy as np
 from onnx_light import Array, Node, Schema, kernel
 
 from .._support import check_broadcast, check_range, check_rank, check_shape, widen
-from ..activations import softmax
-from ..linear_algebra import matmul
+from ..arithmetic.activations import softmax
+from ..arithmetic.linear_algebra import matmul
 from .common import (
     DOMAIN,
     Inferred,

@@ -9,10 +9,10 @@ import numpy as np
 
 from onnx_light import Array, Node, Schema, kernel
 
-from .. import activations
 from .._support import check_shape, one_of, widened
-from ..convolution import conv
-from ..linear_algebra import gemm, matmul
+from ..arithmetic import activations
+from ..arithmetic.linear_algebra import gemm, matmul
+from ..layers.convolution import conv
 from .common import (
     DOMAIN,
     Inferred,

@@ -10,7 +10,7 @@ import numpy as np
 from onnx_light import Array
 
 from .._support import blocks, positive, widen
-from ..attention import merge_heads, split_heads
+from ..layers.attention import merge_heads, split_heads
 
 
 def wide_heads(x: Array, heads: int, name: str) -> Array:

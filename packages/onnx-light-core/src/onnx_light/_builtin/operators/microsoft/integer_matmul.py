@@ -7,7 +7,7 @@ import numpy as np
 from onnx_light import Array, DType, Node, Schema, kernel
 
 from .._support import check_broadcast, check_rank, check_shape, widen
-from ..quantization import dynamic_quantize_linear, matmul_integer
+from ..quantized.quantization import dynamic_quantize_linear, matmul_integer
 from .common import DOMAIN, Inferred, dtype_of, gemm_shape, input_of, product_shape, shape_of
 from .qlinear import per_tensor, quantize
 

@@ -19,7 +19,7 @@ from .._support import (
     one_of,
     widen,
 )
-from ..normalization import layer_normalization
+from ..layers.normalization import layer_normalization
 from .common import DOMAIN, Inferred, Shape, dims_of, dtype_of, shape_of
 from .qlinear import dequantize
 

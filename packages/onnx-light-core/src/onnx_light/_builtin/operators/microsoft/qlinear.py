@@ -10,9 +10,9 @@ import numpy as np
 from onnx_light import Array, DType, Node, Schema, kernel
 
 from .._support import axis_of, check_rank, scalar
-from ..activations import leaky_relu, sigmoid, softmax
-from ..pooling import average_pool, global_average_pool
-from ..quantization import dequantize_linear, quantize_linear
+from ..arithmetic.activations import leaky_relu, sigmoid, softmax
+from ..layers.pooling import average_pool, global_average_pool
+from ..quantized.quantization import dequantize_linear, quantize_linear
 from .common import DOMAIN, Inferred, broadcast, dtype_of, input_of, like_input, plus, shape_of, window_counts
 
 

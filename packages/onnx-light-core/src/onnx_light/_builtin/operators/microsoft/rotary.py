@@ -7,7 +7,7 @@ import numpy as np
 from onnx_light import Array, Schema, kernel
 
 from .._support import check_rank, check_shape, positive
-from ..attention import rotary_embedding as standard_rotary_embedding
+from ..layers.attention import rotary_embedding as standard_rotary_embedding
 from .common import DOMAIN, like_input, refuse
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx_light import Array
 
-from ..activations import sigmoid, softmax
+from ..arithmetic.activations import sigmoid, softmax
 from .common import Attributes, choose
 
 Transform = Callable[[Array], Array]

@@ -7,7 +7,7 @@ import numpy as np
 from onnx_light import Array, DType, Node, Schema, kernel
 
 from .._support import one_of
-from ..activations import sigmoid
+from ..arithmetic.activations import sigmoid
 from .common import (
     DOMAIN,
     Attributes,

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx_light import Array, kernel
 
-from ._support import axis_of, ints, positive, scalar
+from .._support import axis_of, ints, positive, scalar
 from .shapes import split_into
 
 

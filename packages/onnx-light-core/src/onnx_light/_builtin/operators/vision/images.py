@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx_light import Array, kernel
 
-from ._support import one_of
+from .._support import one_of
 
 # The formats that ONNX names. Pillow knows others, and starts external programs for some of them.
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")

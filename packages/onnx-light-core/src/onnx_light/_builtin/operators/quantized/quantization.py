@@ -8,10 +8,10 @@ import numpy as np
 
 from onnx_light import Array, Node, kernel
 
-from ._support import Dtype, along, axis_of, check_shape, is_float, numpy_dtype, positive, scalar, widen
-from .casting import bit_width, convert
-from .convolution import conv
-from .linear_algebra import matmul
+from .._support import Dtype, along, axis_of, check_shape, is_float, numpy_dtype, positive, scalar, widen
+from ..arithmetic.casting import bit_width, convert
+from ..arithmetic.linear_algebra import matmul
+from ..layers.convolution import conv
 
 
 def _spread(values: Array, name: str, x: Array, axis: int, block_size: int = 0) -> Array:

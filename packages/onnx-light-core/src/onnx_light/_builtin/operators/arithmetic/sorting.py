@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx_light import Array, kernel
 
-from ._support import at, axis_of, is_float, scalar, widen
+from .._support import at, axis_of, is_float, scalar, widen
 
 
 @kernel("TopK")

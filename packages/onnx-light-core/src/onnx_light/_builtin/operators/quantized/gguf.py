@@ -12,7 +12,7 @@ import numpy as np
 
 from onnx_light import Array, Decline, DType, Node, kernel
 
-from ._support import check_shape, numpy_dtype, one_of
+from .._support import check_shape, numpy_dtype, one_of
 
 _IQ4_LEVELS = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], np.float32)
 # Doubled, with the scales halved to match, so that the largest scale stays finite.

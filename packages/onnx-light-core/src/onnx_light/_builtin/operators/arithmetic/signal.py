@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_light import Array, Node, kernel
 
-from ._support import (
+from .._support import (
     axis_of,
     check_rank,
     check_shape,

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnx_light import Array, DType, kernel
 
-from ._support import axis_of, check_range, numpy_dtype, one_of, scalar
+from .._support import axis_of, check_range, numpy_dtype, one_of, scalar
 
 
 def _layout(bits: int | None, radix: int | None, group_size: int | None) -> tuple[int, Array, int]:

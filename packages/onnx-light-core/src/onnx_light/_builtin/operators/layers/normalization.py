@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_light import Array, DType, Node, kernel
 
-from ._support import (
+from .._support import (
     along,
     axes_of,
     axis_of,

@@ -9,8 +9,8 @@ import numpy as np
 
 from onnx_light import Array, Kernel, kernel
 
+from .._support import as_float, is_float, one_of, scalar, widen, widened
 from ._erf import erf
-from ._support import as_float, is_float, one_of, scalar, widen, widened
 
 _UNARY: dict[str, Callable[[Array], Array]] = {
     "Abs": np.abs,

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_light import Array, kernel
 
-from ._support import (
+from .._support import (
     check_range,
     check_rank,
     check_shape,
@@ -19,7 +19,7 @@ from ._support import (
     scalar,
     widened,
 )
-from ._window import per_axis
+from .._window import per_axis
 
 # Candidates are compared with each other, and with the boxes kept so far, this many at a time.
 _CANDIDATES = 128

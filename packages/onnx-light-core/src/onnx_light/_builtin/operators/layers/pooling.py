@@ -10,7 +10,7 @@ import numpy as np
 
 from onnx_light import Array, Node, kernel
 
-from ._support import (
+from .._support import (
     along,
     blocks,
     check_range,
@@ -25,7 +25,7 @@ from ._support import (
     widen,
     widened,
 )
-from ._window import Slide, per_axis, slide
+from .._window import Slide, per_axis, slide
 
 
 def _slide(x: Array, window: dict[str, Any]) -> list[Slide]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_light import Array, kernel
 
-from ._support import (
+from .._support import (
     along,
     as_float,
     check_rank,
@@ -21,8 +21,8 @@ from ._support import (
     widen,
     widened,
 )
-from ._window import slide
-from .convolution import add_bias, check_filters
+from .._window import slide
+from ..layers.convolution import add_bias, check_filters
 from .resize import cubic_weight
 
 # Along one axis: the pixels that each position reads, and their weights.

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_light import Array, kernel
 
-from ._support import along, as_float, axes_of, blocks, checked_shape, ints, is_float, one_of
+from .._support import along, as_float, axes_of, blocks, checked_shape, ints, is_float, one_of
 
 # A scale such as 0.3 is inexact in float32, so a position this near the middle of two pixels is a tie.
 _TIE = np.float64(1e-6)

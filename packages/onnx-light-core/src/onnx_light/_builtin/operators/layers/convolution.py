@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx_light import Array, kernel
 
-from ._support import (
+from .._support import (
     along,
     blocks,
     check_rank,
@@ -20,7 +20,7 @@ from ._support import (
     subscript,
     widened,
 )
-from ._window import AUTO_PADS, Slide, per_axis, slide, split_padding, taps
+from .._window import AUTO_PADS, Slide, per_axis, slide, split_padding, taps
 
 
 def _unfold(x: Array, axes: list[Slide]) -> Array:

@@ -8,8 +8,8 @@ import numpy as np
 
 from onnx_light import Array, Node, kernel
 
-from ._support import check_rank, check_shape, checked_shape, one_of, positive, widen
-from .activations import swish
+from .._support import check_rank, check_shape, checked_shape, one_of, positive, widen
+from ..arithmetic.activations import swish
 from .attention import merge_heads, split_heads
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from onnx_light import Array, Node, kernel
 
-from ._support import (
+from .._support import (
     Ints,
     at,
     axes_of,

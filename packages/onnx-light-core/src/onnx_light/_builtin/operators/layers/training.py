@@ -9,8 +9,8 @@ import numpy as np
 
 from onnx_light import Array, kernel
 
-from ._support import check_range, check_rank, check_shape, one_of, scalar, widen, widened
-from .activations import log_softmax
+from .._support import check_range, check_rank, check_shape, one_of, scalar, widen, widened
+from ..arithmetic.activations import log_softmax
 
 _PREVIEW = "ai.onnx.preview.training"
 

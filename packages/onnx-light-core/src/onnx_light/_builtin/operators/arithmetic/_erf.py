@@ -12,7 +12,7 @@ import numpy as np
 
 from onnx_light import Array
 
-from ._support import Dtype
+from .._support import Dtype
 
 _POINTS_PER_UNIT = 256
 _LIMIT = 6  # erf(6) rounds to 1 in float64

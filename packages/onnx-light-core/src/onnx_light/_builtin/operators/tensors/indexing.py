@@ -6,7 +6,7 @@ import numpy as np
 
 from onnx_light import Array, kernel
 
-from ._support import (
+from .._support import (
     along,
     at,
     axis_of,

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx_light import Array, Node, kernel
 
-from ._support import Dtype, is_float, numpy_dtype, one_of, widen
+from .._support import Dtype, is_float, numpy_dtype, one_of, widen
 
 # The largest finite values of the types that `saturate` applies to.
 _FLOAT8_MAX = {"float8_e4m3fn": 448, "float8_e4m3fnuz": 240, "float8_e5m2": 57344, "float8_e5m2fnuz": 57344}

@@ -9,8 +9,8 @@ import numpy as np
 
 from onnx_light import Array, Kernel, kernel
 
+from .._support import along, axis_of, check_broadcast, check_shape, one_of, total, widened
 from ._erf import erf
-from ._support import along, axis_of, check_broadcast, check_shape, one_of, total, widened
 
 
 @kernel("Relu")

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnx_light import Array, kernel
 
-from ._support import check_broadcast, check_range, check_rank, check_shape, is_float, widened
+from .._support import check_broadcast, check_range, check_rank, check_shape, is_float, widened
 
 
 @kernel("MatMul")

@@ -10,8 +10,8 @@ import numpy as np
 
 from onnx_light import Array, kernel
 
-from . import activations as act
-from ._support import check_range, check_rank, check_shape, one_of, widen
+from .._support import check_range, check_rank, check_shape, one_of, widen
+from ..arithmetic import activations as act
 
 Activation = Callable[[Array], Array]
 # (direction, the input's share of the gates, R transposed, R's bias, states, activations) to new states.

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_light import Array, DType, Node, kernel
 
-from ._support import (
+from .._support import (
     check_broadcast,
     check_range,
     check_rank,
@@ -20,7 +20,7 @@ from ._support import (
     widen,
     widened,
 )
-from .activations import softmax
+from ..arithmetic.activations import softmax
 
 Modifier = Callable[[Sequence[Array], Sequence[object]], list[Array]]
 

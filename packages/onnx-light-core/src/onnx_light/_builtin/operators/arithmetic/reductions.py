@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_light import Array, Kernel, kernel
 
-from ._support import (
+from .._support import (
     Ints,
     as_float,
     at,

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx_light import Array, kernel
 
-from ._support import (
+from .._support import (
     along,
     axis_of,
     check_rank,

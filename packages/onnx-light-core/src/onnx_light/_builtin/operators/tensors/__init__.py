@@ -1,0 +1,1 @@
+"""Operators that make, describe and rearrange tensors."""
