@@ -149,7 +149,10 @@ def check_map_batches(folder: Path, address: str, expected: Any) -> None:
 
     class Counting(Predictor):
         def __call__(self, batch: Any) -> Any:
-            return {**super().__call__(batch), "threads": np.full(len(batch["id"]), self._session._threads)}
+            return {
+                **super().__call__(batch),
+                "threads": np.full(len(batch["id"]), self._session.engine.threads),
+            }
 
     ray.init(address, logging_level=logging.ERROR)
     try:

@@ -71,7 +71,7 @@ def standard() -> Iterator[Seed]:
 
 def fused(seed: Seed) -> Iterator[Seed]:
     """The graph as rewrites leave it. A file can name their private operators too, with any operands."""
-    builder = onnx_light.InferenceSession(seed.model)._builder
+    builder = onnx_light.InferenceSession(seed.model).engine.builder
     graph = builder.prepare(Variant())[0].graph
     domains = {node.domain for node in graph.nodes}
     if domains <= {node.domain for node in seed.model.graph.node} | {""} or any(

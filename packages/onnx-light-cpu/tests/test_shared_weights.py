@@ -25,8 +25,11 @@ def test_a_second_plan_packs_only_the_steps_that_differ(form, tmp_path):
 
     for got, wanted in zip(session.run([inner, y], g.feeds), expected, strict=True):
         assert_close(got, wanted, 2e-5)
-    (second,) = session._plans.values()
-    assert [a is b for a, b in zip(kernels(session._plan), kernels(second), strict=True)] == [True, False]
+    (second,) = session.engine.further_plans.values()
+    assert [a is b for a, b in zip(kernels(session.engine.plan), kernels(second), strict=True)] == [
+        True,
+        False,
+    ]
     assert_close(session.run(None, g.feeds)[0], expected[1], 2e-5)
 
 
@@ -36,4 +39,4 @@ def test_steps_on_one_weight_differ_by_bias_and_attributes():
     forms = [(bias, {}), (bias, {}), (-bias, {}), (bias, {"transB": 1}), (bias, {"alpha": 2.0})]
     outputs = [g("Relu", g("Gemm", g.input((2, 128)), weight, b, **attributes)) for b, attributes in forms]
     g.check(*outputs, steps=["Linear"] * 5)
-    assert len(set(kernels(g.session(*outputs)._plan))) == 4
+    assert len(set(kernels(g.session(*outputs).engine.plan))) == 4

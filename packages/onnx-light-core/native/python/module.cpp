@@ -56,7 +56,9 @@ PYBIND11_MODULE(_native, m) {
   m.def("offer", &Offer);
 
   py::class_<Prepared, std::shared_ptr<Prepared>>(m, "Prepared");
-  py::class_<Resources, std::shared_ptr<Resources>>(m, "Resources").def(py::init<int, size_t>());
+  py::class_<Resources, std::shared_ptr<Resources>>(m, "Resources")
+      .def(py::init<int, size_t>())
+      .def_readonly("threads", &Resources::threads);
   py::class_<StateTensor>(m, "StateTensor")
       .def(py::init<py::handle>())
       .def_property_readonly("shape", &StateTensor::Dimensions)

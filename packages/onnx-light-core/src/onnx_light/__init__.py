@@ -12,6 +12,7 @@ from ._graph import Node, Trait, Value
 from ._graph.dims import broadcast
 from ._limits import Limits
 from ._ort.alias import replace_onnxruntime
+from ._ort.descriptions import ModelMetadata, NodeArg
 from ._ort.environment import (
     disable_telemetry_events,
     get_all_providers,
@@ -20,7 +21,6 @@ from ._ort.environment import (
     set_default_logger_severity,
     set_default_logger_verbosity,
 )
-from ._ort.methods import ModelMetadata, NodeArg
 from ._ort.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
 from ._plan.plan import Step
 from ._plugins import discovery as _discovery

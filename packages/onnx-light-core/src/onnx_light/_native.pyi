@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from ._dtypes import Array
+from ._base.dtypes import Array
 from ._graph import Node
 
 ABI_VERSION: int
@@ -15,6 +15,8 @@ class DimensionsDiffer(Exception): ...
 class Prepared: ...
 
 class Resources:
+    @property
+    def threads(self) -> int: ...
     def __init__(self, threads: int, memory_limit: int) -> None: ...
 
 class StateTensor:

@@ -89,7 +89,7 @@ def test_threads_and_the_optimization_level_have_an_effect():
     options.graph_optimization_level = onnx_light.GraphOptimizationLevel.ORT_DISABLE_ALL
     assert [len(session.explain()) for session in (folded, InferenceSession(proto, options))] == [1, 2]
     assert folded.get_session_options().graph_optimization_level == 99
-    assert (folded._threads, InferenceSession(proto, options, threads=1)._threads) == (3, 1)
+    assert (folded.engine.threads, InferenceSession(proto, options, threads=1).engine.threads) == (3, 1)
 
 
 def test_a_gpu_alone_is_an_error_and_with_the_cpu_a_warning():

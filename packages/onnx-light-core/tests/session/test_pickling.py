@@ -36,7 +36,7 @@ def test_options_survive_and_the_file_is_not_needed(tmp_path):
     path.unlink()
     copy = pickle.loads(data)
     assert copy.explain() == session.explain()
-    assert (copy._threads, copy.get_session_options().logid) == (3, "mine")
+    assert (copy.engine.threads, copy.get_session_options().logid) == (3, "mine")
     np.testing.assert_array_equal(copy.run(None, X)[0], session.run(None, X)[0])
     with pytest.raises(OnnxLightError, match="limit"):
         copy.run(None, {"x": normal(2**14, 16)})

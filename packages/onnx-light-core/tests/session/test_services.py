@@ -9,7 +9,7 @@ import pytest
 from text_models import batch, run_script, two_layers
 
 from onnx_light import InferenceSession
-from onnx_light._base import threads as _threads
+from onnx_light._base import cores as _cores
 
 ROWS = (1, 7, 64, 500, 33)
 linux_only = pytest.mark.skipif(not os.path.exists("/proc/self/task"), reason="it reads /proc")
@@ -175,11 +175,11 @@ def test_cgroup_quotas(membership, files, cores, tmp_path):
     for name, text in {"membership": membership, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert _threads.cgroup_cores(tmp_path / "membership", tmp_path) == cores
+    assert _cores.cgroup_cores(tmp_path / "membership", tmp_path) == cores
 
 
 @pytest.mark.parametrize(("affinity", "quota", "threads"), [(3, float("inf"), 3), (8, 2.5, 2), (8, 0.5, 1)])
 def test_default_threads_take_the_tighter_of_affinity_and_quota(affinity, quota, threads, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(affinity)), raising=False)
-    monkeypatch.setattr(_threads, "cgroup_cores", lambda: quota)
-    assert InferenceSession(two_layers())._threads == threads
+    monkeypatch.setattr(_cores, "cgroup_cores", lambda: quota)
+    assert InferenceSession(two_layers()).engine.threads == threads

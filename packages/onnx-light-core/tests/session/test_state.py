@@ -165,7 +165,7 @@ def test_last_logits_computes_only_what_it_must(ending, rows):
     }
     feeds |= {name: np.zeros((2, 2, 0, 4), np.float32) for name in KV.split(", ")}
     seen = {}
-    session._execute(
+    session.engine.execute(
         state._variant,
         feeds,
         on_step=lambda plan, i, _, ys: seen.update({plan.steps[i].op_type: ys[0].shape}),

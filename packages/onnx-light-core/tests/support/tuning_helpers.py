@@ -14,6 +14,7 @@ import onnx_light
 from onnx_light import Parameter, Tuning, Workload, _cli
 from onnx_light._choose import tuning_cache as cache
 from onnx_light._plugins import discovery as _plugins
+from onnx_light._session.engine import Engine
 from onnx_light._tools.tune import measure
 
 GEMM = ["--kernel", "Gemm", "--dtype", "FLOAT", "--impl", "portable"]
@@ -108,7 +109,7 @@ def demo(monkeypatch):
     library = Demo()
     monkeypatch.setattr(_plugins, "_plugins", _plugins.plugins())
     monkeypatch.setattr(measure, "clock", lambda: library.now)
-    execute = onnx_light.InferenceSession._execute
+    execute = Engine.execute
 
     def with_scripted_step_times(session, variant, feeds, times=None, **others):
         if times is None:
@@ -121,5 +122,5 @@ def demo(monkeypatch):
             on_step=lambda *_: times.append((times[-1][1] if times else start, library.now)),
         )
 
-    monkeypatch.setattr(onnx_light.InferenceSession, "_execute", with_scripted_step_times)
+    monkeypatch.setattr(Engine, "execute", with_scripted_step_times)
     return library

@@ -43,7 +43,7 @@ def active_tasks():
     )
     session = onnx_light.InferenceSession(model, threads=2, libraries=["onnx_light"])
     assert session.run(None, {"x": np.ones((2, 2), np.float32)})[0].tolist() == [[2, 2], [2, 2]]
-    return session._plan.choices[0].tuning[TASKS]
+    return session.engine.plan.choices[0].tuning[TASKS]
 
 
 def with_warnings(function):

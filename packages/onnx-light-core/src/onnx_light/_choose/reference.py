@@ -10,7 +10,7 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from .._base.errors import Decline
-from .._base.threads import ForkSafeLock
+from .._base.locks import ForkSafeLock
 from .._graph import Node
 from .._load.protos import input_types, node_proto
 

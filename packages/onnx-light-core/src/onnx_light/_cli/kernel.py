@@ -6,8 +6,8 @@ import argparse
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
+from .._base.cores import default_threads
 from .._base.errors import InputError, OnnxLightError, suggest
-from .._base.threads import default_threads
 from .._choose import tuning_cache as cache
 from .._choose.tuned_values import ActiveValues
 from .._choose.tuning_keys import Tunable, this_machine

@@ -6,7 +6,8 @@ import argparse
 import math
 from typing import Any
 
-from .._session.session import PRECISIONS, InferenceSession
+from .._session.session import InferenceSession
+from .._session.settings import PRECISIONS
 from .._tools.inputs import generate_inputs, read_inputs
 
 
@@ -100,5 +101,5 @@ def open_session(arguments: argparse.Namespace) -> InferenceSession:
 
 
 def feeds_for(session: InferenceSession, arguments: argparse.Namespace) -> dict[str, Any]:
-    given = read_inputs(arguments.inputs, arguments.input, session._interface.inputs)
-    return generate_inputs(session._interface.inputs, given, dict(arguments.dim))
+    given = read_inputs(arguments.inputs, arguments.input, session.engine.interface.inputs)
+    return generate_inputs(session.engine.interface.inputs, given, dict(arguments.dim))

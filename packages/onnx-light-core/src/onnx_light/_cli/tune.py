@@ -45,7 +45,7 @@ def _print(data: report.Data) -> None:
 def main(arguments: argparse.Namespace) -> None:
     session = options.open_session(arguments)
     feeds = options.feeds_for(session, arguments)
-    path, machine = cache.cache_path(arguments.cache), this_machine(session._threads)
+    path, machine = cache.cache_path(arguments.cache), this_machine(session.engine.threads)
     cache.update(path, machine, {})
     active = ActiveValues(machine.threads, path)
     milliseconds = arguments.maximum_duration_ms or _MILLISECONDS

@@ -51,4 +51,4 @@ def check_providers(providers: Providers | None) -> None:
             f"onnx-light runs on the CPU only, and providers asks for {others}: add {CPU_PROVIDER!r} to it"
         )
     if others:
-        warnings.warn(f"not available: {others}. The model runs on the CPU", OnnxLightWarning, stacklevel=3)
+        warnings.warn(f"not available: {others}. The model runs on the CPU", OnnxLightWarning, stacklevel=4)

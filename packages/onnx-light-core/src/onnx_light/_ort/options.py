@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import enum
+import warnings
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from .._base.errors import InputError
+from .._base.errors import InputError, OnnxLightWarning
 from .._native import Control
 
 
@@ -85,6 +87,19 @@ class SessionOptions:
     add_external_initializers = add_external_initializers_from_files_in_memory = add_initializer
 
 
+def snapshot(options: SessionOptions | None) -> SessionOptions:
+    """A checked copy, so that changing the options later does not reach the session."""
+    if options is None:
+        return SessionOptions()
+    if not isinstance(options, SessionOptions):
+        kind = f"{type(options).__module__}.{type(options).__name__}"
+        raise InputError(f"sess_options must be an onnx_light.SessionOptions, not {kind}")
+    if options.optimized_model_filepath:
+        message = f"optimized_model_filepath has no effect: {options.optimized_model_filepath} is not written"
+        warnings.warn(message, OnnxLightWarning, stacklevel=4)
+    return copy.deepcopy(options)
+
+
 @dataclass(slots=True, kw_only=True, eq=False)
 class RunOptions:
     """Only `terminate` has an effect."""
@@ -94,16 +109,16 @@ class RunOptions:
     logid: str = ""
     only_execute_path_to_fetches: bool = False
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
-    _control: Control = field(default_factory=Control, init=False, repr=False)
+    control: Control = field(default_factory=Control, init=False, repr=False)
 
     @property
     def terminate(self) -> bool:
         """While it is set, from any thread, runs that were given this object fail at their next step."""
-        return self._control.terminate
+        return self.control.terminate
 
     @terminate.setter
     def terminate(self, value: bool) -> None:
-        self._control.terminate = bool(value)
+        self.control.terminate = bool(value)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value

@@ -15,7 +15,7 @@ import importlib_metadata
 import pluggy
 
 from .._base.errors import InputError, OnnxLightError, OnnxLightWarning, describe, suggest
-from .._base.threads import ForkSafeLock
+from .._base.locks import ForkSafeLock
 from .._contract.kernel import Kernel, as_kernels
 from .._contract.libraries import BUILTIN, RESERVED
 from .._contract.schema import Schema

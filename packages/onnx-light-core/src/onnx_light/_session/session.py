@@ -1,60 +1,29 @@
-"""InferenceSession."""
+"""InferenceSession: the public face of an engine."""
 
 from __future__ import annotations
 
-import functools
-import operator
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from .._base.errors import InputError, describe
-from .._base.threads import ForkSafeLock, default_threads
-from .._choose.tuned_values import ActiveValues
 from .._contract.kernel import Kernel
 from .._limits import Limits
-from .._native import Control, DimensionsDiffer, Resources, StepFailed
-from .._ort.environment import Providers, check_providers
-from .._ort.methods import OrtMethods, snapshot
-from .._ort.options import GraphOptimizationLevel, RunOptions, SessionOptions
+from .._native import DimensionsDiffer, StepFailed
+from .._ort.environment import Providers
+from .._ort.options import RunOptions, SessionOptions
 from .._ort.recorder import Recorder
-from .._plan.build import Builder, Variant
-from .._plan.feeds import InitializersFed, own
-from .._plan.plan import Plan, Step
+from .._plan.feeds import InitializersFed
+from .._plan.plan import Step
 from .._plugins.registry import Registry
+from .engine import Engine
+from .ort_methods import OrtMethods
+from .settings import Settings, configure
 from .state import State
 
 if TYPE_CHECKING:
-    from .._load import ModelLike, Source
-
-PRECISIONS = ("float32", "bfloat16")
-_MOST_PLANS = 8  # besides the first; each may hold packed weights of its own
-
-
-@dataclass(frozen=True)
-class Settings:
-    """A session's arguments, checked. Pickles hold these fields by name: a new one needs a default."""
-
-    options: SessionOptions
-    threads: int | None
-    plugins: Sequence[object]
-    libraries: Sequence[str] | None
-    optimize: bool
-    precision: str
-    memory_limit: int
-    limits: Limits
-
-
-def _kept(names: Any) -> Any:
-    """A copy that can be read again. What is no list of names is left for the registry to refuse."""
-    return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else names
-
-
-def _count(name: str, value: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
-        raise InputError(f"{name} must be a whole number from 1 up, not {value!r}")
-    return operator.index(value)
+    from .._load import ModelLike
 
 
 class InferenceSession(OrtMethods):
@@ -94,78 +63,57 @@ class InferenceSession(OrtMethods):
         path_or_bytes: ModelLike | None = None,
         disabled_optimizers: Iterable[str] | None = None,
     ) -> None:
-        from .._load import Source
-
         given = path_or_bytes if model is None else model
         if given is None or (model is not None and path_or_bytes is not None):
             raise InputError("give one model: a path, bytes or an onnx.ModelProto")
-        check_providers(providers)
-        options = snapshot(sess_options)
-        if threads is None and options.intra_op_num_threads != 0:
-            threads = _count("intra_op_num_threads", options.intra_op_num_threads)
-        if precision not in PRECISIONS:
-            raise InputError(f"precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
-        if not (limits is None or isinstance(limits, Limits)):
-            raise InputError(f"limits must be an onnx_light.Limits, not {limits!r}")
-        settings = Settings(
-            options,
-            None if threads is None else min(_count("threads", threads), 256),
-            _kept(plugins or ()),
-            _kept(libraries),
-            bool(optimize) and options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
-            precision,
-            0 if memory_limit is None else min(_count("memory_limit", memory_limit), 2**62),
-            limits or Limits(),
+        builder, settings = configure(
+            given,
+            sess_options,
+            providers,
+            provider_options,
+            threads=threads,
+            kernels=kernels,
+            plugins=plugins,
+            libraries=libraries,
+            optimize=optimize,
+            precision=precision,
+            memory_limit=memory_limit,
+            limits=limits,
+            disabled_optimizers=disabled_optimizers,
         )
-        registry = Registry(kernels or (), settings.plugins, settings.libraries)
-        self._open(Source.of(given), registry, settings)
+        self._attach(Engine(builder, settings))
 
-    def _open(self, source: Source, registry: Registry, settings: Settings) -> None:
-        self._settings, self._options = settings, settings.options
-        self._threads = settings.threads or default_threads()
-        if self._options.enable_profiling:
-            self._recorder = Recorder(self._options.profile_file_prefix)
-        resources = Resources(self._threads, settings.memory_limit)
-        tuned = ActiveValues(self._threads)
-        self._start(
-            Builder(
-                source, registry, resources, tuned, settings.optimize, settings.precision, settings.limits
-            )
-        )
-
-    def _start(self, builder: Builder) -> None:
-        self._builder = builder
-        self._plan, self._interface = builder.build(Variant())
-        self._plans: dict[Variant, Plan] = {}
-        self._building = ForkSafeLock()
-        self._output_names = [name for name, _ in self._interface.outputs]
-        self._positions = {name: position for position, name in enumerate(self._output_names)}
-        hook = builder.registry.hook
-        self._hooked = bool(
-            hook.onnx_light_before_run.get_hookimpls() or hook.onnx_light_after_run.get_hookimpls()
-        )
-        self._watched = self._hooked or self._recorder is not None
-        hook.onnx_light_session_built(session=self)
+    def _attach(self, engine: Engine) -> None:
+        self.engine = engine
+        """For the state and the tools. It is no part of the API."""
+        options = engine.settings.options
+        if options.enable_profiling:
+            engine.recorder = Recorder(options.profile_file_prefix)
+        # The fast path of `run` reads these three, and each attribute that it looks up costs time.
+        self._plan = engine.plan
+        self._output_names = engine.output_names
+        self._watched = engine.has_run_hooks or options.enable_profiling
+        engine.hooks.onnx_light_session_built(session=self)
 
     def __copy__(self) -> Self:
-        """Shares the plans, which going through `__getstate__` would build again."""
+        """The copy shares the engine. Going through `__getstate__` would build the plans again."""
         other = object.__new__(type(self))
         vars(other).update(vars(self))
         return other
 
     def __getstate__(self) -> dict[str, Any]:
-        from .._pickling import pack
-
-        return pack(self._builder, vars(self._settings), self._plan.steps)
+        return Shipped(self.engine).state()
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         from .._pickling import unpack, warn_of_missing
 
         source, kernels, registered, fields = unpack(state)
         settings = Settings(**fields)
-        registry = Registry(kernels, settings.plugins, settings.libraries, registered)
-        self._open(source, registry, settings)
-        warn_of_missing(state, self._builder)
+        builder = settings.builder(
+            source, Registry(kernels, settings.plugins, settings.libraries, registered)
+        )
+        self._attach(Engine(builder, settings))
+        warn_of_missing(state, builder)
 
     def run(
         self,
@@ -190,16 +138,15 @@ class InferenceSession(OrtMethods):
             except StepFailed as failure:
                 self._plan.reraise(failure)
             except (DimensionsDiffer, InitializersFed):
-                pass
+                pass  # These feeds need another plan, which the engine finds.
         if not (run_options is None or isinstance(run_options, RunOptions)):
             raise InputError(f"run_options must be an onnx_light.RunOptions, not {run_options!r}")
-        control = run_options and run_options._control
-        if not self._hooked:
-            return self._run(output_names, input_feed, control=control)
-        hook = self._builder.registry.hook
-        hook.onnx_light_before_run(session=self, feeds=input_feed)
-        outputs = self._run(output_names, input_feed, control=control)
-        hook.onnx_light_after_run(session=self, feeds=input_feed, outputs=outputs)
+        engine = self.engine
+        if engine.has_run_hooks:
+            engine.hooks.onnx_light_before_run(session=self, feeds=input_feed)
+        outputs = engine.run(output_names, input_feed, control=run_options.control if run_options else None)
+        if engine.has_run_hooks:
+            engine.hooks.onnx_light_after_run(session=self, feeds=input_feed, outputs=outputs)
         return outputs
 
     def run_async(
@@ -229,52 +176,22 @@ class InferenceSession(OrtMethods):
         """The steps of the plan, in running order."""
         return list(self._plan.steps)
 
-    def _run(self, output_names: Sequence[str] | None, feeds: Mapping[str, Any], **extras: Any) -> list[Any]:
-        listed = isinstance(output_names, Iterable) and not isinstance(output_names, str)
-        names = (tuple(output_names or ()) if listed else ()) or tuple(self._output_names)
-        if output_names is not None and not (listed and all(isinstance(name, str) for name in names)):
-            raise InputError(f"output_names must be None or a list of names, not {output_names!r}")
-        declared = all(name in self._positions for name in names)
-        outputs = self._execute(Variant(None if declared else names), feeds, **extras)[1]
-        if not declared:
-            return outputs
-        selected = [outputs[self._positions[name]] for name in names]
-        return selected if len(set(names)) == len(names) else list(map(own, selected))
 
-    def _execute(
-        self,
-        variant: Variant,
-        feeds: Mapping[str, Any],
-        control: Control | None = None,
-        on_step: Callable[[Plan, int, list[Any], list[Any]], None] | None = None,
-        times: list[tuple[float, float]] | None = None,
-        kept: Sequence[int] | None = None,
-    ) -> tuple[Plan, list[Any]]:
-        """Runs the plan that suits the feeds. The last four arguments are those of `Plan.run_with`."""
-        recorder = self._recorder if times is None else None
-        stamps = [] if recorder else times
-        while True:
-            plan = self._plan_for(variant)
-            try:
-                observer = on_step and functools.partial(on_step, plan)
-                outputs = plan.native.run_with(feeds, control, observer, stamps, kept)
-                if recorder and stamps:
-                    recorder.add(plan.steps, stamps)
-                return plan, outputs
-            except StepFailed as failure:
-                plan.reraise(failure)
-            except DimensionsDiffer:
-                variant = replace(variant, trust_names=False)
-            except InitializersFed as fed:
-                variant = replace(variant, overridden=variant.overridden | fed.names)
+@dataclass(frozen=True)
+class Shipped:
+    """A session on its way to another process: pickle this, and an `InferenceSession` is unpickled there."""
 
-    def _plan_for(self, variant: Variant) -> Plan:
-        plan = self._plan if variant == Variant() else self._plans.get(variant)
-        if plan is not None:
-            return plan
-        with self._building:
-            if variant not in self._plans:
-                if len(self._plans) >= _MOST_PLANS:
-                    del self._plans[next(iter(self._plans))]
-                self._plans[variant] = self._builder.build(variant)[0]
-            return self._plans[variant]
+    engine: Engine
+    threads: int | None = None
+    """If given, it replaces the session's own setting."""
+    nearby: bool = False
+    """Whether the reader is a child process, which can open the model's file by its path."""
+
+    def state(self) -> dict[str, Any]:
+        from .._pickling import pack
+
+        settings = replace(self.engine.settings, threads=self.threads or self.engine.settings.threads)
+        return pack(self.engine.builder, vars(settings), self.engine.plan.steps, nearby=self.nearby)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (InferenceSession,), self.state()

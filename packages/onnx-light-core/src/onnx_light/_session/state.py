@@ -102,21 +102,21 @@ class State:
     def __init__(
         self, session: InferenceSession, pairs: Mapping[str, str] | None = None, *, last_logits: bool = False
     ) -> None:
-        interface = session._interface
+        interface = session.engine.interface
         self._session = session
         paired = _checked_pairs(interface, pairs)
-        self._kept = {past: session._positions[present] for past, present in paired.items()}
+        self._kept = {past: session.engine.output_positions[present] for past, present in paired.items()}
         self._shown = [i for i, (name, _) in enumerate(interface.outputs) if name not in paired.values()]
         self._inputs = {name: declared for name, declared in interface.inputs.items() if name not in paired}
         if last_logits and not self._shown:
             raise InputError("last_logits needs an output that is not paired")
         logits = [i for i in self._shown if interface.outputs[i][0] == "logits"] or self._shown
         self._logits = logits[0] if last_logits else None
-        self._variant = Variant(last_position=self._logits if session._builder.optimize else None)
+        self._variant = Variant(last_position=self._logits if session.engine.builder.optimize else None)
 
         shapes = {
             value.name: value.shape
-            for node in session._plan_for(self._variant).nodes
+            for node in session.engine.plan_for(self._variant).nodes
             for value in node.outputs
         }
         batch_names: set[object] = {declared.shape[0] for declared in self._inputs.values() if declared.shape}
@@ -145,7 +145,7 @@ class State:
         session = self._session
         if not isinstance(feeds, Mapping):
             raise InputError(f"the feeds must map input names to values, and are a {type(feeds).__name__}")
-        hook = session._builder.registry.hook if session._hooked else None
+        hook = session.engine.hooks if session.engine.has_run_hooks else None
         if hook:
             hook.onnx_light_before_run(session=session, feeds=feeds)
         given = self._coerced(feeds)
@@ -159,7 +159,7 @@ class State:
         }
         mask = self._whole_mask(given.get(_MASK), batch, length, count)
         filled = self._filled(mask, length, (batch, count), _POSITIONS in given)
-        results = session._execute(
+        results = session.engine.execute(
             self._variant, {**kept, **feeds, **given, **filled}, kept=list(self._kept.values())
         )[1]
 
@@ -174,7 +174,7 @@ class State:
 
     def _coerced(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Checks the inputs that are fed, and that none is missing which cannot be filled in."""
-        interface = self._session._interface
+        interface = self._session.engine.interface
         declared = {
             name: kind
             for name, kind in interface.inputs.items()

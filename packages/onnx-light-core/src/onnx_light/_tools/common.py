@@ -31,7 +31,7 @@ def session_of(model: Model, options: Mapping[str, Any]) -> InferenceSession:
 def feeds_of(session: InferenceSession, feeds: Mapping[str, Any] | None) -> dict[str, Any]:
     if not (feeds is None or isinstance(feeds, Mapping)):
         raise InputError(f"the feeds must map input names to values, and are a {type(feeds).__name__}")
-    return generate_inputs(session._interface.inputs, feeds or {}, {})
+    return generate_inputs(session.engine.interface.inputs, feeds or {}, {})
 
 
 def non_negative(name: str, value: Any) -> float:

@@ -183,7 +183,9 @@ class ReferenceEvaluator:
         self._last = variant = self._retyped(feeds), bound
         session = self._session(not (intermediate or tracing), *variant)
         names = self._value_names if intermediate else output_names
-        results = session._run(names, feeds, on_step=self._trace) if tracing else session.run(names, feeds)
+        results = (
+            session.engine.run(names, feeds, on_step=self._trace) if tracing else session.run(names, feeds)
+        )
         return dict(zip(self._value_names, results, strict=True)) if intermediate else results
 
     def _retyped(self, feeds: Mapping[str, Any]) -> _Retyped:

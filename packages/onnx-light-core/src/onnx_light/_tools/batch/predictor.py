@@ -71,7 +71,7 @@ class Predictor:
         if not chosen and not isinstance(model, InferenceSession):
             options["threads"] = _worker_cpus()
         self._session = session_of(model, options)
-        self._declared = self._session._interface.inputs
+        self._declared = self._session.engine.interface.inputs
         for name in columns or ():
             if name not in self._declared:
                 known = suggest(str(name), self._declared) or f" Its inputs are {list(self._declared)}."
@@ -80,7 +80,7 @@ class Predictor:
             name: _names(f"the columns of {name!r}", (columns or {}).get(name, name))
             for name in self._declared
         }
-        names = self._session._output_names if outputs is None else _names("outputs", outputs)
+        names = self._session.engine.output_names if outputs is None else _names("outputs", outputs)
         self._outputs, self._prefix, self._keep_inputs = list(dict.fromkeys(names)), prefix, keep_inputs
         self._fixed_rows = self._check_inputs()
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import pickle
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
 
 from ..._base.errors import InputError, OnnxLightError
-from ..._session.session import _count
+from ..._session.session import Shipped
+from ..._session.settings import positive_integer
 from ..common import Model, Progress
 from .files import check_output, find_shards, staged
 from .local import scored, write_locally
@@ -46,10 +45,10 @@ def score(
         options: For `Predictor`, and through it for `InferenceSession`.
     """
     source, target = _path("data", data), _path("output", output)
-    batch_size = _count("batch_size", batch_size)
+    batch_size = positive_integer("batch_size", batch_size)
     if not (ray is None or (isinstance(ray, str) and ray)):
         raise InputError(f"ray must be an address or 'local', not {ray!r}")
-    if workers is not None and not (_count("workers", workers) and ray):
+    if workers is not None and not (positive_integer("workers", workers) and ray):
         raise InputError("workers are Ray's: without Ray one session uses all the threads")
     check_output(target, source, overwrite)
     shards = find_shards(source)
@@ -68,9 +67,9 @@ def score(
 
             next(scored(predictor, shards, 1))  # a wrong column shows before any worker starts
             # Left to its default, the session's copy would take every core of its node.
-            session = predictor._session = copy.copy(predictor._session)
-            cpus = session._settings.threads or 1
-            session._settings = replace(session._settings, threads=cpus)
+            engine = predictor._session.engine
+            cpus = engine.settings.threads or 1
+            predictor._session = Shipped(engine, threads=cpus)  # type: ignore[assignment]
             pickled = pickle.dumps(predictor)
             write_on_ray(
                 ray, pickled, shards, folder, done, batch_size=batch_size, cpus=cpus, workers=workers

@@ -136,7 +136,7 @@ class _Checker:
             except OnnxLightError as error:
                 report._add(case, self._failure(case, error, is_ours))
                 continue
-            if not any(choice.kernel is kernel for choice in session._plan.choices):
+            if not any(choice.kernel is kernel for choice in session.engine.plan.choices):
                 report.declined += 1
                 continue
             verdict = self._verdict(case, session, is_ours)
@@ -193,7 +193,7 @@ class _Checker:
         except OnnxLightError as error:
             return self._failure(case, error, False), []
         return self._verdict(case, session, False), list(
-            dict.fromkeys(c.kernel for c in session._plan.choices)
+            dict.fromkeys(c.kernel for c in session.engine.plan.choices)
         )
 
 

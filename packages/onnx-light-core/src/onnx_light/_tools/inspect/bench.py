@@ -19,8 +19,7 @@ import numpy as np
 
 from ..._base.errors import OnnxLightError, OnnxLightWarning, describe
 from ..._load.external_files import external_files
-from ..._pickling import pack
-from ..._session.session import InferenceSession
+from ..._session.session import InferenceSession, Shipped
 from ..common import Model, Progress, feeds_of, non_negative, session_of
 from ..difference import difference
 from .peers import Runner, check_peer, library_options, open_peer, plain_feeds
@@ -59,7 +58,7 @@ class Benchmark:
 
 
 def _for_peer(session: InferenceSession) -> str | bytes:
-    source = session._builder.source
+    source = session.engine.builder.source
     proto, weights = source.parse()
     if not weights and not external_files(proto):  # small, or in a text form that others do not read
         return proto.SerializeToString()
@@ -69,8 +68,8 @@ def _for_peer(session: InferenceSession) -> str | bytes:
 def _footprint(session: InferenceSession, job: dict[str, Any]) -> tuple[float | None, int | None]:
     try:
         if job["runtime"] == OURS:
-            state = pack(session._builder, vars(session._settings), session.explain(), nearby=True)
-            job = {"runtime": OURS, "feeds": job["feeds"], "state": pickle.dumps(state)}
+            shipped = pickle.dumps(Shipped(session.engine, nearby=True))
+            job = {"runtime": OURS, "feeds": job["feeds"], "session": shipped}
         done = subprocess.run(
             [sys.executable, "-P", str(Path(__file__).with_name("footprint.py"))],
             input=pickle.dumps(job),
@@ -128,7 +127,7 @@ def bench(
         check_peer(against)
     session = session_of(model, options)
     feeds = plain_feeds(session, feeds_of(session, feeds))
-    threads = session._threads
+    threads = session.engine.threads
     runners: list[Runner] = [functools.partial(session.run, None)]
     jobs: list[dict[str, Any]] = [{"runtime": OURS, "feeds": feeds}]
     outputs, error = session.run(None, feeds), None

@@ -202,7 +202,7 @@ class _Checker:
 def _check_outputs(
     session: InferenceSession, replay: Replay, results: Sequence[Any]
 ) -> Iterator[OutputCheck]:
-    for name, value in zip(session._output_names, results, strict=True):
+    for name, value in zip(session.engine.output_names, results, strict=True):
         try:
             verdict = replay.judge(replay.run([name]), name, value)
             yield OutputCheck(name, verdict.agrees, verdict.total)
@@ -245,13 +245,13 @@ def compare(
     check_peer(against)
     session = session_of(model, options)
     feeds = plain_feeds(session, feeds_of(session, feeds))
-    original = Original(session._builder)
-    replay = Replay(original, against, feeds, session._builder.precision, tolerance)
+    original = Original(session.engine.builder)
+    replay = Replay(original, against, feeds, session.engine.builder.precision, tolerance)
     checker = _Checker(original, replay, progress)
     outputs: tuple[OutputCheck, ...] = ()
     failure = None
     try:
-        results = session._execute(Variant(), feeds, on_step=checker, times=[])[1]
+        results = session.engine.execute(Variant(), feeds, on_step=checker, times=[])[1]
         if not original.is_random():
             results = session.run(None, feeds)  # kernels work in place only while nothing observes them
         outputs = tuple(_check_outputs(session, replay, results))

@@ -8,10 +8,12 @@ from typing import Any
 from ..._base.errors import KernelError
 from ..._graph import Node
 from ..._load.hub import local_model
-from ..._ort.methods import NodeArg
+from ..._ort.descriptions import NodeArg, node_arg
 from ..._plan.build import Builder, Variant
 from ..._plan.plan import Step
+from ..._session.engine import Engine
 from ..._session.session import InferenceSession
+from ..._session.settings import configure
 from ..common import Model, session_of
 
 
@@ -35,13 +37,6 @@ class Explanation:
     unsupported: tuple[Unsupported, ...]
 
 
-class _Unplanned(InferenceSession):
-    """Checks its arguments as any session does, and stops short of the plan, which may not exist."""
-
-    def _start(self, builder: Builder) -> None:
-        self._builder = builder
-
-
 def _obstacles(builder: Builder) -> Explanation:
     model, chooser = builder.prepare(Variant())
     found: dict[tuple[str, str, int], list[tuple[Node, str]]] = {}
@@ -53,8 +48,8 @@ def _obstacles(builder: Builder) -> Explanation:
         except KernelError as error:
             found.setdefault((node.op_type, node.domain, node.opset), []).append((node, str(error)))
     return Explanation(
-        tuple(NodeArg._of(*entry) for entry in model.inputs.items()),
-        tuple(NodeArg._of(*entry) for entry in model.outputs),
+        tuple(node_arg(*entry) for entry in model.inputs.items()),
+        tuple(node_arg(*entry) for entry in model.outputs),
         model.opsets,
         (),
         tuple(
@@ -67,15 +62,16 @@ def _obstacles(builder: Builder) -> Explanation:
 def explain(model: Model, **options: Any) -> Explanation:
     """The steps of a model with their kernels, or else all its unsupported operators."""
     if isinstance(model, InferenceSession):
-        session = session_of(model, options)
+        engine = session_of(model, options).engine
     else:
-        session = _Unplanned(local_model(model), **options)
+        builder, settings = configure(local_model(model), **options)
         try:
-            InferenceSession._start(session, session._builder)
+            engine = Engine(builder, settings)
         except KernelError:
-            explanation = _obstacles(session._builder)
+            explanation = _obstacles(builder)
             if not explanation.unsupported:
                 raise
             return explanation
-    inputs, outputs = tuple(session.get_inputs()), tuple(session.get_outputs())
-    return Explanation(inputs, outputs, dict(session._interface.opsets), tuple(session.explain()), ())
+    inputs = tuple(node_arg(*entry) for entry in engine.interface.inputs.items())
+    outputs = tuple(node_arg(*entry) for entry in engine.interface.outputs)
+    return Explanation(inputs, outputs, dict(engine.interface.opsets), tuple(engine.plan.steps), ())

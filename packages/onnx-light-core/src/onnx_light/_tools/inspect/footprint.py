@@ -27,11 +27,9 @@ def _open(job: Mapping[str, Any]) -> Any:
         return ReferenceEvaluator(job["model"])
     from onnx_light import InferenceSession
 
-    if "state" not in job:
-        return InferenceSession(job["model"], threads=job["threads"], **job["options"])
-    session = InferenceSession.__new__(InferenceSession)
-    session.__setstate__(pickle.loads(job["state"]))
-    return session
+    if "session" in job:
+        return pickle.loads(job["session"])
+    return InferenceSession(job["model"], threads=job["threads"], **job["options"])
 
 
 def _peak_bytes() -> int | None:

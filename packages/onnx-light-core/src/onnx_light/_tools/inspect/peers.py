@@ -76,6 +76,6 @@ def open_peer(name: str, model: str | bytes, threads: int, *, optimize: bool) ->
 
 def plain_feeds(session: InferenceSession, feeds: Mapping[str, Any]) -> dict[str, Any]:
     """As arrays of the declared types, since other runtimes convert less than a session does."""
-    interface = session._interface
+    interface = session.engine.interface
     inputs = interface.inputs | {name: kind for name, kind in interface.defaulted.items() if name in feeds}
     return dict(zip(inputs, map(own, coerce_feeds(inputs, (), feeds)), strict=True))

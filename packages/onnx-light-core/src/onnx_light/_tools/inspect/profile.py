@@ -14,7 +14,7 @@ from ..._base.errors import InputError
 from ..._plan.build import Variant
 from ..._plan.plan import Step
 from ..._plan.trace import event, step_name
-from ..._session.session import _count
+from ..._session.settings import positive_integer
 from ..common import Model, Progress, feeds_of, session_of
 from .work import Work, measure_work
 
@@ -133,7 +133,7 @@ def profile(
     **options: Any,
 ) -> Profile:
     """Times each step of the plan that really runs. `trace` names a file to write for Perfetto."""
-    runs = _count("runs", runs)
+    runs = positive_integer("runs", runs)
     session = session_of(model, options)
     feeds = feeds_of(session, feeds)
     work = measure_work(session, feeds)
@@ -146,7 +146,7 @@ def profile(
         session.run(None, feeds)
         plain.append(time.perf_counter() - start)
         profiled.append([])
-        plan = session._execute(Variant(), feeds, times=profiled[-1])[0]
+        plan = session.engine.execute(Variant(), feeds, times=profiled[-1])[0]
         if progress:
             progress((number + 1) / runs)
     medians = [
@@ -159,4 +159,4 @@ def profile(
     )
     if trace is not None:
         _write_trace(trace, steps, profiled[:_MOST_TRACED_RUNS])
-    return Profile(session._threads, runs, total, statistics.median(plain), steps, _by_operator(steps))
+    return Profile(session.engine.threads, runs, total, statistics.median(plain), steps, _by_operator(steps))

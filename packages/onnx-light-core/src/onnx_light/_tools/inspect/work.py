@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -101,21 +101,9 @@ def _count_model(session: InferenceSession, feeds: Mapping[str, Any]) -> tuple[C
         if node.op_type in _PICKING:
             picking.add(node.name)
 
-    plain = session
-    if session._builder.optimize:
-        plain = _Sibling(session)
-    plain._execute(Variant(), feeds, on_step=observe, times=[])
+    plain = session.engine.rebuilt(optimize=False) if session.engine.builder.optimize else session.engine
+    plain.execute(Variant(), feeds, on_step=observe, times=[])
     return Counter({name: count for name, count in flops.items() if namesakes[name] == 1}), picking
-
-
-class _Sibling(InferenceSession):
-    """The same model and kernels without rewrites. Plugins are not told of it."""
-
-    def __init__(self, session: InferenceSession) -> None:
-        self._builder = replace(session._builder, optimize=False)
-
-    def _plan_for(self, variant: Variant) -> Plan:
-        return self._builder.build(variant)[0]
 
 
 def measure_work(session: InferenceSession, feeds: Mapping[str, Any]) -> list[Work]:
@@ -140,5 +128,5 @@ def measure_work(session: InferenceSession, feeds: Mapping[str, Any]) -> list[Wo
             Work(count or None, None if view or step.op_type in _NO_TRAFFIC else sum(reads) + written)
         )
 
-    session._execute(Variant(), feeds, on_step=observe, times=[])
+    session.engine.execute(Variant(), feeds, on_step=observe, times=[])
     return work

@@ -75,14 +75,12 @@ class _Trial:
                     )
             return values
 
-        self._session, self._feeds = object.__new__(InferenceSession), feeds
-        vars(self._session).update(vars(session))  # copy.copy would pickle it and build it again
-        self._session._start(replace(session._builder, tuned=tuned))
-        self.plan, outputs = self._session._execute(Variant(), feeds)
+        self._engine, self._feeds = session.engine.rebuilt(tuned=tuned), feeds
+        self.plan, outputs = self._engine.execute(Variant(), feeds)
         spoil(outputs)
         del outputs
         start = measure.clock()
-        self.outputs = self._session._execute(Variant(), feeds)[1]
+        self.outputs = self._engine.execute(Variant(), feeds)[1]
         self.seconds = measure.clock() - start
         self.repeats = measure.repeats_for(self.seconds)
 
@@ -91,12 +89,12 @@ class _Trial:
         runs = []
         for _ in range(self.repeats):
             times: list[tuple[float, float]] = []
-            self.outputs = self._session._execute(Variant(), self._feeds, times=times)[1]
+            self.outputs = self._engine.execute(Variant(), self._feeds, times=times)[1]
             runs.append([end - start for start, end in times])
         return np.min(runs, axis=0)
 
     def whole(self) -> list[float]:
-        return [measure.fastest(lambda: self._session._execute(Variant(), self._feeds), self.repeats)]
+        return [measure.fastest(lambda: self._engine.execute(Variant(), self._feeds), self.repeats)]
 
     def layout(self) -> list[str]:
         return [step.kernel for step in self.plan.steps]
@@ -121,7 +119,9 @@ class ModelTuner:
         self._setup = measure.clock() - self._start  # what each trial costs before it is timed
         self._owners: dict[Key, Tunable] = {}
         self._steps: dict[Key, list[int]] = {}
-        kernels = [kernel for library in session._builder.registry.libraries for kernel in library.kernels]
+        kernels = [
+            kernel for library in session.engine.builder.registry.libraries for kernel in library.kernels
+        ]
         for index in range(len(self._base.plan.nodes)):
             for key, tunable in {t.key: t for t in _tunables(self._base.plan, index)}.items():
                 self._steps.setdefault(key, []).append(index)
@@ -246,7 +246,7 @@ class ModelTuner:
         active = self._active(owner.kernel, owner.dtype)
         milliseconds = int(1000 * min(1, (self._deadline - measure.clock()) / 8))
         calibrator = Calibrator(
-            owner, self._session._threads, Budget(max(1, milliseconds), 256), measure.Progress()
+            owner, self._session.engine.threads, Budget(max(1, milliseconds), 256), measure.Progress()
         )
         harms = calibrator.harms(active, active | values)
         if harms:

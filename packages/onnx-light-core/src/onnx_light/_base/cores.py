@@ -1,41 +1,10 @@
-"""How many threads this process may keep busy, and a lock for those that it forks among."""
+"""How many cores this process may keep busy."""
 
 from __future__ import annotations
 
 import math
 import os
-import threading
-import weakref
 from pathlib import Path
-
-
-class ForkSafeLock:
-    """A lock that a forked child finds free: the thread that held it is not there to release it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
-        _locks.add(self)
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
-
-
-_locks: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()
-
-
-def _renew_locks() -> None:
-    for lock in _locks:
-        if lock._lock.acquire(blocking=False):  # free, or held by the thread that forked
-            lock._lock.release()
-        else:
-            lock._lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_locks)
 
 
 def _quota(folder: Path) -> float:

@@ -1,0 +1,125 @@
+"""The plans of one model, and the running of them. The session, the state and the tools work through it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from .._base.errors import InputError
+from .._base.locks import ForkSafeLock
+from .._native import Control, DimensionsDiffer, StepFailed
+from .._ort.recorder import Recorder
+from .._plan.build import Builder, Variant
+from .._plan.feeds import InitializersFed, own
+from .._plan.plan import Plan
+from .settings import Settings
+
+StepObserver: TypeAlias = Callable[[Plan, int, list[Any], list[Any]], None]
+"""It is called after each step with the plan, the step's index, its inputs and its outputs."""
+
+_MOST_FURTHER_PLANS = 8  # Each may hold packed weights of its own.
+
+
+class Engine:
+    """It builds the usual plan at once, and the others when a run first needs them. It calls no hook."""
+
+    def __init__(self, builder: Builder, settings: Settings) -> None:
+        self.builder = builder
+        self.settings = settings
+        self.plan, self.interface = builder.build(Variant())
+        self.further_plans: dict[Variant, Plan] = {}
+        self.output_names = [name for name, _ in self.interface.outputs]
+        self.output_positions = {name: position for position, name in enumerate(self.output_names)}
+        self.recorder: Recorder | None = None
+        """While there is one, it receives the step times of every run."""
+        hooks = self.hooks = builder.registry.hook
+        self.has_run_hooks = bool(
+            hooks.onnx_light_before_run.get_hookimpls() or hooks.onnx_light_after_run.get_hookimpls()
+        )
+        self._building = ForkSafeLock()
+
+    @property
+    def threads(self) -> int:
+        return self.builder.resources.threads
+
+    def rebuilt(self, **changes: Any) -> Engine:
+        """Returns an engine for the same model with some fields of its `Builder` replaced."""
+        return Engine(replace(self.builder, **changes), self.settings)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        feeds: Mapping[str, Any],
+        *,
+        control: Control | None = None,
+        on_step: StepObserver | None = None,
+    ) -> list[Any]:
+        """Computes the named values of the main graph. None or an empty list names the model's outputs."""
+        names = _checked_names(output_names) or tuple(self.output_names)
+        if not all(name in self.output_positions for name in names):
+            return self.execute(Variant(outputs=names), feeds, control=control, on_step=on_step)[1]
+        outputs = self.execute(Variant(), feeds, control=control, on_step=on_step)[1]
+        selected = [outputs[self.output_positions[name]] for name in names]
+        if len(set(names)) < len(names):  # An output that is named twice must not be one array.
+            return [own(output) for output in selected]
+        return selected
+
+    def execute(
+        self,
+        variant: Variant,
+        feeds: Mapping[str, Any],
+        *,
+        control: Control | None = None,
+        on_step: StepObserver | None = None,
+        times: list[tuple[float, float]] | None = None,
+        kept: Sequence[int] | None = None,
+    ) -> tuple[Plan, list[Any]]:
+        """Runs the plan that suits the feeds, and returns that plan and all its outputs.
+
+        Args:
+            control: Lets another thread stop the run.
+            times: Receives the start and end of each step, in seconds. Such a run is left out of the profile.
+            kept: The positions of the outputs to return as `StateTensor`, for a later run to read.
+        """
+        recorder = self.recorder if times is None else None
+        if recorder:
+            times = []
+        while True:
+            plan = self.plan_for(variant)
+            observer = functools.partial(on_step, plan) if on_step else None
+            try:
+                outputs = plan.native.run_with(feeds, control, observer, times, kept)
+            except StepFailed as failure:
+                plan.reraise(failure)
+            except DimensionsDiffer:
+                variant = replace(variant, trust_names=False)
+            except InitializersFed as fed:
+                variant = replace(variant, overridden=variant.overridden | fed.names)
+            else:
+                if recorder and times:
+                    recorder.add(plan.steps, times)
+                return plan, outputs
+
+    def plan_for(self, variant: Variant) -> Plan:
+        plan = self.plan if variant == Variant() else self.further_plans.get(variant)
+        if plan is not None:
+            return plan
+        with self._building:
+            if variant not in self.further_plans:
+                if len(self.further_plans) >= _MOST_FURTHER_PLANS:
+                    oldest = next(iter(self.further_plans))
+                    del self.further_plans[oldest]
+                self.further_plans[variant] = self.builder.build(variant)[0]
+            return self.further_plans[variant]
+
+
+def _checked_names(output_names: Sequence[str] | None) -> tuple[str, ...]:
+    if output_names is None:
+        return ()
+    if isinstance(output_names, Iterable) and not isinstance(output_names, str):
+        names = tuple(output_names)
+        if all(isinstance(name, str) for name in names):
+            return names
+    raise InputError(f"output_names must be None or a list of names, not {output_names!r}")

@@ -1,0 +1,114 @@
+"""A session's arguments, checked, and the builder of plans that they describe."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from .._base.cores import default_threads
+from .._base.errors import InputError
+from .._choose.tuned_values import ActiveValues
+from .._contract.kernel import Kernel
+from .._limits import Limits
+from .._native import Resources
+from .._ort.environment import Providers, check_providers
+from .._ort.options import GraphOptimizationLevel, SessionOptions, snapshot
+from .._plan.build import Builder
+from .._plugins.registry import Registry
+
+if TYPE_CHECKING:
+    from .._load import ModelLike, Source
+
+PRECISIONS = ("float32", "bfloat16")
+_MOST_THREADS = 256  # This is kMaxThreads in thread_pool.h.
+_LARGEST_MEMORY_LIMIT = 2**62  # The native pool adds sizes to it, which must not overflow.
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Pickles hold these fields by name, so a new one needs a default."""
+
+    options: SessionOptions
+    threads: int | None
+    """None stands for the cores of whichever process runs the session."""
+    plugins: Sequence[object]
+    libraries: Sequence[str] | None
+    optimize: bool
+    precision: str
+    memory_limit: int
+    """In bytes. 0 means no limit."""
+    limits: Limits
+
+    def builder(self, source: Source, registry: Registry) -> Builder:
+        threads = self.threads or default_threads()
+        return Builder(
+            source=source,
+            registry=registry,
+            resources=Resources(threads, self.memory_limit),
+            tuned=ActiveValues(threads),
+            optimize=self.optimize,
+            precision=self.precision,
+            limits=self.limits,
+        )
+
+
+def configure(
+    model: ModelLike,
+    sess_options: SessionOptions | None = None,
+    providers: Providers | None = None,
+    provider_options: Sequence[Mapping[Any, Any]] | None = None,
+    *,
+    threads: int | None = None,
+    kernels: Iterable[Kernel | type] | None = None,
+    plugins: Iterable[object] | None = None,
+    libraries: Sequence[str] | None = None,
+    optimize: bool = True,
+    precision: str = "float32",
+    memory_limit: int | None = None,
+    limits: Limits | None = None,
+    disabled_optimizers: Iterable[str] | None = None,
+) -> tuple[Builder, Settings]:
+    """Checks the arguments of `InferenceSession` and opens the model, but builds no plan."""
+    from .._load import Source
+
+    check_providers(providers)
+    options = snapshot(sess_options)
+    if threads is not None:
+        threads = min(positive_integer("threads", threads), _MOST_THREADS)
+    elif options.intra_op_num_threads != 0:
+        threads = min(positive_integer("intra_op_num_threads", options.intra_op_num_threads), _MOST_THREADS)
+    if memory_limit is not None:
+        memory_limit = min(positive_integer("memory_limit", memory_limit), _LARGEST_MEMORY_LIMIT)
+    if precision not in PRECISIONS:
+        raise InputError(f"precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
+    if not (limits is None or isinstance(limits, Limits)):
+        raise InputError(f"limits must be an onnx_light.Limits, not {limits!r}")
+    if options.graph_optimization_level == GraphOptimizationLevel.ORT_DISABLE_ALL:
+        optimize = False
+    settings = Settings(
+        options=options,
+        threads=threads,
+        plugins=_as_tuple(plugins or ()),
+        libraries=_as_tuple(libraries),
+        optimize=bool(optimize),
+        precision=precision,
+        memory_limit=memory_limit or 0,
+        limits=limits or Limits(),
+    )
+    registry = Registry(kernels or (), settings.plugins, settings.libraries)
+    return settings.builder(Source.of(model), registry), settings
+
+
+def _as_tuple(items: Any) -> Any:
+    """Copies an iterable so that it can be read again. Anything else is left for the registry to refuse."""
+    if isinstance(items, Iterable) and not isinstance(items, str):
+        return tuple(items)
+    return items
+
+
+def positive_integer(name: str, value: int) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
+        raise InputError(f"{name} must be a whole number from 1 up, not {value!r}")
+    return operator.index(value)
