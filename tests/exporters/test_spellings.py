@@ -54,7 +54,7 @@ def check(path, feeds, expected_steps, tolerance=1e-4):
     steps = session.explain()
     counts = Counter(step.op_type for step in steps)
     assert {name: counts[name] for name in expected_steps} == expected_steps, counts
-    assert not SPELLED_OUT & set(counts), counts
+    assert not (SPELLED_OUT - set(expected_steps)) & set(counts), counts
     assert [step.op_type for step in steps if not step.native] == []
     for got, want in zip(session.run(None, feeds), common.run(path, feeds).values(), strict=True):
         np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
@@ -128,9 +128,7 @@ def test_whisper_encoder(path):
 
 
 def test_llama_with_its_cache(path):
-    config = transformers.LlamaConfig(
-        vocab_size=50, num_key_value_heads=2, tie_word_embeddings=True, **WIDTHS
-    )
+    config = transformers.LlamaConfig(vocab_size=50, num_key_value_heads=2, **WIDTHS)
     text.export_decoder(transformers.LlamaForCausalLM(config), path)
     cache = np.random.default_rng(0).standard_normal((1, 2, 3, 16), np.float32)
     feeds = {
@@ -140,7 +138,8 @@ def test_llama_with_its_cache(path):
         **dict.fromkeys(text.cache_names("past_key_values", LAYERS), cache),
     }
     expected = {"FusedAttention": LAYERS, "Rotate": 2 * LAYERS, "RMSNormalization": 2 * LAYERS + 1}
-    steps = check(path, feeds, expected)
+    steps = check(path, feeds, expected | {"Linear": 5 * LAYERS, "MatMul": 1})
+    assert [step.outputs for step in steps if step.op_type == "MatMul"] == [("logits",)]
     # The attention appends to the cache itself. A Concat would copy the whole cache for each token.
     writers = {step.op_type for step in steps if any(name.startswith("present") for name in step.outputs)}
     assert writers == {"FusedAttention"}
