@@ -2,12 +2,37 @@
 #include <onnx_light/python.h>
 #include <pybind11/pybind11.h>
 
+#include "kernels/elementwise/program.h"
 #include "kernels/kernels.h"
 #include "simd/target.h"
 
 namespace py = pybind11;
 
+namespace {
+
+// Describes the table of element-wise operations for the fusions.
+py::dict DescribeOperations() {
+  using onnx_light_cpu::Operation;
+  const auto& table = onnx_light_cpu::Operations();
+  py::dict operations;
+  for (const Operation* operation = table.first; operation != table.last; ++operation) {
+    py::dict attributes;
+    for (const Operation::Attribute& attribute : operation->attributes) {
+      if (attribute.name) attributes[attribute.name] = attribute.default_value;
+    }
+    operations[operation->name] =
+        py::dict(py::arg("inputs") = operation->arity, py::arg("attributes") = attributes,
+                 py::arg("standard") = operation->role != Operation::kInternal);
+  }
+  return operations;
+}
+
+}  // namespace
+
 PYBIND11_MODULE(_cpu, m) {
+  m.attr("MAX_CHAIN_INPUTS") = onnx_light_cpu::Program::kMaxInputs;
+  m.attr("MAX_CHAIN_OPERATIONS") = onnx_light_cpu::Program::kMaxInstructions;
+  m.def("operations", &DescribeOperations);
   m.def("simd_level", [] { return static_cast<int>(onnx_light_cpu::ActiveLevel()); });
   m.def("has_bfloat16", &onnx_light_cpu::HasBfloat16);
   m.def("kernels", [] {

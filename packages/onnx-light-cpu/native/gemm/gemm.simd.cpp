@@ -1,6 +1,7 @@
 #include "gemm/gemm.simd.h"
 
 #include "gemm/gemm_narrow.simd.h"
+#include "simd/arrays.h"
 #include "simd/bfloat16.h"
 #include "simd/half.h"
 
@@ -79,7 +80,7 @@ OL_INLINE bool TilesConvert(int64_t rows) {
 
 __attribute__((noinline)) void MultiplyWidened(const PanelProduct& p) {
   MultiplyExpanded(p, [&](int64_t start, int64_t depth, float* to) {
-    kElementwise.widen(reinterpret_cast<const uint16_t*>(p.b) + start * kPanelWidth, to, depth * kPanelWidth);
+    kArrays.widen(reinterpret_cast<const uint16_t*>(p.b) + start * kPanelWidth, to, depth * kPanelWidth);
   });
 }
 

@@ -1,7 +1,8 @@
 // The inner part of every matrix product: some rows of A times one panel of B's columns.
 #pragma once
 
-#include "kernels/elementwise/elementwise.simd.h"
+#include "simd/activation.h"
+#include "simd/target.h"
 
 namespace onnx_light_cpu {
 

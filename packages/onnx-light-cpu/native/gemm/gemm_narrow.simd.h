@@ -31,7 +31,7 @@ OL_INLINE void MultiplyExpanded(const PanelProduct& whole, const Expand& expand)
     p.upcoming_bytes /= pieces;
     if (p.upcoming) p.upcoming += piece * p.upcoming_bytes / 4;
     if (piece > 0) p.accumulate = true, p.bias = p.addend = nullptr;
-    if (piece + 1 < pieces) p.activation.operation = Operation::kIdentity;
+    if (piece + 1 < pieces) p.activation.kind = Activation::kIdentity;
     expand(start, p.depth, floats);
     kGemm.multiply(p);
   }

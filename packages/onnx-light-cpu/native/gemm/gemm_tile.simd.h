@@ -76,7 +76,7 @@ inline __attribute__((noinline)) void FinishSlowly(const PanelProduct& p, int64_
       Store(sums + r * kWidth + j, value);
     }
   }
-  kElementwise.unary(p.activation, sums, sums, rows * kWidth);
+  p.activation.Apply(sums, sums, rows * kWidth);
   for (int r = 0; r < rows; ++r) {
     for (int j = 0; j < p.columns; j += kLanes) {
       StoreUpTo(p.c + (first + r) * p.c_step + j, Load(sums + r * kWidth + j), p.columns - j);
@@ -113,14 +113,14 @@ OL_INLINE void Finish(const PanelProduct& p, int64_t first, Vec (&sums)[kRows][k
     const float* addend = p.addend + first * addend_step;
     each([&](Vec& sum, int r, int j) OL_LAMBDA { sum += Load(addend + r * addend_step + j); });
   }
-  if (p.activation.operation == Operation::kRelu) {
+  if (p.activation.kind == Activation::kRelu) {
     each([&](Vec& sum, int, int) OL_LAMBDA { sum = Greater(Vec{}, sum); });
-  } else if (p.activation.operation == Operation::kClip) {
+  } else if (p.activation.kind == Activation::kClip) {
     const float low = p.activation.alpha, high = p.activation.beta;
     each([&](Vec& sum, int, int) OL_LAMBDA { sum = Clamp(sum, low, high); });
-  } else if (p.activation.operation != Operation::kIdentity) {
+  } else if (p.activation.kind != Activation::kIdentity) {
     float* values = spill();
-    kElementwise.unary(p.activation, values, values, kRows * kPanelVectors * kLanes);
+    p.activation.Apply(values, values, kRows * kPanelVectors * kLanes);
     each([&](Vec& sum, int r, int j) OL_LAMBDA { sum = spilled[r][j / kLanes]; });
   }
   each([&](Vec& sum, int r, int j) OL_LAMBDA { Store(c + r * c_step + j, sum); });

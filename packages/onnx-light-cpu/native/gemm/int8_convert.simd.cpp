@@ -60,8 +60,7 @@ void Finish(const Int8Result& result, const int32_t* sums, int64_t sums_step, in
         const Vec value = scaled(j, kLanes);
         StoreUpTo(y + j, addend ? value + LoadUpTo(addend + at + j, columns - j) : value, columns - j);
       }
-      if (result.activation.operation != Operation::kIdentity)
-        kElementwise.unary(result.activation, y, y, columns);
+      if (result.activation.kind != Activation::kIdentity) result.activation.Apply(y, y, columns);
     }
     return;
   }

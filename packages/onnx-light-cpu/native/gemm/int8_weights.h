@@ -1,10 +1,14 @@
 // The right-hand sides of 8-bit products, packed for this processor's tile.
 #pragma once
 
+#include <onnx_light/plugin.h>
+
 #include "gemm/int8.simd.h"
-#include "kernels/kernels.h"
+#include "simd/sizes.h"
 
 namespace onnx_light_cpu {
+
+using namespace onnx_light::core::runtime;
 
 const Int8Method& ActiveInt8Method();
 

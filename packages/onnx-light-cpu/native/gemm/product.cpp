@@ -1,4 +1,5 @@
 #include "gemm/product.h"
+#include "simd/arrays.h"
 
 #include <algorithm>
 
@@ -56,15 +57,15 @@ Panels Panels::Narrowed(KernelCall& call, const Tensor& matrix, bool transposed,
         const int64_t at = transposed ? panel * width * stored_step + k : k * stored_step + panel * width;
         const int64_t runs = transposed ? columns : rows, length = transposed ? rows : columns;
         for (int64_t i = 0; half && i < runs; ++i) {
-          Elementwise().widen(static_cast<uint16_t*>(matrix.data()) + at + i * stored_step, wide + i * length,
-                              length);
+          Arrays().widen(static_cast<uint16_t*>(matrix.data()) + at + i * stored_step, wide + i * length,
+                         length);
         }
         if (rows < kRows || columns < width) std::fill_n(piece, kRows * width, 0.0f);
         const int64_t step = half ? length : stored_step;
         simd.pack(half ? wide : matrix.AsFloat() + at, transposed ? 1 : step, transposed ? step : 1, rows,
                   b.width(panel), piece, width);
         float* to = b.start(panel) + k * width / 2;
-        if (!paired) Elementwise().narrow(piece, reinterpret_cast<uint16_t*>(to), rows * width);
+        if (!paired) Arrays().narrow(piece, reinterpret_cast<uint16_t*>(to), rows * width);
         for (int64_t i = 0; paired && i < rows; i += 2)
           simd.pair_rows(piece + i * width, piece + (i + 1) * width, width, to + i * width / 2);
       }

@@ -1,10 +1,14 @@
 // The loop nest of every float matrix product: blocking for the caches, and sharing between threads.
 #pragma once
 
+#include <onnx_light/plugin.h>
+
 #include "gemm/gemm.simd.h"
-#include "kernels/kernels.h"
+#include "simd/sizes.h"
 
 namespace onnx_light_cpu {
+
+using namespace onnx_light::core::runtime;
 
 // The right-hand side, in panels of Gemm().panel_columns columns.
 struct Panels {

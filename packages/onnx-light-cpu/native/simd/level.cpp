@@ -1,8 +1,9 @@
 // Which instruction set runs.
+#include <onnx_light/api.h>
+
 #include <cctype>
 #include <cstdlib>
 
-#include "kernels/kernels.h"
 #include "simd/target.h"
 
 #if defined(__aarch64__) && defined(__linux__)
@@ -45,7 +46,8 @@ SimdLevel Capped(SimdLevel supported) {
     const SimdLevel cap = height(static_cast<SimdLevel>(i));
     return cap < height(supported) ? cap : supported;
   }
-  Fail("ONNX_LIGHT_CPU_SIMD is '", setting, "'; expected none, sse2, avx2, avx512 or neon");
+  onnx_light::core::runtime::Fail("ONNX_LIGHT_CPU_SIMD is '", setting,
+                                  "'; expected none, sse2, avx2, avx512 or neon");
 }
 
 }  // namespace

@@ -7,7 +7,9 @@
 #include "gemm/product.h"
 #include "kernels/attention/attend_options.h"
 #include "kernels/attention/decode.simd.h"
-#include "kernels/normalization/rows.simd.h"
+#include "kernels/elementwise/activation.h"
+#include "kernels/softmax/softmax.simd.h"
+#include "simd/arrays.h"
 
 namespace onnx_light_cpu {
 namespace {
@@ -42,11 +44,11 @@ struct Problem : AttentionProblem, AttentionOptions {
   float ScaleBeforeCap() const { return softcap != 0 ? scale / softcap : scale; }
   void CapAndMask(float* scores, int64_t b, int64_t head, int64_t query, int64_t start, int64_t count) const {
     if (softcap != 0) {
-      Elementwise().unary({Operation::kTanh}, scores, scores, count);
-      Elementwise().binary(Operation::kMul, scores, 1, &softcap, 0, scores, count);
+      static const Activation tanh = ActivationNamed("Tanh");
+      tanh.Apply(scores, scores, count);
+      Arrays().scale(scores, softcap, scores, count);
     }
-    if (mask.data)
-      Elementwise().binary(Operation::kAdd, scores, 1, mask.At(b, head, query) + start, 1, scores, count);
+    if (mask.data) Arrays().add(scores, mask.At(b, head, query) + start, scores, count);
   }
 };
 
@@ -58,16 +60,16 @@ struct RunningSoftmax {
   // far.
   void Absorb(float* scores, Span seen, int64_t count, float* output, int64_t width, bool first) {
     float* visible = scores + seen.first;
-    const float highest = std::max(peak, Rows().largest(visible, seen.last - seen.first)),
+    const float highest = std::max(peak, SoftmaxLoops().largest(visible, seen.last - seen.first)),
                 shift = highest == -kInfinity ? 0 : highest;
     if (!first && highest != peak) {
       float factor;
-      Rows().exponentials(&peak, &factor, 1, shift);
-      Elementwise().binary(Operation::kMul, output, 1, &factor, 0, output, width);
+      SoftmaxLoops().exponentials(&peak, &factor, 1, shift);
+      Arrays().scale(output, factor, output, width);
       sum *= factor;
     }
     peak = highest;
-    sum += Rows().exponentials(visible, visible, seen.last - seen.first, shift);
+    sum += SoftmaxLoops().exponentials(visible, visible, seen.last - seen.first, shift);
     std::fill(scores, visible, 0.0f);
     std::fill(scores + seen.last, scores + count, 0.0f);
   }
@@ -77,7 +79,7 @@ struct RunningSoftmax {
     if ((p.zero_undefined && !(sum > 0)) || (p.zero_unseen && sum == 0)) {
       std::fill_n(output, p.value_depth, 0.0f);
     } else {
-      Elementwise().binary(Operation::kMul, weighted, 1, &factor, 0, output, p.value_depth);
+      Arrays().scale(weighted, factor, output, p.value_depth);
     }
   }
 };

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "kernels/attention/heads.h"
-#include "kernels/elementwise/elementwise.simd.h"
+#include "simd/arrays.h"
 
 namespace onnx_light_cpu {
 namespace {
@@ -105,8 +105,7 @@ HeadView Biased(KernelCall& call, const HeadView& x, const float* bias) {
   const Heads from = x.Compact(call).heads(), to = y.heads();
   ForEachToken(call, x, [&](int64_t b, int64_t t) {
     for (int64_t h = 0; h < x.shape[1]; ++h)
-      Elementwise().binary(Operation::kAdd, from.At(b, h, t), 1, bias + h * x.shape[3], 1, to.At(b, h, t),
-                           x.shape[3]);
+      Arrays().add(from.At(b, h, t), bias + h * x.shape[3], to.At(b, h, t), x.shape[3]);
   });
   return y;
 }
@@ -223,7 +222,7 @@ struct MultiHeadAttention : KernelBase {
       const int64_t seen = p.causal ? std::min(t + p.causal_offset + 1, p.keys) : p.keys;
       for (int64_t h = 0; h < shape[1]; ++h) {
         float* row = std::copy_n(first.At(b, h, t), seen, to.At(b, h, t)) - seen;
-        if (count == 2) Elementwise().binary(Operation::kAdd, row, 1, second.At(b, h, t), 1, row, seen);
+        if (count == 2) Arrays().add(row, second.At(b, h, t), row, seen);
         std::fill(row + seen, row + p.keys, std::numeric_limits<float>::lowest());
       }
     });

@@ -3,7 +3,7 @@
 
 #include "kernels/attention/attention_ops.h"
 #include "kernels/attention/rotary.h"
-#include "kernels/normalization/rows.simd.h"
+#include "kernels/normalization/normalization.simd.h"
 
 namespace onnx_light_cpu {
 namespace {
@@ -37,8 +37,8 @@ HeadView Normalized(KernelCall& call, const HeadView& x, const Tensor& weight, f
   const Heads from = x.Compact(call).heads(), to = y.heads();
   ForEachToken(call, x, [&](int64_t b, int64_t t) {
     for (int64_t h = 0; h < x.shape[1]; ++h) {
-      const Moments moments = Rows().moments(from.At(b, h, t), x.shape[3], epsilon, false);
-      Rows().normalize(from.At(b, h, t), to.At(b, h, t), x.shape[3], moments, scale, nullptr);
+      const Moments moments = NormalizationLoops().moments(from.At(b, h, t), x.shape[3], epsilon, false);
+      NormalizationLoops().normalize(from.At(b, h, t), to.At(b, h, t), x.shape[3], moments, scale, nullptr);
     }
   });
   return y;

@@ -3,6 +3,7 @@
 
 #include "kernels/conv/conv_operands.h"
 #include "kernels/conv/winograd.h"
+#include "simd/arrays.h"
 
 namespace onnx_light_cpu {
 namespace {
@@ -51,7 +52,7 @@ class Conv : public ConvBase {
     const bool pays = known_tiles_ < 0 ? shape[0] * shape[1] <= 256 * 256 : known_tiles_ >= winograd_tiles_;
     if (groups_ == 1 && window_.plain() && shape.Slice(2, shape.size()) == Shape{3, 3} && pays &&
         std::min(shape[0], shape[1]) >= winograd_channels_ &&
-        input_activation_.operation == Operation::kIdentity) {
+        input_activation_.kind == Activation::kIdentity) {
       winograd_.Pack(call, filters_.groups[0]);
     }
   }
@@ -87,7 +88,7 @@ class Conv : public ConvBase {
                   taps = filters.shape.Product(2, weights.rank());
     const int64_t depth = channels * taps, width = Gemm().panel_columns;
     if (IsDepthwise(filters.shape)) {
-      Image().transpose(weights.AsFloat(), taps, groups_, taps, filters.by_lane = memory, groups_);
+      Arrays().transpose(weights.AsFloat(), taps, groups_, taps, filters.by_lane = memory, groups_);
       return filters;
     }
     if (HasNarrowGroups(filters.shape)) {
@@ -133,7 +134,7 @@ class Conv : public ConvBase {
 
   void ByLane(KernelCall& call, const Geometry& g, const float* x, const Filters& filters,
               const Product& result) const {
-    Require(input_activation_.operation == Operation::kIdentity,
+    Require(input_activation_.kind == Activation::kIdentity,
             "a convolution in narrow groups has no input activation");
     const auto width = static_cast<int>(filters.shape[1]);
     ForEachWindowRun(call, g, x, result.c, [&](const WindowRun& run, const int64_t* taps, int64_t, int64_t) {
@@ -145,9 +146,8 @@ class Conv : public ConvBase {
         for (int64_t t = 0; t < run.taps; ++t) positions[t] = taps[t] / run.channels;
         Image().narrow_groups(run, width, filters.by_lane, g.y.kernel * g.x.kernel, positions, result.bias);
       }
-      if (result.addend)
-        Elementwise().binary(Operation::kAdd, run.y, 1, result.addend + (run.y - result.c), 1, run.y, count);
-      Elementwise().unary(result.activation, run.y, run.y, count);
+      if (result.addend) Arrays().add(run.y, result.addend + (run.y - result.c), run.y, count);
+      result.activation.Apply(run.y, run.y, count);
     });
   }
 
@@ -164,7 +164,7 @@ class Conv : public ConvBase {
   void Direct(KernelCall& call, const Geometry& g, const float* x, const Filters& filters,
               const Product& result) const {
     if (g.y.padded() != g.y.input || g.x.padded() != g.x.input ||
-        input_activation_.operation != Operation::kIdentity) {
+        input_activation_.kind != Activation::kIdentity) {
       x = PadImages(call, g, x, input_activation_);
     }
     // Neighbouring taps of a kernel's row lie side by side, and then make one segment.

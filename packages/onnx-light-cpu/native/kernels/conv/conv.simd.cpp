@@ -20,50 +20,6 @@ void ScaledSum(const WindowRun& run, float scale) {
       [](Vec total, Vec x, Vec) OL_LAMBDA { return total + x; });
 }
 
-// Vector kPart of the three that hold the lanes of a, b and c by turns.
-template <int kPart>
-OL_INLINE Vec ByTurns(Vec a, Vec b, Vec c) {
-#define OL_FIRST_TWO(i) ((kPart * kLanes + i) / 3 + ((kPart * kLanes + i) % 3 == 1) * kLanes)
-#define OL_THIRD(i) ((kPart * kLanes + i) % 3 == 2 ? kLanes + (kPart * kLanes + i) / 3 : i)
-  return __builtin_shufflevector(__builtin_shufflevector(a, b, OL_EACH_LANE(OL_FIRST_TWO)), c,
-                                 OL_EACH_LANE(OL_THIRD));
-}
-
-void Transpose(const float* from, int64_t from_step, int64_t rows, int64_t columns, float* to,
-               int64_t to_step) {
-  // The planes of a colour image.
-  for (; rows == 3 && to_step == 3 && columns >= kLanes;
-       columns -= kLanes, from += kLanes, to += 3 * kLanes) {
-    const Vec a = Load(from), b = Load(from + from_step), c = Load(from + 2 * from_step);
-    Store(to, ByTurns<0>(a, b, c));
-    Store(to + kLanes, ByTurns<1>(a, b, c));
-    Store(to + 2 * kLanes, ByTurns<2>(a, b, c));
-  }
-  if (rows < kLanes || columns < kLanes) {
-    const bool wide = columns > rows;  // the longer side is the inner loop
-    const int64_t outer = wide ? rows : columns, inner = wide ? columns : rows;
-    for (int64_t a = 0; a < outer; ++a) {
-      const float* source = from + a * (wide ? from_step : 1);
-      float* target = to + a * (wide ? 1 : to_step);
-      for (int64_t b = 0; b < inner; ++b) {
-        __builtin_memcpy(target + b * (wide ? to_step : 1), source + b * (wide ? 1 : from_step),
-                         sizeof(float));
-      }
-    }
-    return;
-  }
-  // Squares at the far edges overlap their neighbours.
-  for (int64_t next_j = 0; next_j < columns; next_j += kLanes) {
-    for (int64_t next_i = 0; next_i < rows; next_i += kLanes) {
-      const int64_t i = Least(next_i, rows - kLanes), j = Least(next_j, columns - kLanes);
-      Vec square[kLanes];
-      OL_UNROLL for (int r = 0; r < kLanes; ++r) square[r] = Load(from + (i + r) * from_step + j);
-      TransposeSquare(square);
-      OL_UNROLL for (int r = 0; r < kLanes; ++r) Store(to + (j + r) * to_step + i, square[r]);
-    }
-  }
-}
-
 // The polynomials are evaluated at 0, +-kA, +-kB and infinity. These points give about a quarter of the error
 // of the usual 1 and 2, and all their powers here are exact floats.
 constexpr float kA = 0.625f, kB = 1.5f, kA2 = kA * kA, kB2 = kB * kB;
@@ -151,7 +107,7 @@ bool WinogradOutput(const float* points, int64_t point_step, int64_t channels, f
 
 }  // namespace
 
-extern const ImageTable kImage = {Depthwise, NarrowGroups<>,  Maximum,       ScaledSum,
-                                  Transpose, WinogradWeights, WinogradInput, WinogradOutput};
+extern const ImageTable kImage = {Depthwise,       NarrowGroups<>, Maximum,       ScaledSum,
+                                  WinogradWeights, WinogradInput,  WinogradOutput};
 
 }  // namespace onnx_light_cpu::OL_TARGET

@@ -1,7 +1,8 @@
 // Work on channels-last images that is not a matrix product: vectors run along the channels.
 #pragma once
 
-#include "kernels/elementwise/elementwise.simd.h"
+#include "simd/activation.h"
+#include "simd/target.h"
 
 namespace onnx_light_cpu {
 
@@ -29,9 +30,6 @@ struct ImageTable {
                         const int64_t* positions, const float* bias);
   void (*maximum)(const WindowRun& run);
   void (*scaled_sum)(const WindowRun& run, float scale);
-  // to[j * to_step + i] = from[i * from_step + j]. It only moves bits, so any 4-byte type will do.
-  void (*transpose)(const float* from, int64_t from_step, int64_t rows, int64_t columns, float* to,
-                    int64_t to_step);
 
   // `count` values of each of the 9 taps, to those of the 36 points.
   void (*winograd_weights)(const float* taps, int64_t tap_step, int64_t count, float* points,

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "kernels/conv/conv_operands.h"
+#include "simd/arrays.h"
 
 namespace onnx_light_cpu {
 namespace {
@@ -27,7 +28,7 @@ class ExpandedConv : public ConvBase {
     const Tensor depthwise = call.Input(1), pointwise = call.Input(4);
     kernel_ = depthwise.shape().Slice(2, 4);
     taps_ = call.Keep<float>(depthwise.size());
-    Image().transpose(depthwise.AsFloat(), kernel_.Product(), groups_, kernel_.Product(), taps_, groups_);
+    Arrays().transpose(depthwise.AsFloat(), kernel_.Product(), groups_, kernel_.Product(), taps_, groups_);
     const int64_t channels = pointwise.dim(1);
     expansion_ = Panels::Over(call.Keep<float>(Panels::Floats(channels, groups_)), channels, groups_);
     expansion_.Fill(pointwise.AsFloat(), 1, channels);
@@ -48,7 +49,7 @@ class ExpandedConv : public ConvBase {
 
     const auto convolve = [&](const WindowRun& run, const int64_t* taps, int64_t, int64_t) {
       Image().depthwise(run, taps_, taps, result.bias);
-      Elementwise().unary(result.activation, run.y, run.y, run.pixels * run.channels);
+      result.activation.Apply(run.y, run.y, run.pixels * run.channels);
     };
     const WindowRuns runs(call, g, convolve);
     const int64_t ring = std::min(g.y.span(), g.y.input), width = CheckedProduct(g.x.input, groups_);

@@ -173,7 +173,7 @@ const float* PadImages(KernelCall& call, const Geometry& g, const float* x, cons
       std::fill(target + first, target + from, 0.0f);
       if (from < to) {
         const float* source = x + (line / g.y.padded() * g.y.input + row) * (right - left) + (from - left);
-        Elementwise().unary(activation, source, target + from, to - from);
+        activation.Apply(source, target + from, to - from);
       }
       std::fill(target + to, target + last, 0.0f);
     }

@@ -68,12 +68,11 @@ struct Winograd::Pass {
           result.c + ((place.image * g.y.output + place.top + i) * g.x.output + place.left) * filters;
       for (int j = 0; j < width; ++j) pixels[i * kWinogradOut + j] = line + j * filters;
     }
-    const bool relu = result.activation.operation == Operation::kRelu;
+    const bool relu = result.activation.kind == Activation::kRelu;
     const bool finite = Image().winograd_output(products() + tile * filters, output_step(), filters, pixels,
                                                 result.bias, result.addend, result.c, relu);
     for (int i = 0; !relu && i < kWinogradOut; ++i) {
-      if (float* line = pixels[i * kWinogradOut])
-        Elementwise().unary(result.activation, line, line, width * filters);
+      if (float* line = pixels[i * kWinogradOut]) result.activation.Apply(line, line, width * filters);
     }
     return finite;
   }

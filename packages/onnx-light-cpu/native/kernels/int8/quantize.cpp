@@ -108,7 +108,7 @@ struct QuantizedElementwise : KernelBase {
       : KernelBase(context),
         operation(OperationNamed(context.String("operation", "Add"))),
         activation(ReadActivation(context)) {
-    Require(IsBinary(operation), "the operation must take two inputs");
+    Require(operation.arity == 2, "the operation must take two inputs");
   }
 
   void Run(KernelCall& call) const override {
@@ -128,15 +128,15 @@ struct QuantizedElementwise : KernelBase {
         Int8Convert().dequantize(first + at, values, count, from_a);
         if (second) {
           Int8Convert().dequantize(second + at, others, count, from_b);
-          Elementwise().binary(operation, values, 1, others, 1, values, count);
+          operation.binary(values, 1, others, 1, values, count);
         }
-        Elementwise().unary(activation, values, values, count);
+        activation.Apply(values, values, count);
         Int8Convert().quantize(values, y + at, count, to);
       }
     });
   }
 
-  Operation operation;
+  const Operation& operation;
   Activation activation;
 };
 

@@ -4,6 +4,7 @@
 #include "gemm/product.h"
 #include "kernels/elementwise/activation.h"
 #include "kernels/low_bit/low_bit.simd.h"
+#include "simd/arrays.h"
 
 namespace onnx_light_cpu {
 namespace {
@@ -303,13 +304,13 @@ struct GatherBlockQuantized : KernelBase {
           const float zero =
               zeros ? CodeAt(zeros.As<uint8_t>() + row * zero_bytes, b, bits) : 1 << (bits - 1);
           float scale = half ? 0 : scales.AsFloat()[row * blocks + b];
-          if (half) Elementwise().widen(static_cast<uint16_t*>(scales.data()) + row * blocks + b, &scale, 1);
+          if (half) Arrays().widen(static_cast<uint16_t*>(scales.data()) + row * blocks + b, &scale, 1);
           for (int64_t j = b * block, last = std::min(width, j + block); j < last; ++j)
             to[j] = (to[j] - zero) * scale;
         }
       }
     });
-    if (half) Elementwise().narrow(wide, static_cast<uint16_t*>(y.data()), y.size());
+    if (half) Arrays().narrow(wide, static_cast<uint16_t*>(y.data()), y.size());
   }
 
   int64_t bits, block, height, bytes, blocks, zero_bytes;

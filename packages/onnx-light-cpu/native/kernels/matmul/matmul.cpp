@@ -6,6 +6,7 @@
 #include "gemm/product.h"
 #include "kernels/elementwise/activation.h"
 #include "kernels/movement/transpose.h"
+#include "simd/arrays.h"
 
 namespace onnx_light_cpu {
 namespace {
@@ -268,8 +269,7 @@ struct Widen : KernelBase {
 
   void Run(KernelCall& call) const override {
     const Tensor x = call.Input(0);
-    Elementwise().widen(static_cast<uint16_t*>(x.data()), call.Output(0, kFloat, x.shape()).AsFloat(),
-                        x.size());
+    Arrays().widen(static_cast<uint16_t*>(x.data()), call.Output(0, kFloat, x.shape()).AsFloat(), x.size());
   }
 };
 

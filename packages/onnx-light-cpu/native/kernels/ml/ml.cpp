@@ -5,7 +5,8 @@
 #include <cmath>
 
 #include "gemm/product.h"
-#include "kernels/normalization/rows.simd.h"
+#include "kernels/elementwise/activation.h"
+#include "kernels/softmax/softmax.simd.h"
 
 namespace onnx_light_cpu {
 namespace {
@@ -124,9 +125,11 @@ Transform PostTransform(const KernelContext& context) {
 }
 
 void Apply(Transform transform, float* scores, int64_t rows, int64_t columns) {
-  if (transform == Transform::kSoftmax) Rows().softmax(scores, scores, rows, columns, false);
-  if (transform == Transform::kLogistic)
-    Elementwise().unary({Operation::kSigmoid}, scores, scores, rows * columns);
+  if (transform == Transform::kSoftmax) SoftmaxLoops().rows(scores, scores, rows, columns, false);
+  if (transform == Transform::kLogistic) {
+    static const Activation sigmoid = ActivationNamed("Sigmoid");
+    sigmoid.Apply(scores, scores, rows * columns);
+  }
   for (int64_t i = 0; transform == Transform::kSoftmaxZero && i < rows; ++i) {
     SoftmaxOfNonZero(scores + i * columns, columns);
   }

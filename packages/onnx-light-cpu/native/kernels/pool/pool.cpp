@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "kernels/conv/window.h"
-#include "kernels/normalization/rows.simd.h"
+#include "simd/arrays.h"
 
 namespace onnx_light_cpu {
 namespace {
@@ -51,7 +51,8 @@ struct GlobalAveragePool : KernelBase {
     float* y = call.Output(0, kFloat, shape).AsFloat();
     call.ParallelRanges(shape.Product(), 16384 / (pixels + 1), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        y[i] = static_cast<float>(Rows().sum(x.AsFloat() + i * pixels, pixels) / static_cast<double>(pixels));
+        y[i] =
+            static_cast<float>(Arrays().sum(x.AsFloat() + i * pixels, pixels) / static_cast<double>(pixels));
       }
     });
   }

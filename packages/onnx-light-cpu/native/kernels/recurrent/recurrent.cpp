@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "gemm/product.h"
+#include "kernels/elementwise/activation.h"
+#include "simd/arrays.h"
 
 namespace onnx_light_cpu {
 namespace {
@@ -11,10 +13,11 @@ namespace {
 enum Input { kX, kW, kR, kBias, kLengths, kInitialH, kInitialC, kPeepholes };
 enum class Cell { kRnn, kGru, kLstm };
 
-Operation ActivationNamed(std::string name) {
+Activation GateFunction(std::string name) {
   for (char& letter : name) letter = letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
   DeclineUnless(name == "sigmoid" || name == "tanh" || name == "relu", "it has Sigmoid, Tanh and Relu only");
-  return name == "sigmoid" ? Operation::kSigmoid : name == "tanh" ? Operation::kTanh : Operation::kRelu;
+  name[0] += 'A' - 'a';
+  return ActivationNamed(name);
 }
 
 void NeedShape(const Shape& shape, const char* name, const Shape& expected) {
@@ -77,7 +80,7 @@ class Recurrent : public KernelBase {
     DeclineUnless(names.empty() || names.size() >= each * sides_, "there are too few activations");
     for (size_t i = 0; i < each * sides_; ++i) {
       const bool gate = i % each == 0 && cell_ != Cell::kRnn;
-      functions_[i / each][i % each] = ActivationNamed(!names.empty() ? names[i] : gate ? "Sigmoid" : "Tanh");
+      functions_[i / each][i % each] = GateFunction(!names.empty() ? names[i] : gate ? "Sigmoid" : "Tanh");
     }
   }
 
@@ -229,7 +232,7 @@ class Recurrent : public KernelBase {
       } else {
         each([&](int64_t row, const float* share) {
           float* sums = job.sums + row * width;
-          Elementwise().binary(Operation::kAdd, sums, 1, share, 1, sums, width);
+          Arrays().add(sums, share, sums, width);
           cell_ == Cell::kLstm ? Lstm(job, side, row)
                                : Activate(functions_[side][0], sums, job.states[0] + row * n, n);
         });
@@ -254,14 +257,14 @@ class Recurrent : public KernelBase {
     }
   }
 
-  void Activate(Operation function, float* x, float* y, int64_t count) const {
-    if (clip_ < INFINITY) Elementwise().unary({Operation::kClip, -clip_, clip_}, x, x, count);
-    Elementwise().unary({function}, x, y, count);
+  void Activate(const Activation& function, float* x, float* y, int64_t count) const {
+    if (clip_ < INFINITY) clipping_.Apply(x, x, count);
+    function.Apply(x, y, count);
   }
 
   void Lstm(const Job& job, int side, int64_t row) const {
     const int64_t n = job.hidden;
-    const Operation* f = functions_[side];
+    const Activation* f = functions_[side];
     float *enter = job.sums + row * job.width, *leave = enter + n, *keep = leave + n, *fresh = keep + n;
     float *h = job.states[0] + row * n, *c = job.states[1] + row * n;
     const auto gate = [&](int index) {
@@ -275,24 +278,24 @@ class Recurrent : public KernelBase {
     for (int64_t j = 0; couples_ && j < n; ++j) keep[j] = 1 - enter[j];
     for (int64_t j = 0; j < n; ++j) c[j] = keep[j] * c[j] + enter[j] * fresh[j];
     if (job.peepholes) gate(1);
-    Elementwise().unary({f[2]}, c, h, n);
-    Elementwise().binary(Operation::kMul, leave, 1, h, 1, h, n);
+    f[2].Apply(c, h, n);
+    Arrays().multiply(leave, h, h, n);
   }
 
   // The update and reset gates, and the reset gate's product with the state or with what R made of it.
   void OpenGru(const Job& job, int side, int64_t row, const float* share) const {
     const int64_t n = job.hidden;
     float *gates = job.sums + row * job.width, *recalled = gates + 2 * n;
-    Elementwise().binary(Operation::kAdd, gates, 1, share, 1, gates, 2 * n);
+    Arrays().add(gates, share, gates, 2 * n);
     Activate(functions_[side][0], gates, gates, 2 * n);
-    Elementwise().binary(Operation::kMul, gates + n, 1, resets_first_ ? job.states[0] + row * n : recalled, 1,
-                         resets_first_ ? job.gated + row * n : recalled, n);
+    Arrays().multiply(gates + n, resets_first_ ? job.states[0] + row * n : recalled,
+                      resets_first_ ? job.gated + row * n : recalled, n);
   }
 
   void CloseGru(const Job& job, int side, int64_t row, const float* share) const {
     const int64_t n = job.hidden;
     float *update = job.sums + row * job.width, *fresh = update + 2 * n, *h = job.states[0] + row * n;
-    Elementwise().binary(Operation::kAdd, fresh, 1, share + 2 * n, 1, fresh, n);
+    Arrays().add(fresh, share + 2 * n, fresh, n);
     Activate(functions_[side][1], fresh, fresh, n);
     for (int64_t j = 0; j < n; ++j) h[j] = (1 - update[j]) * fresh[j] + update[j] * h[j];
   }
@@ -301,7 +304,7 @@ class Recurrent : public KernelBase {
   int64_t gates_, declared_hidden_, sides_;
   float clip_;
   bool batch_first_, couples_, resets_first_, reverses_;
-  Operation functions_[2][3];
+  Activation functions_[2][3], clipping_ = ActivationNamed("Clip", -clip_, clip_);
   std::vector<Weights> packed_;  // W and R, if both are constants
 };
 
