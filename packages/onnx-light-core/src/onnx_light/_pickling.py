@@ -25,7 +25,7 @@ _FORMAT = 1
 
 
 def _decorated(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(module), name)._target
+    return getattr(importlib.import_module(module), name).target
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -35,7 +35,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(module, str) and isinstance(name, str) and module != "__main__":
             holder = getattr(sys.modules.get(module), name, None)
             by_value = module in cloudpickle.list_registry_pickle_by_value()
-            if isinstance(holder, Kernel) and holder._target is target and not by_value:
+            if isinstance(holder, Kernel) and holder.target is target and not by_value:
                 return _decorated, (module, name)
         return super().reducer_override(target)
 

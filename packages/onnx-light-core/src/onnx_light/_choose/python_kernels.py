@@ -15,7 +15,8 @@ from .._base.dtypes import DType, dense
 from .._base.errors import Decline
 from .._base.mapped import settle
 from .._contract.kernel import Kernel, is_op_run
-from .._graph import Node, Shape, Value
+from .._contract.libraries import BUILTIN
+from .._graph import Node, Shape, Trait, Value
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,18 @@ class PythonKernels:
 
     def __init__(self) -> None:
         self._parameters: dict[Kernel, _Parameters] = {}
+        self._random: dict[tuple[Kernel, str, str], Callable[..., Any]] = {}
 
     def set_up(self, kernel: Kernel, node: Node) -> Callable[..., Any]:
-        """A function of the node's inputs. Raises Decline."""
-        target = kernel._target
+        """Returns a function of the node's inputs. Raises Decline."""
+        if kernel.library != BUILTIN or Trait.RANDOM not in node.traits or "seed" not in node.attributes:
+            return self._set_up(kernel, node)
+        # A seed starts one sequence, which all of the session's plans draw from.
+        key = kernel, node.name, repr(([value.name for value in node.outputs], node.attributes))
+        return self._random.setdefault(key, self._set_up(kernel, node))
+
+    def _set_up(self, kernel: Kernel, node: Node) -> Callable[..., Any]:
+        target = kernel.target
         if is_op_run(target):
             from .reference import op_run
 

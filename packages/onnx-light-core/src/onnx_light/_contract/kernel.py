@@ -22,7 +22,7 @@ def device_name(device: int) -> str:
 class Kernel:
     """Made by `kernel` and `native_kernels`. Calling it calls the decorated function or class."""
 
-    _target: Any = field(repr=False)  # a function, a class, or the capsule of a native kernel
+    _target: Any = field(repr=False)  # Stored pickles hold it under this name.
     op_type: str
     domain: str = ""
     library: str = ""
@@ -40,7 +40,13 @@ class Kernel:
     def name(self) -> str:
         return f"{self.library}:{device_name(self.device)}:{self.domain or 'ai.onnx'}:{self.op_type}"
 
-    def _covers(self, opset: int) -> bool:
+    @property
+    def target(self) -> Any:
+        """The decorated function or class, or the capsule of a native kernel."""
+        return self._target
+
+    def covers(self, opset: int) -> bool:
+        """Returns whether the opset lies between `since` and `until`."""
         return self.since <= opset and (self.until is None or opset <= self.until)
 
     def __call__(self, /, *inputs: Any, **attributes: Any) -> Any:
@@ -80,7 +86,7 @@ def kernel(
         raise InputError(f"dtypes of the kernel for {op_type}: {error}") from None
 
     def decorate(target: Callable[..., Any]) -> Kernel:
-        target = target._target if isinstance(target, Kernel) and not target.native else target
+        target = target.target if isinstance(target, Kernel) and not target.native else target
         if not callable(target):
             raise InputError(f"the kernel for {op_type} must be a function or a class, not {target!r}")
         return Kernel(
@@ -115,7 +121,7 @@ def as_kernels(candidates: Iterable[Any]) -> list[Kernel]:
     kernels = [as_kernel(candidate) for candidate in candidates]
     versions: dict[tuple[str, str], list[int]] = {}
     for position, found in enumerate(kernels):
-        if is_op_run(found._target):
+        if is_op_run(found.target):
             versions.setdefault((found.domain, found.op_type), []).append(position)
     for positions in versions.values():
         newest_first = sorted((kernels[position] for position in positions), key=lambda found: -found.since)

@@ -20,6 +20,14 @@ def onnx_definition(domain: str, op_type: str, opset: int) -> Any:
         return None
 
 
+def newest_opset(domain: str) -> int | None:
+    """Returns the last opset of this domain that the installed onnx describes, or None if it has none."""
+    from onnx import defs
+
+    opsets = defs.C.schema_version_map().get(domain)
+    return None if opsets is None else int(opsets[1])
+
+
 @functools.lru_cache(maxsize=4096)
 def onnx_defaults(domain: str, op_type: str, opset: int) -> Mapping[str, Any]:
     """Returns the default of each attribute that has one, in the form that `Node.attributes` uses."""

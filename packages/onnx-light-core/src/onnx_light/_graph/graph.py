@@ -168,6 +168,8 @@ class Graph:
         """By position among the captures of the node that holds this graph."""
         self.declared_shapes: list[tuple[int | str | None, ...] | None] = []
         """Of a subgraph's outputs. They are not trusted, and serve only where it never runs."""
+        self.declared_input_shapes: list[tuple[int | str | None, ...] | None] = []
+        """Of a subgraph's inputs. They too serve only where it never runs."""
         self.nodes: dict[Node, None] = {}
 
     def set_outputs(self, outputs: Iterable[Value]) -> None:

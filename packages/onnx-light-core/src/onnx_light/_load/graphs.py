@@ -15,13 +15,19 @@ from onnx import AttributeProto
 from .._base.dtypes import Array, DType
 from .._base.errors import ModelError
 from .._graph import Graph, Node, Value, canonical_domain
+from .._graph.attribute_forms import normalize_attributes
+from .._graph.attributes import newest_opset
 from .._graph.graph import in_running_order
 from .._limits import Limits
 from .functions import Functions
+from .old_operators import FIRST_MODERN_OPSET, prepare_upgrade
 from .tensors import TensorReader
 from .types import read_type, tensor_dtype
 
 _CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
+_CONSTANT_ATTRIBUTES = frozenset(
+    ["value", "sparse_value", *_CONSTANT_DTYPES, *(f"{name}s" for name in _CONSTANT_DTYPES)]
+)
 _OMITTED = Value("")  # a function's input that the call leaves out
 
 
@@ -58,6 +64,20 @@ class Scope:
         if name:
             self.names[name] = value
         return value
+
+    def define_constant(self, name: str, array: Array) -> None:
+        """As in onnxruntime, the last constant of a name replaces the earlier ones for all readers."""
+        if name in self.names and self.names[name].constant is not None:
+            del self.names[name]
+        self.define(name, Value.of(array, name))
+
+    def opset(self, domain: str, node: str) -> int:
+        """As in onnxruntime, a domain that is not imported has its newest opset."""
+        if domain in self.opsets:
+            return self.opsets[domain]
+        if not self.opsets:
+            raise ModelError(f"node {node!r} needs an opset of {domain or 'ai.onnx'}, and none is imported")
+        return newest_opset(domain) or 1
 
 
 def read_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
@@ -120,14 +140,12 @@ class GraphReader:
                 raise ModelError("a node's name, operator or domain is not UTF-8 text")
             name = f"{scope.prefix}{proto.name or f'{op_type}_{next(self._numbers)}'}"
             if op_type == "Constant" and not domain and len(proto.output) == 1:
-                scope.define(proto.output[0], Value.of(self._constant(proto, scope, name), proto.output[0]))
+                scope.define_constant(proto.output[0], self._constant(proto, scope, name))
                 continue
-            if not domain and "" not in scope.opsets:
-                raise ModelError(f"node {name!r} ({op_type}) needs an opset of ai.onnx, and none is imported")
             outputs = [
                 scope.define(n, Value(n, hints.get(n, DType.UNDEFINED))) for n in _trimmed(proto.output)
             ]
-            pending.append((proto, Node(name, domain, op_type, scope.opsets.get(domain, 1), [], outputs, {})))
+            pending.append((proto, Node(name, domain, op_type, scope.opset(domain, name), [], outputs, {})))
         for proto, node in pending:
             self._connect(proto, node, scope)
         return in_running_order([node for _, node in pending])
@@ -145,6 +163,13 @@ class GraphReader:
         function = self._functions.called_by(proto)
         if function is not None:
             node.body = functools.partial(self._call, function, node, given, scope, captures)
+            return
+        if given:
+            normalize_attributes(node)
+        if not node.domain and node.opset < FIRST_MODERN_OPSET:
+            prepare_upgrade(node)
+        if not node.domain and node.op_type == "Loop" and "body" in given:
+            _shape_counter_and_condition(node.attributes["body"])
 
     def _call(
         self,
@@ -167,6 +192,8 @@ class GraphReader:
         for attribute in proto.attribute[:]:
             if not isinstance(attribute.name, str):
                 raise ModelError(f"an attribute name of {proto.op_type} is not UTF-8 text")
+            if attribute.name in bound:
+                raise ModelError(f"a node of {proto.op_type} has the attribute {attribute.name!r} twice")
             if not attribute.ref_attr_name:
                 bound[attribute.name] = attribute, scope
             elif attribute.ref_attr_name in scope.arguments:
@@ -174,9 +201,10 @@ class GraphReader:
         return bound
 
     def _constant(self, proto: onnx.NodeProto, scope: Scope, name: str) -> Array:
-        values = {
-            key: self._attribute(a, where, {}, name) for key, (a, where) in self._bind(proto, scope).items()
-        }
+        given = self._bind(proto, scope)
+        # Any other attribute beside the value is a note, which onnxruntime passes over too.
+        keys = _CONSTANT_ATTRIBUTES.intersection(given) or given
+        values = {key: self._attribute(*given[key], {}, name) for key in keys}
         value = next(iter(values.values()), None)
         if len(values) == 1 and isinstance(value, np.ndarray):
             return value
@@ -233,6 +261,7 @@ class GraphReader:
         graph.inputs = [scope.define(info.name, Value(info.name, tensor_dtype(info.type))) for info in inputs]
         self.read_body(proto, graph, scope, [info.name for info in proto.output])
         graph.declared_shapes = [read_type(info.type).shape for info in proto.output]
+        graph.declared_input_shapes = [read_type(info.type).shape for info in inputs]
         return graph
 
     def instantiate(
@@ -264,6 +293,21 @@ class GraphReader:
         nodes = self._read_nodes(function.node, scope, {})
         wanted = zip(function.output, call.outputs, strict=False)
         return nodes, [self._result(scope, name, call) if output.name else output for name, output in wanted]
+
+
+def _shape_counter_and_condition(body: Graph) -> None:
+    """A Loop passes both as scalars. As in onnxruntime, a body that declares one as a vector reads it so."""
+    for index, declared in enumerate(body.declared_input_shapes[:2]):
+        given = body.inputs[index]
+        if declared is not None and len(declared) == 1 and given.uses:
+            name = f"{given.name}/Reshape"
+            vector = Value(name, given.dtype)
+            body.redirect(given, vector)
+            reshape = Node(
+                name, "", "Reshape", FIRST_MODERN_OPSET, [given, Value.of(np.ones(1, np.int64))], [vector], {}
+            )
+            body.add(reshape, -1)
+            body.sort()
 
 
 def _trimmed(names: Any) -> list[str]:

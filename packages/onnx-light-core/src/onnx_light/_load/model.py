@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx
 
@@ -80,11 +80,13 @@ def load(
     outputs: Sequence[str] | None = None,
     overridden: Collection[str] = (),
     trust_names: bool = True,
+    any_shape: Collection[str] = (),
 ) -> LoadedModel:
     """Reads the model.
 
     `outputs` may name any value of the main graph. Initializers are constants unless `overridden`.
     With `trust_names`, input dimensions that share a name are taken to be equal, and the plan checks that.
+    The inputs in `any_shape` lose their declared shape.
     """
     proto, weights = source.parse()
     # Annotations speak of the declared input types, and are stale once those are replaced.
@@ -105,6 +107,7 @@ def load(
             declared.setdefault(name, ValueType("tensor", DType.of(constants[name].dtype)))
             del constants[name]
     declared |= source.input_types
+    declared |= {name: replace(declared[name], shape=None) for name in any_shape}
     inputs = {name: found for name, found in declared.items() if name not in constants}
     graph.inputs = [
         scope.define(name, _input_value(name, found, trust_names)) for name, found in inputs.items()

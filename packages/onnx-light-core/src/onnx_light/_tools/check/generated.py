@@ -41,7 +41,7 @@ def _opsets(kernel: Kernel) -> list[int]:
     """One for each version of the operator that the kernel claims, newest first."""
     starts = {max(version, kernel.since, _OLDEST) for version in _versions().get(kernel.op_type, ())}
     known = range(_OLDEST, defs.onnx_opset_version() + 1)
-    return sorted((opset for opset in starts if opset in known and kernel._covers(opset)), reverse=True)
+    return sorted((opset for opset in starts if opset in known and kernel.covers(opset)), reverse=True)
 
 
 def family_cases(kernel: Kernel) -> Iterator[Case]:

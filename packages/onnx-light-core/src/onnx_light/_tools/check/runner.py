@@ -124,7 +124,7 @@ class _Checker:
             cases = custom_cases(kernel, lambda case: not is_ours and self._references.ours(case) is not None)
         largest: tuple[Case, InferenceSession] | None = None
         for case in itertools.chain(cases, (case for case in self._cases if operator_of(case) == key)):
-            if not kernel._covers(opset_of(case, kernel.domain)):
+            if not kernel.covers(opset_of(case, kernel.domain)):
                 report.declined += 1
                 continue
             has_body = any(attribute.HasField("g") for attribute in case.model.graph.node[0].attribute)
