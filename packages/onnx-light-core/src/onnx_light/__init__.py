@@ -8,7 +8,7 @@ from ._contract.kernel import Kernel, kernel
 from ._contract.native_kernels import get_include, native_kernels
 from ._contract.schema import Schema
 from ._contract.tuning import Parameter, Tuning, Workload
-from ._graph import Node, Trait, Value
+from ._graph import Dim, Node, Symbolic, Trait, Value
 from ._graph.dims import broadcast
 from ._limits import Limits
 from ._ort.alias import replace_onnxruntime
@@ -37,6 +37,7 @@ __all__ = [
     "Array",
     "DType",
     "Decline",
+    "Dim",
     "Editor",
     "ExecutionMode",
     "ExecutionOrder",
@@ -57,6 +58,7 @@ __all__ = [
     "SessionOptions",
     "State",
     "Step",
+    "Symbolic",
     "Trait",
     "Tuning",
     "Value",

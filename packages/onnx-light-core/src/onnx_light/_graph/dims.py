@@ -38,6 +38,11 @@ class Symbolic:
         (monomial, coefficient), *others = self.terms
         return monomial[0] if len(monomial) == 1 and coefficient == 1 and not others else None
 
+    @property
+    def is_anonymous(self) -> bool:
+        """Whether it depends on a size that the model has no name for."""
+        return any(name[0] == "?" for monomial, _ in self.terms for name in monomial)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Symbolic) and self.terms == other.terms
 
@@ -90,11 +95,6 @@ def product(dims: Iterable[Dim]) -> Dim:
     for dim in dims:
         result = result * dim
     return result
-
-
-def is_anonymous(dim: Dim) -> bool:
-    """Whether it depends on a size that the model has no name for."""
-    return isinstance(dim, Symbolic) and any(name[0] == "?" for monomial, _ in dim.terms for name in monomial)
 
 
 def never_negative(dim: Dim) -> bool:

@@ -25,7 +25,7 @@ def canonical_domain(domain: str) -> str:
 class Value:
     """An edge of the graph, with what is known of it before the model runs. Plugins only read it."""
 
-    __slots__ = ("_consumers", "constant", "dtype", "elements", "is_output", "name", "producer", "shape")
+    __slots__ = ("constant", "dtype", "elements", "is_output", "name", "producer", "readers", "shape")
 
     def __init__(self, name: str, dtype: DType = DType.UNDEFINED, shape: Shape | None = None) -> None:
         self.name = name
@@ -34,7 +34,8 @@ class Value:
         """Sizes and symbolic dimensions, or None if the rank is unknown."""
         self.constant: Array | None = None
         self.producer: Node | None = None
-        self._consumers: dict[Node, None] = {}
+        self.readers: dict[Node, None] = {}
+        """The graph keeps this up to date. `consumers` is a copy that is safe to iterate while editing."""
         self.is_output = False
         # The contents of a short integer tensor made from shapes; None stands for an unknown entry.
         self.elements: tuple[Dim | None, ...] | None = None
@@ -53,12 +54,12 @@ class Value:
 
     @property
     def consumers(self) -> list[Node]:
-        return list(self._consumers)
+        return list(self.readers)
 
     @property
     def uses(self) -> int:
         """How many nodes read it, plus one if it is an output of the graph."""
-        return len(self._consumers) + self.is_output
+        return len(self.readers) + self.is_output
 
     def __repr__(self) -> str:
         return f"Value({self.name!r}, {self.dtype.name}, {self.shape})"
@@ -171,6 +172,7 @@ class Graph:
         self.declared_input_shapes: list[tuple[int | str | None, ...] | None] = []
         """Of a subgraph's inputs. They too serve only where it never runs."""
         self.nodes: dict[Node, None] = {}
+        self._is_sorted = True
 
     def set_outputs(self, outputs: Iterable[Value]) -> None:
         for value in self.outputs:
@@ -182,15 +184,16 @@ class Graph:
     def add(self, node: Node, position: int) -> None:
         node.position = position
         self.nodes[node] = None
+        self._is_sorted = False
         for value in node.inputs:
             if value is not None:
-                value._consumers[node] = None
+                value.readers[node] = None
 
     def remove(self, node: Node) -> None:
         del self.nodes[node]
         for value in node.inputs:
             if value is not None:
-                value._consumers.pop(node, None)
+                value.readers.pop(node, None)
         # Dead nodes and values form cycles, which would keep weights in memory until the collector runs.
         node.inputs = []
 
@@ -198,10 +201,12 @@ class Graph:
         """Makes whatever reads `old` read `new`."""
         if old is new:
             return
-        for node in old._consumers:
+        for node in old.readers:
             node.inputs = [new if value is old else value for value in node.inputs]
-            new._consumers[node] = None
-        old._consumers = {}
+            new.readers[node] = None
+        old.readers = {}
+        if new.producer is not None:
+            self._is_sorted = False
         if old.is_output:
             self.set_outputs([new if value is old else value for value in self.outputs])
 
@@ -211,7 +216,7 @@ class Graph:
         while pending:
             node = pending.pop()
             for value in node.outputs:
-                if value._consumers or value.is_output:
+                if value.readers or value.is_output:
                     break
             else:
                 if node in self.nodes:
@@ -220,12 +225,15 @@ class Graph:
                     removed.append(node)
         return removed
 
-    def sort(self) -> None:
-        """Puts producers before consumers, and otherwise keeps the order of the positions."""
-        ordered = in_running_order(sorted(self.nodes, key=position_of))
+    def sort(self, preferred: Sequence[Node] | None = None) -> None:
+        """Puts producers before their readers, and otherwise keeps this order or that of the positions."""
+        if preferred is None and self._is_sorted:
+            return
+        ordered = in_running_order(preferred or sorted(self.nodes, key=position_of))
         for position, node in enumerate(ordered):
             node.position = position
         self.nodes = dict.fromkeys(ordered)
+        self._is_sorted = True
 
     def walk(self) -> Iterator[Graph]:
         """This graph and all inside it, outer ones first."""

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from .._base.dtypes import DType
 from .._base.errors import KernelError, ModelError, OnnxLightError, describe, suggest
 from .._choose import Chooser
+from .._choose.evaluation import Evaluator
 from .._contract.kernel import Kernel
 from .._contract.libraries import BUILTIN
 from .._graph import Graph, Node, ValueType
@@ -21,7 +22,7 @@ from .._limits import Limits
 from .._native import Resources
 from .._plugins.discovery import warn
 from .._plugins.registry import Registry
-from .._rewrite import apply_rewrites
+from .._rewrite import Allowance, Context, apply_rewrites
 from .._rewrite.lower import Body, lower
 from .last_position import last_position
 from .plan import Plan
@@ -149,12 +150,14 @@ class Builder:
         )
         inference = Inference(self.registry.schemas)
         chooser = Chooser(self.registry, inference, self.tuned)
+        evaluate = Evaluator(chooser, self.resources.threads)
+        context = Context(inference, chooser, evaluate, Allowance(self.limits.folded_bytes), self.precision)
 
         def standard_body(node: Node) -> Body | None:
             wanted = BUILTIN in self.registry.rank and not chooser.registered(node)
             return model.standard_body(node) if wanted else None
 
-        lower(model.graph, inference, chooser, standard_body)
+        lower(model.graph, context, standard_body)
         if variant == Variant():
             self._warn_of_unused_kernels(model.graph)
         if variant.outputs is not None:
@@ -162,9 +165,9 @@ class Builder:
         if self.optimize:
             rewrites = list(self.registry.rewrites)
             if variant.last_position is not None:
-                rewrites.append((BUILTIN, last_position(model.graph, variant.last_position)))
+                rewrites.append((BUILTIN, last_position(variant.last_position)))
                 rewrites.sort(key=lambda entry: entry[1].order)
-            apply_rewrites(model.graph, rewrites, inference, chooser, self.limits, self.precision)
+            apply_rewrites(model.graph, rewrites, context)
         if self.precision != "float32":
             _note_precision(model.graph, self.precision)
         return model, chooser

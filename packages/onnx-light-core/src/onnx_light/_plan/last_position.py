@@ -4,97 +4,95 @@ from __future__ import annotations
 
 import numpy as np
 
-from .._graph import Dim, Graph, Node, Symbolic, Value
-from .._rewrite import Editor, Rewrite
+from .._graph import Dim, Node, Symbolic, Trait, Value
+from .._rewrite import Editor, Phase, Rewrite
 
-_ORDER = 101  # after the first simplification, and before any plugin's fusion hides what a node does
-_ELEMENT_WISE = {
-    *("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Where", "Clip", "Cast", "Identity", "Abs", "Neg"),
-    *("Erf", "Exp", "Gelu", "Reciprocal", "Relu", "Sigmoid", "Softplus", "Sqrt", "Swish", "Tanh"),
-    *(f"com.microsoft:{name}" for name in ("BiasGelu", "FastGelu", "Gelu", "QuickGelu")),
-}
-_ALONG_AXIS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
-_SKIP_NORMS = ("com.microsoft:SkipLayerNormalization", "com.microsoft:SkipSimplifiedLayerNormalization")
+_LAST_ROW = (-1, np.iinfo(np.int64).max, -2)  # Slice's start, end and axis
 
 
 def _row_inputs(node: Node) -> list[int] | None:
-    """The inputs whose last row gives the node's last row; None unless it works row by row."""
-    name = f"{node.domain}:{node.op_type}" if node.domain else node.op_type
+    """Returns the inputs whose last row gives the node's last row, or None unless it works row by row."""
     ranks = [value.rank if value else 0 for value in node.inputs]
-    if not ranks or None in ranks or "broadcast" in node.attributes:
+    if not ranks or None in ranks or Trait.RANDOM in node.traits:
         return None
-    matrices = [index for index, rank in enumerate(ranks) if (rank or 0) >= 2]
-    last = (-1, (ranks[0] or 0) - 1)
-    if name in _ELEMENT_WISE:
+    matrices = [index for index, rank in enumerate(ranks) if rank and rank >= 2]
+    if Trait.ELEMENT_WISE in node.traits:
         return matrices
-    if name in ("MatMul", "MatMulInteger"):
-        return [0] if matrices[:2] == [0, 1] and not any(ranks[2:3]) else None
-    if name == "com.microsoft:MatMulNBits":
-        return [0] if 0 in matrices else None
-    if name in _SKIP_NORMS:
-        return matrices if matrices == [0, 1] else None
-    if name in _ALONG_AXIS or (name in ("Softmax", "LogSoftmax") and node.opset >= 13):
-        return matrices if matrices == [0] and node.attributes.get("axis", -1) in last else None
-    if name == "ReduceMean" and node.attributes.get("keepdims", 1):
-        return matrices if matrices == [0] and node.ints("axes", 1) in ([last[0]], [last[1]]) else None
+    if 0 not in matrices:
+        return None
+    last_axis = (-1, (ranks[0] or 0) - 1)
+    if Trait.ROW_WISE in node.traits:
+        has_weights = any(node.input(index).constant is not None for index in matrices[1:])
+        return matrices if node.attribute("axis") in (None, *last_axis) and not has_weights else None
+    match node.domain, node.op_type:
+        case "", "MatMul" | "MatMulInteger":
+            has_zero_point_by_row = any(ranks[2:3])
+            return [0] if 1 in matrices and not has_zero_point_by_row else None
+        case "com.microsoft", "MatMulNBits":
+            return [0]
+        case "", "ReduceMean" if node.attribute("keepdims"):
+            return [0] if node.ints("axes", 1) in ([axis] for axis in last_axis) else None
     return None
 
 
-def _region(nodes: list[Node], result: Value) -> dict[Node, list[int]]:
-    """The nodes of whose results nothing but the last row is needed, with their `_row_inputs`."""
+def _region(editor: Editor, result: Value) -> dict[Node, list[int]]:
+    """Returns the nodes of whose results only the last row is needed, last first, with their row inputs."""
     region: dict[Node, list[int]] = {}
 
-    def only_last(value: Value) -> bool:
-        return (value is result or not value.is_output) and all(
-            reader in region and all(i in region[reader] for i, v in enumerate(reader.inputs) if v is value)
+    def needs_last_row_only(value: Value) -> bool:
+        if value.is_output and value is not result:
+            return False
+        return all(
+            index in region.get(reader, ())
             for reader in value.consumers
+            for index, operand in enumerate(reader.inputs)
+            if operand is value
         )
 
-    for node in reversed(nodes):
-        if all(map(only_last, node.outputs)) and (inputs := _row_inputs(node)):
+    for node in editor.nodes(reverse=True):
+        if all(map(needs_last_row_only, node.outputs)) and (inputs := _row_inputs(node)):
             region[node] = inputs
     return region
 
 
-def last_position(graph: Graph, output: int) -> Rewrite:
+def _cut_to_last_row(editor: Editor, region: dict[Node, list[int]]) -> None:
+    # A symbolic number of rows becomes 1, or stays 0. Equal ones stay equal, which fusions rely on.
+    shortened: dict[Dim, Dim] = {}
+    last_rows: dict[Value, Value] = {}
+
+    def assume_one_row(value: Value, whole: Value) -> None:
+        if whole.shape is not None and len(whole.shape) >= 2:
+            *outer, rows, width = whole.shape
+            rows = min(rows, 1) if isinstance(rows, int) else shortened.setdefault(rows, Symbolic.fresh())
+            editor.assume(value, (*outer, rows, width))
+
+    def last_row(value: Value) -> Value:
+        if value.producer in region or (value.shape or ())[-2] == 1:
+            return value
+        if value not in last_rows:
+            last_rows[value] = editor.op("Slice", value, *(np.array([x], np.int64) for x in _LAST_ROW))
+            assume_one_row(last_rows[value], value)
+        return last_rows[value]
+
+    # The nodes are rewired, not replaced, so that they keep their names and whatever kernels are theirs.
+    for node in reversed(region):
+        inputs = list(node.inputs)
+        for index in region[node]:
+            inputs[index] = last_row(node.input(index))
+        editor.rewire(node, inputs)
+        for value in node.outputs:
+            assume_one_row(value, value)
+
+
+def last_position(output: int) -> Rewrite:
     """The output stays whole if its last node does not work row by row."""
 
     def apply(editor: Editor) -> None:
-        if editor._graph is not graph or graph.outputs[output].rank != 3:
+        if editor.is_subgraph:
             return
-        region = _region(list(editor.nodes()), graph.outputs[output])
-        lengths: dict[Dim, Dim] = {}
-        cut: dict[Value, Value] = {}
+        result = editor.outputs[output]
+        if result.rank == 3 and editor.outputs.count(result) == 1:
+            _cut_to_last_row(editor, _region(editor, result))
 
-        def shorten(value: Value) -> None:
-            if value.shape is not None and len(value.shape) >= 2:
-                *outer, rows, width = value.shape
-                rows = min(rows, 1) if isinstance(rows, int) else lengths.setdefault(rows, Symbolic.fresh())
-                value.shape = (*outer, rows, width)
-
-        def last_row(value: Value, position: int) -> Value:
-            if value.producer in region or (value.shape or ())[-2] == 1:
-                return value
-            if value not in cut:
-                bounds = (np.array([bound], np.int64) for bound in (-1, np.iinfo(np.int64).max, -2))
-                row = cut[value] = editor.op("Slice", value, *bounds)
-                row.shape = value.shape
-                shorten(row)
-                if row.producer:
-                    graph.add(row.producer, position)
-            return cut[value]
-
-        # The nodes are changed in place, so that they keep their names and whatever kernels are theirs.
-        for node in reversed(region):
-            inputs = [
-                last_row(v, node.position) if v and i in region[node] else v
-                for i, v in enumerate(node.inputs)
-            ]
-            graph.remove(node)
-            node.inputs = inputs
-            graph.add(node, node.position)
-            for value in node.outputs:
-                shorten(value)
-        graph.sort()
-
-    return Rewrite("last_position", apply, _ORDER)
+    # It follows the first simplification, and precedes any fusion that would hide what a node does.
+    return Rewrite("last_position", apply, Phase.SIMPLIFY)

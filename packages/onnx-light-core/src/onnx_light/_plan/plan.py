@@ -112,7 +112,7 @@ class Plan:
         for node in self._graph.nodes:
             for value in (*node.inputs, *node.outputs):
                 if value is not None:
-                    value.producer, value._consumers = None, {}
+                    value.producer, value.readers = None, {}
 
     def _plan_subgraphs(self, node: Node, chooser: Chooser, resources: Resources) -> dict[str, Plan]:
         graphs = {name: value for name, value in node.attributes.items() if isinstance(value, Graph)}
@@ -147,7 +147,7 @@ class Plan:
         self._slots.update((value, first + index) for index, value in enumerate(node.outputs))
         for value in node.inputs:
             if value is not None and value.constant is not None:
-                value._consumers.pop(node, None)
+                value.readers.pop(node, None)
                 if not value.uses and value not in self._slots:
                     value.constant = None  # only the packed copy stays
         reasons = [*choice.declined, *node.notes]

@@ -12,6 +12,7 @@ import pluggy
 from .._base.errors import InputError, suggest
 from .._contract.kernel import CPU, Kernel, as_kernel, as_kernels
 from .._contract.libraries import BUILTIN, BUILTIN_ALIAS, REFERENCE, SESSION, USER
+from .._contract.schema import Schema
 from .._graph import canonical_domain
 from .discovery import SESSION_GROUP, Library, library_of, new_manager, plugins
 
@@ -108,6 +109,16 @@ def _no_hooks() -> pluggy.HookRelay:
     return _hooks(())
 
 
+def _schemas(libraries: Sequence[Library]) -> dict[tuple[str, str], Schema]:
+    """Returns the preferred schema of each operator, with the traits that any library gives the operator."""
+    found: dict[tuple[str, str], Schema] = {}
+    for library in reversed(libraries):
+        for schema in library.schemas:
+            key = canonical_domain(schema.domain), schema.op_type
+            found[key] = replace(schema, traits=schema.traits | found[key].traits) if key in found else schema
+    return found
+
+
 class Registry:
     """A snapshot: what is registered later does not reach it."""
 
@@ -147,11 +158,7 @@ class Registry:
                     self.kernels.setdefault((kernel.domain, kernel.op_type), []).append(kernel)
         # The core's schemas and rewrites serve every library, so they stay when its kernels are left out.
         everything = list({id(library): library for library in (*self.libraries, self.builtin)}.values())
-        self.schemas = {
-            (canonical_domain(schema.domain), schema.op_type): schema
-            for library in reversed(everything)
-            for schema in library.schemas
-        }
+        self.schemas = _schemas(everything)
         self.rewrites = sorted(
             ((library.name, rewrite) for library in everything for rewrite in library.rewrites),
             key=lambda entry: entry[1].order,

@@ -2,49 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._base.dtypes import Array
 from .._base.errors import ModelError
+from .._contract.libraries import BUILTIN
 from .._graph import Dim, Graph, Node, Value, canonical_domain
 from .._graph.graph import in_running_order, position_of
-from .._infer import Inference
+from .context import Context
 
-OPSET = 21  # of the standard nodes that rewrites make, whatever the model's
-_LOOK_BACK = 256  # no pattern covers more nodes
-_MOST_SOURCES = 512  # a chain that merges node by node would copy its names again at each step
+Input: TypeAlias = Value | Array | np.generic | None
 
-
-class Kernels(Protocol):
-    """What rewriting needs to know about the session's kernels."""
-
-    def accepts(self, node: Node) -> bool:
-        """Whether one takes the node, the last resort aside."""
-
-    def guard(self, node: Node, library: str) -> str | None:
-        """The name of a kernel that takes the node and that this library's rewrites may not displace."""
-
-    def evaluate(self, node: Node) -> Sequence[Any] | None:
-        """The outputs of a node whose inputs are all constant; None if they cannot be had now."""
+_LOOK_BACK = 256  # No pattern covers more nodes than this.
+_MOST_SOURCES = 512  # A chain that merges node by node would otherwise copy all its names at each step.
+_PYTHON_TYPES = frozenset([int, float, str])
 
 
-@dataclass
-class Allowance:
-    """What is left of the limits, for all graphs and passes of one plan."""
-
-    folded_bytes: int
-
-
-_PLAIN = frozenset([int, float, str])
-
-
-def _plain(value: Any) -> Any:
+def _as_attribute(value: Any) -> Any:
+    """Turns tuples into lists and NumPy's numbers into Python's, as a loaded attribute has them."""
     if isinstance(value, (list, tuple)):
-        return list(value) if _PLAIN.issuperset(map(type, value)) else [_plain(item) for item in value]
+        if _PYTHON_TYPES.issuperset(map(type, value)):
+            return list(value)
+        return [_as_attribute(item) for item in value]
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -52,75 +34,108 @@ class Editor:
     """Build new nodes with `op`, then `replace` old values with theirs. Until then the graph is unchanged."""
 
     def __init__(
-        self,
-        graph: Graph,
-        inference: Inference,
-        kernels: Kernels,
-        allowance: Allowance,
-        precision: str,
-        library: str,
-        rewrite: str,
+        self, graph: Graph, context: Context, library: str, rewrite: str, *, is_subgraph: bool = False
     ) -> None:
-        self.precision = precision
-        """The session's: "float32", or "bfloat16" if the user allows it."""
+        self.precision = context.precision
+        """The session's precision: "float32", or "bfloat16" if the user allows it."""
+        self.opset = context.opset
+        """The opset of new standard nodes, unless `op` is given another."""
+        self.allowance = context.allowance
+        self.is_subgraph = is_subgraph
+        self.current: Node | None = None
+        """The node that `nodes` yielded last. New nodes and errors are named after it."""
         self._graph = graph
-        self._inference = inference
-        self._kernels = kernels
-        self._allowance = allowance
+        self._inference = context.inference
+        self._kernels = context.kernels
+        self._evaluate = context.evaluate
         self._library = library
         self._rewrite = rewrite
-        self._current: Node | None = None
-        self._changed = False
+
+    @property
+    def inputs(self) -> list[Value]:
+        """The graph's inputs, and for a subgraph also the outer values that it reads."""
+        return [*self._graph.inputs, *self._graph.captured.values()]
+
+    @property
+    def outputs(self) -> list[Value]:
+        return list(self._graph.outputs)
+
+    def __contains__(self, node: Node) -> bool:
+        return node in self._graph.nodes
 
     def nodes(self, op_types: Container[str] | None = None, *, reverse: bool = False) -> Iterator[Node]:
         """Yields the nodes in running order, without those that are added or removed on the way."""
-        self._tidy()
+        self._graph.sort()
         nodes = [node for node in self._graph.nodes if op_types is None or node.op_type in op_types]
         for node in reversed(nodes) if reverse else nodes:
             if node in self._graph.nodes:
-                self._current = node
+                self.current = node
                 yield node
+
+    _nodes_of = nodes  # Sessions that were pickled by version 0.1.0 hold code of `pattern` that calls this.
 
     def op(
         self,
         op_type: str,
         /,
-        *inputs: Value | Array | np.generic | None,
+        *inputs: Input,
         domain: str = "",
         opset: int | None = None,
         outputs: int = 1,
         **attributes: Any,
     ) -> Value:
-        """The first output of a new node; its `producer` has the others. Arrays become constants."""
-        return self._new_node(canonical_domain(domain), op_type, opset, inputs, outputs, attributes).outputs[
-            0
-        ]
+        """Returns the first output of a new node; its `producer` has the others. Arrays become constants."""
+        node = self._new_node(canonical_domain(domain), op_type, opset, inputs, outputs, attributes)
+        return node.outputs[0]
 
-    def like(self, node: Node, /, *inputs: Value | Array | np.generic | None, **attributes: Any) -> Value:
+    def like(self, node: Node, /, *inputs: Input, **attributes: Any) -> Value:
         """As `op`, for a copy of a node with other inputs and some other attributes."""
         merged = node.attributes | attributes
         copy = self._new_node(node.domain, node.op_type, node.opset, inputs, len(node.outputs), merged)
         for old, new in zip(node.outputs, copy.outputs, strict=True):
-            new.name = old.name and new.name  # an omitted output stays omitted
+            if not old.name:  # An omitted output stays omitted.
+                new.name = ""
         return copy.outputs[0]
 
     def expand(self, node: Node) -> Sequence[Value] | None:
-        """New standard nodes that compute this node's outputs, if its schema tells how."""
+        """Returns the node's outputs as computed by new standard nodes, if its schema tells how."""
         schema = self._inference.schemas.get((node.domain, node.op_type))
         try:
             return schema.expand(node, self.op) if schema and schema.expand else None
-        except ModelError:  # the node is malformed, which its own kernel reports best
+        except ModelError:  # The node is malformed, which its own kernel reports best.
             return None
 
-    def assume(self, value: Value, shape: Sequence[Dim]) -> None:
-        """States the shape of a new value, where the rewrite knows it better than inference does."""
+    def evaluate(self, node: Node) -> Sequence[Any] | None:
+        """Returns what a run would compute for a node with constant inputs, or None if that fails."""
+        return self._evaluate(node)
+
+    def infer(self, node: Node) -> None:
+        """Infers the node's outputs again, from what is now known of its inputs."""
+        self._inference.infer(node)
+        if any(value.elements for value in node.outputs) and self._kernels.guard(node, BUILTIN):
+            node.outputs[0].elements = None  # A user's kernel decides what it holds.
+
+    def assume(
+        self, value: Value, shape: Sequence[Dim], elements: Sequence[Dim | None] | None = None
+    ) -> None:
+        """States a value's shape, and perhaps its `elements`, where the rewrite knows more than inference."""
         value.shape = tuple(shape)
+        if elements is not None:
+            value.elements = tuple(elements)
+
+    def guard(self, node: Node) -> str | None:
+        """Returns the name of the node's kernel if that must run, so that the node cannot be replaced."""
+        return self._kernels.guard(node, self._library)
+
+    def note(self, node: Node, text: str) -> None:
+        """Adds to the reason that `explain()` gives for the node's step."""
+        if text not in node.notes:
+            node.notes += (text,)
 
     def may_remove(self, node: Node) -> bool:
-        """False if the node has a kernel that must run; `explain()` then names this rewrite as displaced."""
+        """Returns False if the node has a `guard`; `explain()` then names this rewrite as displaced."""
         if guard := self._kernels.guard(node, self._library):
-            note = f"{guard} displaced the rewrite {self._rewrite!r} of {self._library}"
-            node.notes += (note,) * (note not in node.notes)
+            self.note(node, f"{guard} displaced the rewrite {self._rewrite!r} of {self._library}")
         return not guard
 
     def replace(self, old: Value | Sequence[Value], new: Value | Sequence[Value]) -> bool:
@@ -129,21 +144,20 @@ class Editor:
         It changes nothing and returns False if no kernel accepts a new node, or if a node that is bypassed
         has a kernel that must run.
         """
-        olds = [old] if isinstance(old, Value) else old
-        news = [new] if isinstance(new, Value) else list(new)
+        old_values = [old] if isinstance(old, Value) else old
+        new_values = [new] if isinstance(new, Value) else list(new)
         pairs, roots = [], []
-        for before, after in zip(olds, news, strict=True):
+        for before, after in zip(old_values, new_values, strict=True):
             if before.dtype and after.dtype and before.dtype != after.dtype:
                 return False
             if before is not after:
                 pairs.append((before, after))
-                roots += [before.producer] if before.producer else []
-        graph, added = self._graph, self._unattached(news)
-        if (
-            not roots
-            or not all(map(self._kernels.accepts, added))
-            or not self._may_bypass(roots, news, added)
-        ):
+                if before.producer:
+                    roots.append(before.producer)
+        graph, added = self._graph, self._unattached(new_values)
+        if not roots or not all(map(self._kernels.accepts, added)):
+            return False
+        if not self._may_bypass(roots, new_values, added):
             return False
 
         for before, after in pairs:
@@ -156,86 +170,122 @@ class Editor:
         for node in added:
             graph.add(node, position)
         removed = sorted(graph.prune(roots), key=position_of)
-        graph.prune(added)  # those that only stand for an output that nothing reads
+        graph.prune(added)  # Some may only stand for an output that nothing reads.
         if added := [node for node in added if node in graph.nodes]:
-            self._credit(added, removed or roots)
-        self._changed = True
+            replaced = removed or roots
+            _pass_on_names(replaced, _main_node(added, replaced))
         return True
+
+    def merge(self, node: Node, earlier: Node) -> None:
+        """Drops a node in favour of an earlier one that computes the same outputs."""
+        for old, new in zip(node.outputs, earlier.outputs, strict=True):
+            self._graph.redirect(old, new)
+        if len(earlier.sources) < _MOST_SOURCES:
+            earlier.sources += node.sources
+        self._graph.prune([node])
+
+    def rewire(self, node: Node, inputs: Sequence[Value | None]) -> None:
+        """Gives a node other inputs. It keeps its name, its kernel, and what is known of its outputs."""
+        for new in self._unattached([value for value in inputs if value]):
+            self._graph.add(new, node.position)
+        producers = [value.producer for value in node.inputs if value and value.producer]
+        self._graph.remove(node)
+        node.inputs = list(inputs)
+        self._graph.add(node, node.position)
+        self._graph.prune(producers)
+
+    def inline(self, call: Node, body: Sequence[Node], results: Sequence[Value]) -> None:
+        """Puts the nodes of a function's body in place of a call. `results` stand for the call's outputs."""
+        for node in body:
+            self._graph.add(node, call.position)
+        inlined = set(body)
+        for output, result in zip(call.outputs, results, strict=True):
+            if result.producer in inlined and output.name:
+                result.name, result.dtype = output.name, result.dtype or output.dtype
+            self._graph.redirect(output, result)
+        self._graph.remove(call)
+
+    def arrange(self, nodes: Iterable[Node]) -> None:
+        """Makes all the graph's nodes run in this order, as far as producers still precede their readers."""
+        self._graph.sort(list(nodes))
 
     def _new_node(
         self,
         domain: str,
         op_type: str,
         opset: int | None,
-        inputs: Sequence[Any],
+        inputs: Sequence[Input],
         outputs: int,
         attributes: Mapping[str, Any],
     ) -> Node:
         values = [item if item is None or isinstance(item, Value) else Value.of(item) for item in inputs]
         while values and values[-1] is None:
             values.pop()
-        name = f"{self._current.name if self._current else self._rewrite}/{op_type}"
+        name = f"{self.current.name if self.current else self._rewrite}/{op_type}"
         node = Node(
             name,
             domain,
             op_type,
-            opset or (1 if domain else OPSET),
+            opset or (1 if domain else self.opset),
             values,
             [Value(f"{name}:{index}") for index in range(outputs)],
-            {key: _plain(value) for key, value in attributes.items() if value is not None},
+            {key: _as_attribute(value) for key, value in attributes.items() if value is not None},
         )
         node.sources = ()
         self._inference.infer(node)
         return node
 
     def _unattached(self, values: Sequence[Value]) -> list[Node]:
+        """Returns the new nodes that these values depend on, in running order."""
         found: dict[Node, None] = {}
         pending: list[Value | None] = list(values)
         while pending:
             value = pending.pop()
-            node = value and value.producer
+            node = value.producer if value else None
             if node and node not in self._graph.nodes and node not in found:
                 found[node] = None
                 pending += node.inputs
         return in_running_order(list(found)) if len(found) > 1 else list(found)
 
-    def _may_bypass(self, roots: list[Node], news: list[Value], added: list[Node]) -> bool:
+    def _may_bypass(self, roots: list[Node], new_values: list[Value], added: list[Node]) -> bool:
         """Checks the nodes between the old values and those that the new ones are made from."""
-        boundary: set[Value | None] = set(news)
+        boundary: set[Value | None] = set(new_values)
         for node in added:
             boundary.update(node.inputs)
         covered, pending = set(roots), list(dict.fromkeys(roots))
         allowed = True
         while pending and len(covered) < _LOOK_BACK:
             node = pending.pop()
-            allowed &= self.may_remove(node)
+            allowed &= self.may_remove(node)  # It goes on after a refusal, so that each node gets its note.
             if node.op_type in ("Shape", "Size"):
                 continue
             for value in node.inputs:
-                before = (
-                    value.producer if value and value not in boundary and value.elements is None else None
-                )
-                if before and before not in covered:
-                    covered.add(before)
-                    pending.append(before)
+                if value is None or value in boundary or value.elements is not None:
+                    continue
+                if value.producer and value.producer not in covered:
+                    covered.add(value.producer)
+                    pending.append(value.producer)
         return allowed
 
-    def _credit(self, added: list[Node], replaced: list[Node]) -> None:
-        """The node that does the work takes over the names of the model's nodes."""
-        heir = added[0]
-        if len(added) > 1:
-            kinds = {(node.domain, node.op_type) for node in replaced if node.sources} - {("", "Transpose")}
-            heir = max(reversed(added), key=lambda n: (bool(n.domain), (n.domain, n.op_type) in kinds))
-        sources: list[str] = []
-        notes: list[str] = []
-        for node in replaced:
-            sources += node.sources
-            notes += node.notes
-        heir.sources = tuple(dict.fromkeys(sources))[:_MOST_SOURCES]
-        heir.notes = tuple(dict.fromkeys(notes))
-        heir.name = heir.sources[0] if heir.sources else heir.name
 
-    def _tidy(self) -> None:
-        if self._changed:
-            self._graph.sort()
-            self._changed = False
+def _main_node(added: list[Node], replaced: list[Node]) -> Node:
+    """Returns the new node that does the work: a plugin's operator, else one like a replaced node."""
+    if len(added) == 1:
+        return added[0]
+    operators = {(node.domain, node.op_type) for node in replaced if node.sources} - {("", "Transpose")}
+    return max(
+        reversed(added), key=lambda node: (bool(node.domain), (node.domain, node.op_type) in operators)
+    )
+
+
+def _pass_on_names(replaced: list[Node], successor: Node) -> None:
+    """Makes `explain()` list the model's nodes that were replaced, and their notes, under the new node."""
+    sources: list[str] = []
+    notes: list[str] = []
+    for node in replaced:
+        sources += node.sources
+        notes += node.notes
+    successor.sources = tuple(dict.fromkeys(sources))[:_MOST_SOURCES]
+    successor.notes = tuple(dict.fromkeys(notes))
+    if sources:
+        successor.name = sources[0]

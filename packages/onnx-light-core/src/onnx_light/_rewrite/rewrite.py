@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, overload
 
 from .._base.errors import ModelError, OnnxLightError, describe
 from .._graph import Graph, Node
-from .._infer import Inference
-from .._limits import Limits
-from .editor import Allowance, Editor, Kernels
+from .context import Context
+from .editor import Editor
 from .matcher import Match, Operator, Pattern, parse_operator
 from .phases import Phase
 
@@ -67,27 +66,20 @@ def _visit_matches(formula: Pattern, function: Callable[[Editor, Match], object]
                     break
 
 
-def apply_rewrites(
-    graph: Graph,
-    rewrites: Iterable[tuple[str, Rewrite]],
-    inference: Inference,
-    kernels: Kernels,
-    limits: Limits,
-    precision: str,
-) -> None:
-    allowance = Allowance(limits.folded_bytes)
+def apply_rewrites(graph: Graph, rewrites: Sequence[tuple[str, Rewrite]], context: Context) -> None:
+    """Applies the rewrites, each with the name of its library, to the graph and then to its subgraphs."""
     for part in graph.walk():
         part.prune(part.nodes)
         for library, rewrite in rewrites:
-            editor = Editor(part, inference, kernels, allowance, precision, library, rewrite.name)
+            editor = Editor(part, context, library, rewrite.name, is_subgraph=part is not graph)
             try:
                 rewrite.apply(editor)
             except OnnxLightError:
                 raise
             except Exception as error:
-                where = f" at {editor._current}" if editor._current else ""
+                where = f" at {editor.current}" if editor.current else ""
                 raise ModelError(
                     f"the rewrite {rewrite.name!r} of {library} failed{where}: {describe(error)}. "
                     "If the model is valid, optimize=False avoids this."
                 ) from error
-            editor._tidy()
+        part.sort()

@@ -10,56 +10,57 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..._base.dtypes import DType
-from ..._contract.schema import Schema
-from ..._graph import Dim, Symbolic, Value
-from ..._graph.dims import terms_of
-from ..._rewrite import Editor
+from onnx_light import Dim, DType, Editor, Schema, Symbolic, Trait, Value
 
 DOMAIN = "onnx_light"
-SCHEMA = Schema("Dims", DOMAIN, lambda node: [(DType.INT64, node.attributes["shape"])])
+SCHEMA = Schema(
+    "Dims", DOMAIN, lambda node: [(DType.INT64, node.attributes["shape"])], traits=Trait.SHAPE_ONLY
+)
 
 
 class DimensionSource:
+    """Knows for each symbolic size the first value that has it as an axis."""
+
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
         self._origins: dict[str, tuple[Value, int]] = {}
         self._made: dict[tuple[tuple[Dim | None, ...], bool], Value] = {}
 
-    def meet(self, value: Value) -> None:
-        """To be called for the values of the graph in running order."""
+    def record(self, value: Value) -> None:
+        """Call this for the values of the graph in running order."""
         for axis, dim in enumerate(value.shape or ()):
             if isinstance(dim, Symbolic) and (symbol := dim.symbol) and not self._origin(symbol):
                 self._origins[symbol] = value, axis
 
-    def _alive(self, value: Value) -> bool:
-        return value.producer is None or value.producer in self._editor._graph.nodes
+    def _is_computed(self, value: Value) -> bool:
+        return value.producer is None or value.producer in self._editor
 
     def _origin(self, symbol: str) -> tuple[Value, int] | None:
         origin = self._origins.get(symbol)
-        return origin if origin and self._alive(origin[0]) else None
+        return origin if origin and self._is_computed(origin[0]) else None
 
     def tensor(self, dims: Sequence[Dim | None], *, scalar: bool = False) -> Value | None:
-        """An int64 value that holds these, or None if one cannot be had from the values met so far."""
+        """Returns an int64 value that holds these sizes, or None if no recorded value gives one of them."""
         shape = () if scalar else (len(dims),)
         if all(isinstance(dim, int) for dim in dims):
             return Value.of(np.array(dims, np.int64).reshape(shape))
         key = tuple(dims), scalar
-        if key in self._made and self._alive(self._made[key]):
+        if key in self._made and self._is_computed(self._made[key]):
             return self._made[key]
         inputs: dict[Value, int] = {}
         program: list[int] = []
         for dim in dims:
             if dim is None:
                 return None
-            terms = sorted(terms_of(dim))
+            terms = sorted(dim.terms) if isinstance(dim, Symbolic) else [((), int(dim))]
             program.append(len(terms))
-            for monomial, coefficient in terms:
-                program += coefficient, len(monomial)
-                for symbol in monomial:
+            for symbols, coefficient in terms:
+                program += coefficient, len(symbols)
+                for symbol in symbols:
                     if not (origin := self._origin(symbol)):
                         return None
-                    program += inputs.setdefault(origin[0], len(inputs)), origin[1]
+                    value, axis = origin
+                    program += inputs.setdefault(value, len(inputs)), axis
         made = self._made[key] = self._editor.op("Dims", *inputs, domain=DOMAIN, program=program, shape=shape)
-        made.elements = tuple(dims)
+        self._editor.assume(made, shape, dims)
         return made

@@ -1,166 +1,127 @@
-"""The core's one rewrite: a sweep that folds, drops what does nothing, and shares what is computed twice."""
+"""One sweep over a graph that folds constants, drops what does nothing, and merges equal nodes."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
 
-from ..._base.dtypes import DType
-from ..._graph import Node, Value
-from ..._graph.dims import is_anonymous
-from ..._graph.graph import contents, source
-from ..._infer.elements import DTYPES
-from ..._infer.reshape import flatten_before_swap, swapped_matrices
-from ..._rewrite import Editor
-from .dims import DimensionSource
-from .fold import RANDOM, Folder
+import numpy as np
 
-_RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+from onnx_light import DType, Editor, Node, Symbolic, Trait, Value
+
+from .dims import DimensionSource
+from .fold import Folder, has_constant_inputs
+from .movement import simpler_transpose, simpler_view
+
+_LARGEST_COMPARED = 16  # Constants with more elements count as equal only if they are the same value.
 
 
 def simplify(editor: Editor) -> None:
-    graph, dimensions, folder = editor._graph, DimensionSource(editor), Folder(editor)
+    dimensions, folder = DimensionSource(editor), Folder(editor)
     seen: dict[Hashable, Node] = {}
-    for value in (*graph.inputs, *graph.captured.values()):
-        dimensions.meet(value)
+    for value in editor.inputs:
+        dimensions.record(value)
     for node in editor.nodes():
-        guard = not node.domain and editor._kernels.guard(node, editor._library)
-        if guard and all(value is None or value.constant is not None for value in node.inputs):
-            node.notes = tuple(dict.fromkeys((*node.notes, f"{guard} displaced constant folding")))
-        if not node.domain and node.outputs and not guard:
-            _refresh(editor, node)
-            results = list(node.outputs)
-            if folder.fold(node) or _share(editor, node, seen):
+        if not node.domain and node.outputs and not _is_guarded(editor, node):
+            if _may_infer_more(node):
+                editor.infer(node)
+            if folder.fold(node) or _merge_with_equal(editor, node, seen):
                 continue
             new = _simpler(editor, node, dimensions)
-            if new is not None and editor.replace(results[0], new):
-                dimensions.meet(new)
+            if new is not None and editor.replace(node.outputs[0], new):
+                dimensions.record(new)
                 continue
         for value in node.outputs:
-            dimensions.meet(value)
+            dimensions.record(value)
 
 
-def _refresh(editor: Editor, node: Node) -> None:
-    """Infers again where that may tell more now that inputs have been folded."""
+def _is_guarded(editor: Editor, node: Node) -> bool:
+    guard = editor.guard(node)
+    if guard and has_constant_inputs(node):
+        editor.note(node, f"{guard} displaced constant folding")
+    return bool(guard)
+
+
+def _may_infer_more(node: Node) -> bool:
+    """Returns whether folded inputs could settle a shape, or the contents of a tensor made from shapes."""
     for value in node.outputs:
-        if value.shape is None or value.dtype in DTYPES or any(map(is_anonymous, value.shape)):
-            editor._inference.infer(node)
-            return
+        if value.shape is None or value.dtype in (DType.INT64, DType.BOOL):
+            return True
+        for dim in value.shape:
+            if isinstance(dim, Symbolic) and dim.is_anonymous:
+                return True
+    return False
 
 
-def _only(value: Value | None, number: float) -> bool:
-    return bool(
-        value and value.constant is not None and value.constant.size == 1 and value.constant.item() == number
-    )
+def _holds(value: Value | None, number: float) -> bool:
+    constant = value.constant if value else None
+    return constant is not None and constant.size == 1 and bool(constant.item() == number)
+
+
+def _does_nothing(node: Node, x: Value) -> bool:
+    result = node.outputs[0]
+    match node.op_type:
+        case "Identity":
+            return True
+        case "Dropout":
+            training_mode = node.optional(2)
+            return training_mode is None or _holds(training_mode, 0)
+        case "Cast" | "CastLike":
+            # A cast to FLOAT8E5M2 saturates infinities, even its own.
+            return x.dtype == result.dtype and x.dtype not in (DType.UNDEFINED, DType.FLOAT8E5M2)
+        case "Mul" | "Div":
+            return _holds(node.optional(1), 1) and x.shape is not None and x.shape == result.shape
+        case "Expand":
+            return x.shape is not None and x.shape == result.shape
+    return False
 
 
 def _simpler(editor: Editor, node: Node, dimensions: DimensionSource) -> Value | None:
-    """A cheaper way to the node's first output, where the others are unused."""
+    """Returns a cheaper way to the node's first output, if the others are unused."""
     result, op_type = node.outputs[0], node.op_type
     if not node.inputs or any(value.uses for value in node.outputs[1:]):
         return None
-    if result.elements is not None and (
-        tensor := dimensions.tensor(result.elements, scalar=not result.shape)
-    ):
+    if result.elements is not None and (sizes := dimensions.tensor(result.elements, scalar=not result.shape)):
         if result.dtype == DType.INT64:
-            return tensor
-        if tensor.constant is not None:
-            return Value.of(tensor.constant.astype(bool))
+            return sizes
+        if sizes.constant is not None:
+            return Value.of(sizes.constant.astype(bool))
     x = node.optional(0)
-    if x is None:
-        return None
-    same_shape = x.shape is not None and x.shape == result.shape
-    if op_type == "Identity" or (op_type == "Dropout" and (len(node.inputs) < 3 or _only(node.inputs[2], 0))):
-        return x
-    if op_type in ("Cast", "CastLike") and x.dtype and x.dtype == result.dtype:
+    if x is None or _does_nothing(node, x):
         return x
     if op_type == "CastLike" and result.dtype:
         return editor.op("Cast", x, opset=node.opset, to=int(result.dtype), **node.attributes)
-    if op_type in ("Mul", "Div") and same_shape and _only(node.inputs[1], 1):
-        return x
-    if op_type == "Expand" and same_shape:
-        return x
     if op_type == "Transpose":
-        return _transpose(editor, node)
-    if op_type in _RESHAPES:
-        return _reshape(editor, node, dimensions)
+        return simpler_transpose(editor, node)
+    if Trait.VIEW in node.traits:
+        return simpler_view(editor, node, dimensions)
     if op_type in ("Softmax", "LogSoftmax") and node.opset < 13:
-        axis = node.attributes.get("axis", 1)
+        # The old operator flattens the axes from `axis` on, which changes nothing if that is the last one.
+        axis = node.attribute("axis")
         return editor.op(op_type, x, axis=-1) if axis == -1 or axis + 1 == x.rank else None
     return None
 
 
-def _permutation(node: Node) -> list[int] | None:
-    rank = node.input(0).rank
-    order = node.attributes.get("perm", None if rank is None else list(range(rank))[::-1])
-    return (
-        order
-        if order is not None and sorted(order) == list(range(len(order) if rank is None else rank))
-        else None
-    )
+def _contents(item: object) -> Hashable:
+    """Returns a key for an attribute or a constant. It tells 0.0 from -0.0, and 1 from 1.0."""
+    return (item.dtype, item.shape, item.tobytes()) if isinstance(item, np.ndarray) else repr(item)
 
 
-def _transpose(editor: Editor, node: Node) -> Value | None:
-    x, order = node.input(0), _permutation(node)
-    if order is None:
-        return None
-    before = source(x, "Transpose")
-    first = _permutation(before) if before else None
-    if before and first and len(first) == len(order):
-        x, order = before.input(0), [first[axis] for axis in order]
-    if order == sorted(order) and x.rank == len(order):
-        return x
-    return None if x is node.input(0) else editor.op("Transpose", x, perm=order)
-
-
-def _reshape(editor: Editor, node: Node, dimensions: DimensionSource) -> Value | None:
-    x, shape = node.input(0), node.outputs[0].shape
-    if shape is None:
-        return None
-    if x.shape == shape:
-        return x
-    before = source(x, *_RESHAPES)
-    if before and x.uses == 1:
-        x = before.input(0)
-        if x.shape == shape:
-            return x
-        target = dimensions.tensor(shape)
-        return editor.op("Reshape", x, target, allowzero=1) if target else None
-    whole = swapped_matrices(node) or _swapped_by_shapes(node)
-    if whole is None:
-        return None
-    rank = len(shape)
-    swapped = editor.op("Transpose", whole, perm=[*range(rank - 2), rank - 1, rank - 2])
-    return (swapped.producer and _transpose(editor, swapped.producer)) or swapped
-
-
-def _swapped_by_shapes(node: Node) -> Value | None:
-    """As `swapped_matrices`, where the shapes are known, however the targets are spelled."""
-    flatten = flatten_before_swap(node)
-    whole, flat = (flatten.input(0).shape, flatten.outputs[0].shape) if flatten else (None, None)
-    if flatten and whole and flat and len(flat) == 3 and whole[-2:] == flat[1:]:
-        return flatten.input(0) if node.outputs[0].shape == (*whole[:-2], whole[-1], whole[-2]) else None
-    return None
-
-
-def _key(value: Value | None) -> Hashable:
-    if value is None or value.constant is None or value.constant.size > 16 or value.dtype == DType.STRING:
+def _identity(value: Value | None) -> Hashable:
+    if value is None or value.constant is None or value.dtype == DType.STRING:
         return value
-    return contents(value.constant)
+    return value if value.constant.size > _LARGEST_COMPARED else _contents(value.constant)
 
 
-def _share(editor: Editor, node: Node, seen: dict[Hashable, Node]) -> bool:
-    if node.op_type in RANDOM or node.subgraphs():
-        return False
-    attributes = tuple((name, contents(value)) for name, value in sorted(node.attributes.items()))
-    named = tuple(bool(value.name) for value in node.outputs)
-    key = node.op_type, node.opset, tuple(map(_key, node.inputs)), attributes, named
-    twin = seen.get(key)
+def _merge_with_equal(editor: Editor, node: Node, seen: dict[Hashable, Node]) -> bool:
     # Each reader of a quantized weight keeps its own DequantizeLinear, so that it can be fused with it.
-    if twin is None or twin not in editor._graph.nodes or node.op_type == "DequantizeLinear":
+    if Trait.RANDOM in node.traits or node.op_type == "DequantizeLinear" or node.subgraphs():
+        return False
+    attributes = tuple((name, _contents(value)) for name, value in sorted(node.attributes.items()))
+    given_outputs = tuple(bool(value.name) for value in node.outputs)
+    key = node.op_type, node.opset, tuple(map(_identity, node.inputs)), attributes, given_outputs
+    earlier = seen.get(key)
+    if earlier is None or earlier not in editor:
         seen[key] = node
         return False
-    for old, new in zip(node.outputs, twin.outputs, strict=True):
-        editor._graph.redirect(old, new)
-    twin.sources += node.sources * (len(twin.sources) < 64)
-    editor._graph.prune([node])
+    editor.merge(node, earlier)
     return True

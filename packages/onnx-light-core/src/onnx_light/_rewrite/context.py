@@ -1,0 +1,39 @@
+"""What all the rewrites of one model share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from .._graph import Node
+from .._infer import Inference
+
+SESSION_OPSET = 21  # of the standard nodes that rewrites make in a session, whatever the model's
+
+
+class Kernels(Protocol):
+    """What rewriting needs to know about the session's kernels."""
+
+    def accepts(self, node: Node) -> bool:
+        """Returns whether a kernel takes the node, `onnx.reference` aside."""
+
+    def guard(self, node: Node, library: str) -> str | None:
+        """Returns the name of the node's kernel if this library's rewrites may not displace it."""
+
+
+@dataclass
+class Allowance:
+    """What is left of the session's limits. A rewrite subtracts what it uses."""
+
+    folded_bytes: int
+
+
+@dataclass(frozen=True)
+class Context:
+    inference: Inference
+    kernels: Kernels
+    evaluate: Callable[[Node], Sequence[Any] | None]
+    allowance: Allowance
+    precision: str = "float32"
+    opset: int = SESSION_OPSET
