@@ -110,3 +110,21 @@ def test_log_softmax_keeps_nan_and_infinity_where_the_formula_has_them():
     plain, rewritten = (onnx_light.InferenceSession(source, optimize=flag) for flag in (False, True))
     assert steps(rewritten) == ["LogSoftmax"]
     np.testing.assert_allclose(rewritten.run(None, feeds)[0], plain.run(None, feeds)[0], rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [("float", ["Mul", "Add"]), ("float16", ["Asinh"])])
+def test_a_native_expansion_replaces_a_numpy_kernel_in_runs_and_in_folding(dtype, expected):
+    def expand(node, op):  # This is not Asinh, so that the result tells which of the two ran.
+        return [op("Add", op("Mul", node.input(0), node.input(0)), node.input(0))]
+
+    class Plugin:
+        @onnx_light.hookimpl
+        def onnx_light_schemas(self):
+            return [onnx_light.Schema("Asinh", "", lambda node: [(node.input(0).dtype, (2,))], expand)]
+
+    source = model(
+        f"g ({dtype}[2] x) => (y, z) {{ y = Asinh(x) w = CastLike(c, x) z = Asinh(w) }}", c=f32(1, 2)
+    )
+    session = onnx_light.InferenceSession(source, plugins=[Plugin()], libraries=["onnx_light"])
+    assert steps(session) == expected
+    assert_same(*session.run(None, {"x": np.array([1, 2], np.float32 if dtype == "float" else np.float16)}))

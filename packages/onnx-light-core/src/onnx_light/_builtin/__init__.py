@@ -7,11 +7,9 @@ from .._contract.kernel import Kernel
 from .._contract.native_kernels import native_kernels
 from .._contract.schema import Schema
 from .._plugins.hookspecs import hookimpl
-from .._rewrite import Phase, Rewrite
+from .._rewrite import Rewrite
 from . import operators as _operators
-from .rewrites import dims
-from .rewrites.log_softmax import log_softmax
-from .rewrites.simplify import simplify
+from .rewrites import REWRITES, dims
 
 
 @hookimpl
@@ -26,7 +24,4 @@ def onnx_light_schemas() -> list[Schema]:
 
 @hookimpl
 def onnx_light_rewrites() -> list[Rewrite]:
-    return [
-        log_softmax,
-        *(Rewrite("simplify", simplify, order) for order in (Phase.SIMPLIFY, Phase.CLEAN_UP)),
-    ]
+    return REWRITES

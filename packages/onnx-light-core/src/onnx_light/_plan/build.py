@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 from .._base.dtypes import DType
 from .._base.errors import KernelError, ModelError, OnnxLightError, describe, suggest
 from .._choose import Chooser
-from .._choose.evaluation import Evaluator
 from .._contract.kernel import Kernel
 from .._contract.libraries import BUILTIN
 from .._graph import Graph, Node, ValueType
@@ -149,9 +148,9 @@ class Builder:
             trust_names=variant.trust_names,
         )
         inference = Inference(self.registry.schemas)
-        chooser = Chooser(self.registry, inference, self.tuned)
-        evaluate = Evaluator(chooser, self.resources.threads)
-        context = Context(inference, chooser, evaluate, Allowance(self.limits.folded_bytes), self.precision)
+        # Folding has the threads of a run, and a pool of its own that goes when the plan is built.
+        chooser = Chooser(self.registry, inference, self.tuned, Resources(self.resources.threads, 0))
+        context = Context(inference, chooser, Allowance(self.limits.folded_bytes), self.precision)
 
         def standard_body(node: Node) -> Body | None:
             wanted = BUILTIN in self.registry.rank and not chooser.registered(node)

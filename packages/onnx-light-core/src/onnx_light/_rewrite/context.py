@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from .._contract.kernel import Kernel
 from .._graph import Node
 from .._infer import Inference
 
@@ -15,11 +16,20 @@ SESSION_OPSET = 21  # of the standard nodes that rewrites make in a session, wha
 class Kernels(Protocol):
     """What rewriting needs to know about the session's kernels."""
 
+    def admit(self, node: Node) -> None:
+        """Refuses a node of the model whose attributes or version no kernel knows."""
+
+    def kernel_for(self, node: Node) -> Kernel | None:
+        """Returns the kernel that would get the node, `onnx.reference` aside."""
+
     def accepts(self, node: Node) -> bool:
         """Returns whether a kernel takes the node, `onnx.reference` aside."""
 
     def guard(self, node: Node, library: str) -> str | None:
         """Returns the name of the node's kernel if this library's rewrites may not displace it."""
+
+    def evaluate(self, node: Node) -> Sequence[Any] | None:
+        """Returns the outputs of a node whose inputs are all constant, or None if they cannot be had now."""
 
 
 @dataclass
@@ -33,7 +43,6 @@ class Allowance:
 class Context:
     inference: Inference
     kernels: Kernels
-    evaluate: Callable[[Node], Sequence[Any] | None]
     allowance: Allowance
     precision: str = "float32"
     opset: int = SESSION_OPSET

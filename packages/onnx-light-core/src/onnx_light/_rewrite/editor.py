@@ -9,6 +9,7 @@ import numpy as np
 
 from .._base.dtypes import Array
 from .._base.errors import ModelError
+from .._contract.kernel import Kernel
 from .._contract.libraries import BUILTIN
 from .._graph import Dim, Graph, Node, Value, canonical_domain
 from .._graph.graph import in_running_order, position_of
@@ -47,7 +48,6 @@ class Editor:
         self._graph = graph
         self._inference = context.inference
         self._kernels = context.kernels
-        self._evaluate = context.evaluate
         self._library = library
         self._rewrite = rewrite
 
@@ -97,6 +97,10 @@ class Editor:
                 new.name = ""
         return copy.outputs[0]
 
+    def can_expand(self, node: Node) -> bool:
+        schema = self._inference.schemas.get((node.domain, node.op_type))
+        return schema is not None and schema.expand is not None
+
     def expand(self, node: Node) -> Sequence[Value] | None:
         """Returns the node's outputs as computed by new standard nodes, if its schema tells how."""
         schema = self._inference.schemas.get((node.domain, node.op_type))
@@ -107,7 +111,7 @@ class Editor:
 
     def evaluate(self, node: Node) -> Sequence[Any] | None:
         """Returns what a run would compute for a node with constant inputs, or None if that fails."""
-        return self._evaluate(node)
+        return self._kernels.evaluate(node)
 
     def infer(self, node: Node) -> None:
         """Infers the node's outputs again, from what is now known of its inputs."""
@@ -122,6 +126,10 @@ class Editor:
         value.shape = tuple(shape)
         if elements is not None:
             value.elements = tuple(elements)
+
+    def kernel(self, node: Node) -> Kernel | None:
+        """Returns the kernel that would get this node, old or new, `onnx.reference` aside."""
+        return self._kernels.kernel_for(node)
 
     def guard(self, node: Node) -> str | None:
         """Returns the name of the node's kernel if that must run, so that the node cannot be replaced."""
@@ -154,7 +162,7 @@ class Editor:
                 pairs.append((before, after))
                 if before.producer:
                     roots.append(before.producer)
-        graph, added = self._graph, self._unattached(new_values)
+        graph, added = self._graph, self.unattached(new_values)
         if not roots or not all(map(self._kernels.accepts, added)):
             return False
         if not self._may_bypass(roots, new_values, added):
@@ -186,7 +194,7 @@ class Editor:
 
     def rewire(self, node: Node, inputs: Sequence[Value | None]) -> None:
         """Gives a node other inputs. It keeps its name, its kernel, and what is known of its outputs."""
-        for new in self._unattached([value for value in inputs if value]):
+        for new in self.unattached([value for value in inputs if value]):
             self._graph.add(new, node.position)
         producers = [value.producer for value in node.inputs if value and value.producer]
         self._graph.remove(node)
@@ -235,7 +243,7 @@ class Editor:
         self._inference.infer(node)
         return node
 
-    def _unattached(self, values: Sequence[Value]) -> list[Node]:
+    def unattached(self, values: Sequence[Value]) -> list[Node]:
         """Returns the new nodes that these values depend on, in running order."""
         found: dict[Node, None] = {}
         pending: list[Value | None] = list(values)

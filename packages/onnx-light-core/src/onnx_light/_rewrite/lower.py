@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from .._contract.libraries import BUILTIN
 from .._graph import Graph, Node, Value
+from .._infer.empty_loops import guess_scanned_shapes
 from .context import Context
 from .editor import Editor
 
@@ -20,12 +21,14 @@ def lower(graph: Graph, context: Context, standard_body: Callable[[Node], Body |
         node = pending.pop()
         if subgraphs := node.subgraphs():
             context.inference.enter(node)
-        for subgraph in subgraphs:
-            lower(subgraph, context, standard_body)
+            for subgraph in subgraphs:
+                lower(subgraph, context, standard_body)
+            guess_scanned_shapes(node, context.inference)
         if node.body is not None and not context.kernels.accepts(node):
             body: Body | None = node.body()
         else:
             editor.infer(node)
+            context.kernels.admit(node)
             body = None if node.body else standard_body(node)
         node.body = None  # It holds the reader, and with it every weight.
         if body is None:

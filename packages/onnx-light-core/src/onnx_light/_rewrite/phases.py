@@ -28,6 +28,8 @@ class Phase(enum.IntEnum):
     """Convolutions take in the nodes that follow them."""
     MERGE = 600
     """Neighbouring products become one step."""
+    EXPAND = 700
+    """The core spells out operators that would run in NumPy, where all the parts are native."""
     CHAIN = 800
     """The element-wise nodes that are left become chains."""
     CLEAN_UP = 900

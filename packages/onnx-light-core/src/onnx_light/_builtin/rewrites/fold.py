@@ -9,6 +9,8 @@ import numpy as np
 
 from onnx_light import Array, Editor, Node, Trait, Value
 
+from .expand import expand_to_native
+
 RANDOM = frozenset(
     "Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()  # noqa: SIM905
 )
@@ -50,7 +52,7 @@ class Folder:
         return max(0, total - allowed)
 
     def fold(self, node: Node) -> bool:
-        """Replaces the node's outputs by constants if it can, and returns whether it did."""
+        """Replaces the node's outputs by constants if it can, and returns whether the node is gone."""
         if not has_constant_inputs(node) or Trait.RANDOM in node.traits or node.subgraphs():
             return False
         if node.op_type == "DequantizeLinear":  # Quantized kernels want the weight as it is stored.
@@ -58,6 +60,11 @@ class Folder:
         growth, allowance = self._growth(node), self._editor.allowance
         if growth > allowance.folded_bytes:
             return False
+        if steps := expand_to_native(self._editor, node):  # A run would compute it in these steps.
+            for step in steps:
+                if step in self._editor:
+                    self.fold(step)
+            return True
         results = _transposed_view(node) or self._editor.evaluate(node)
         if results is None or not all(isinstance(result, np.ndarray) for result in results):
             return False
