@@ -5,9 +5,9 @@ namespace onnx_light::kernels {
 const KernelList& Builtins() {
   static const KernelList* const builtins = [] {
     auto* list = new KernelList("onnx_light");
-    for (const auto add : {AddAlongAxisKernels, AddElementwiseKernels, AddGatherKernels, AddGemmKernels,
+    for (const auto add : {AddArithmeticKernels, AddCastWhereKernels, AddCumSumTopKKernels, AddGemmKernels,
                            AddGeneratorKernels, AddIndexingKernels, AddMovementKernels, AddReductionKernels,
-                           AddSelectionKernels, AddSoftmaxKernels, AddViewKernels}) {
+                           AddSoftmaxKernels, AddViewKernels}) {
       add(*list);
     }
     return list;

@@ -1,4 +1,4 @@
-// The core's native kernels. They use the same headers as any plugin's, and no instruction set of note.
+// The core's native kernels. They use the same headers as any plugin's, and no SIMD intrinsics.
 #pragma once
 
 #include <onnx_light/plugin.h>
@@ -9,19 +9,21 @@ using namespace core::runtime;
 
 const KernelList& Builtins();
 
-void AddAlongAxisKernels(KernelList& list);
-void AddElementwiseKernels(KernelList& list);
-void AddGatherKernels(KernelList& list);
+void AddArithmeticKernels(KernelList& list);
+void AddCastWhereKernels(KernelList& list);
+void AddCumSumTopKKernels(KernelList& list);
 void AddGemmKernels(KernelList& list);
 void AddGeneratorKernels(KernelList& list);
 void AddIndexingKernels(KernelList& list);
 void AddMovementKernels(KernelList& list);
 void AddReductionKernels(KernelList& list);
-void AddSelectionKernels(KernelList& list);
 void AddSoftmaxKernels(KernelList& list);
 void AddViewKernels(KernelList& list);
 
-// Integers that older opsets give as an attribute and newer ones as an input.
+// No real axis is this long, and sums of shorter lengths cannot overflow.
+constexpr int64_t kMaxLength = int64_t{1} << 56;
+
+// Reads integers that older opsets give as an attribute and newer ones as an input.
 class IntsOperand {
  public:
   IntsOperand(const KernelContext& context, const char* attribute, size_t input)

@@ -7,7 +7,7 @@ namespace {
 
 using namespace core::runtime;
 
-constexpr size_t kVisibleConstantBytes = 16384;  // see OlValueInfo.constant
+constexpr size_t kVisibleConstantBytes = 16384;  // OlValueInfo.constant promises this size.
 
 std::pair<int32_t, int32_t> TypeOf(const OlTensor* tensor) {
   return tensor ? std::pair(tensor->dtype, tensor->rank) : std::pair(0, -1);

@@ -24,7 +24,7 @@ class Dispatcher {
 
  private:
   struct Choice {
-    std::vector<std::pair<int32_t, int32_t>> types;  // each input's element type and rank
+    std::vector<std::pair<int32_t, int32_t>> types;  // These are each input's element type and rank.
     std::shared_ptr<Prepared> prepared;
     std::vector<size_t> released;
     std::string name;
@@ -38,7 +38,7 @@ class Dispatcher {
   std::vector<KernelRef> candidates_;
   std::shared_ptr<Resources> resources_;
   mutable std::mutex mutex_;
-  std::list<Choice> choices_;  // the last used first
+  std::list<Choice> choices_;  // The most recently used comes first.
 };
 
 // The kernel that runs a context's function for one node.

@@ -39,7 +39,7 @@ struct FactoryKernel : OlKernel {
   KernelEntry entry;
 };
 
-// Never destroyed, so that sessions may run during exit.
+// The registry is never destroyed, so that sessions may run during exit.
 struct Registry {
   static Registry& Get() {
     static Registry* const registry = new Registry;
@@ -68,7 +68,7 @@ struct Registry {
   std::mutex mutex;
   std::map<std::tuple<std::string, std::string, Device>, KernelRef> overrides;
   std::vector<Library> libraries;
-  std::shared_ptr<const std::vector<KernelRef>> ordered;  // null when out of date
+  std::shared_ptr<const std::vector<KernelRef>> ordered;  // This is null when it is out of date.
 };
 
 }  // namespace
@@ -88,7 +88,7 @@ std::shared_ptr<const std::vector<KernelRef>> RegisteredKernels() {
   for (const auto& entry : registry.overrides) kernels->push_back(entry.second);
   for (const Registry::Library& library : registry.libraries) {
     for (size_t i = 0; i < library.list->count; ++i) {
-      kernels->emplace_back(KernelRef(), library.list->kernels[i]);  // not owned
+      kernels->emplace_back(KernelRef(), library.list->kernels[i]);  // The library owns it.
     }
   }
   return registry.ordered = kernels;
@@ -105,7 +105,7 @@ void RegisterKernelFn(const std::string& domain, const std::string& op_type, Dev
   auto kernel = internal::KernelFromFactory("registered", canonical, op_type, device, std::move(factory));
   internal::Registry& registry = internal::Registry::Get();
   const std::lock_guard<std::mutex> hold(registry.mutex);
-  registry.overrides[{canonical, op_type, device}].swap(kernel);  // the old one is freed outside the lock
+  registry.overrides[{canonical, op_type, device}].swap(kernel);  // The old one is freed outside the lock.
   registry.ordered = nullptr;
 }
 
@@ -115,11 +115,11 @@ void RegisterKernelList(const OlKernelList& list) {
   } catch (const Error& error) {
     Fail("cannot use the kernel list: ", error.what());
   }
-  internal::Registry::Get().Add(list, false);
+  internal::Registry::Get().Add(list, /*builtin=*/false);
 }
 
 }  // namespace onnx_light::core::runtime
 
 void onnx_light::onnx_kernels::RegisterKernelFunctions() {
-  internal::Registry::Get().Add(*kernels::Builtins().get(), true);
+  internal::Registry::Get().Add(*kernels::Builtins().get(), /*builtin=*/true);
 }

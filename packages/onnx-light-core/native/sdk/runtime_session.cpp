@@ -13,7 +13,7 @@ namespace {
 using internal::KernelRef;
 using internal::ValueRef;
 
-// All that the choice of kernels depends on, but for the inputs.
+// The choice of kernels depends on these settings, and on the inputs.
 struct Settings {
   int opset, threads;
   std::shared_ptr<const std::vector<KernelRef>> registered;
@@ -92,7 +92,7 @@ struct RuntimeSession::State {
   explicit State(ExecutionPlan given) : plan(std::move(given)) {}
 
   // Contexts with different settings may take turns, so a few are kept.
-  std::shared_ptr<const Lowered> For(Settings settings) {
+  std::shared_ptr<const Lowered> LoweredFor(Settings settings) {
     const std::lock_guard<std::mutex> hold(mutex);
     for (auto entry = recent.begin(); entry != recent.end(); ++entry) {
       if (!((*entry)->settings == settings)) continue;
@@ -107,7 +107,7 @@ struct RuntimeSession::State {
   static constexpr size_t kKept = 4;
   const ExecutionPlan plan;
   std::mutex mutex;
-  std::list<std::shared_ptr<const Lowered>> recent;  // the last used first
+  std::list<std::shared_ptr<const Lowered>> recent;  // The most recently used comes first.
 };
 
 RuntimeSession::RuntimeSession(ExecutionPlan plan) : state_(std::make_shared<State>(std::move(plan))) {}
@@ -120,7 +120,7 @@ void RuntimeSession::Run(RuntimeContext& context) const {
     inputs.push_back(internal::ToValue(context.Get(name).get()));
   }
   const auto lowered =
-      state_->For({context.opset_, context.threads_, internal::RegisteredKernels(), context.custom_});
+      state_->LoweredFor({context.opset_, context.threads_, internal::RegisteredKernels(), context.custom_});
   lowered->resources->pool->Age();
   try {
     results = lowered->plan.Run(inputs);

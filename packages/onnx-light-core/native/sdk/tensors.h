@@ -1,4 +1,4 @@
-// Between the public handle on a tensor and the runtime's.
+// Converts between the public handle on a tensor and the runtime's.
 #pragma once
 
 #include <onnx_core/runtime/memory/simple_tensor.h>

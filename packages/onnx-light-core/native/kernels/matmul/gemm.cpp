@@ -1,13 +1,14 @@
 // Gemm in plain C++.
 #include <algorithm>
 
-#include "builtins.h"
+#include "../builtins.h"
 
 namespace onnx_light::kernels {
 namespace {
 
-// A task is one block of the result. It copies B a piece at a time, so that the inner loop is the same
-// whatever is transposed; each piece's sum is added to the rest only when it is whole.
+// A task is one block of the result. It packs B a panel at a time, so that the inner loop is the same
+// whatever is transposed. A panel fits in the first-level cache. The panels' sums are added in double, so a
+// long sum does not drift.
 constexpr int64_t kRows = 64, kColumns = 32, kDepth = 128;
 
 struct Gemm : KernelBase {
@@ -38,30 +39,32 @@ struct Gemm : KernelBase {
     T* y = call.Output(0, a.dtype(), {m, n}).As<T>();
     const int64_t a_row = transpose_a ? 1 : k, a_depth = transpose_a ? m : 1;
     const int64_t b_depth = transpose_b ? 1 : n, b_column = transpose_b ? k : 1;
-    const int64_t across = (n + kColumns - 1) / kColumns, tasks = (m + kRows - 1) / kRows * across;
+    const int64_t blocks_across = (n + kColumns - 1) / kColumns;
+    const int64_t tasks = (m + kRows - 1) / kRows * blocks_across;
 
     const auto block = [&](int64_t task, int) {
-      const int64_t top = task / across * kRows, left = task % across * kColumns;
+      const int64_t top = task / blocks_across * kRows, left = task % blocks_across * kColumns;
       const int64_t rows = std::min(kRows, m - top), columns = std::min(kColumns, n - left);
-      T totals[kRows][kColumns] = {}, piece[kDepth][kColumns] = {};
+      double totals[kRows][kColumns] = {};
+      T panel[kDepth][kColumns] = {};
       for (int64_t front = 0; front < k; front += kDepth) {
         const int64_t depth = std::min(kDepth, k - front);
         for (int64_t p = 0; p < depth; ++p) {
           for (int64_t j = 0; j < columns; ++j)
-            piece[p][j] = b_data[(front + p) * b_depth + (left + j) * b_column];
+            panel[p][j] = b_data[(front + p) * b_depth + (left + j) * b_column];
         }
         for (int64_t i = 0; i < rows; ++i) {
           T sums[kColumns] = {};
           for (int64_t p = 0; p < depth; ++p) {
             const T factor = a_data[(top + i) * a_row + (front + p) * a_depth];
-            for (int64_t j = 0; j < kColumns; ++j) sums[j] += factor * piece[p][j];
+            for (int64_t j = 0; j < kColumns; ++j) sums[j] += factor * panel[p][j];
           }
           for (int64_t j = 0; j < kColumns; ++j) totals[i][j] += sums[j];
         }
       }
       for (int64_t i = top; i < top + rows; ++i) {
         for (int64_t j = left; j < left + columns; ++j) {
-          const T product = alpha * totals[i - top][j - left];
+          const T product = static_cast<T>(alpha * totals[i - top][j - left]);
           y[i * n + j] = c_data ? product + beta * c_data[i * c_steps[0] + j * c_steps[1]] : product;
         }
       }
@@ -78,12 +81,17 @@ struct Gemm : KernelBase {
 }  // namespace
 
 void AddGemmKernels(KernelList& list) {
+  const Parameter minimum_tasks{"parallel.minimum_tasks",
+                                /*default_value=*/2,
+                                /*minimum=*/1,
+                                /*maximum=*/int64_t{1} << 40,
+                                {1, 2, 4, 8, 16}};
   list.Add<Gemm>("Gemm")
       .Opsets(7)
       .Dtypes({kFloat, kDouble})
-      .Tunable(
-          {{"parallel.minimum_tasks", 2, 1, int64_t{1} << 40, {1, 2, 4, 8, 16}}},
-          R"([{"inputs": [[8, 32], [32, 64]]}, {"inputs": [[32, 64], [64, 128]]}, {"inputs": [[128, 128], [128, 128]]}])");
+      .Tunable({minimum_tasks},
+               R"([{"inputs": [[8, 32], [32, 64]]}, {"inputs": [[32, 64], [64, 128]]},
+          {"inputs": [[128, 128], [128, 128]]}])");
 }
 
 }  // namespace onnx_light::kernels

@@ -1,5 +1,7 @@
-#include "builtins.h"
-#include "copy.h"
+// Operators that make a tensor from a few numbers.
+#include <onnx_light/strided_copy.h>
+
+#include "../builtins.h"
 
 namespace onnx_light::kernels {
 namespace {
@@ -11,7 +13,7 @@ struct ConstantOfShape : KernelBase {
     Require(value.size() == 1, "the value must have one element, and has ", value.size());
   }
   void Run(KernelCall& call) const override {
-    Fill(call, call.Output(0, value.dtype(), call.Input(0).Ints()), value.data());
+    FillTensor(call, call.Output(0, value.dtype(), call.Input(0).Ints()), value.data());
   }
   Tensor value;
 };
@@ -25,11 +27,12 @@ struct Range : KernelBase {
     };
     const int64_t start = scalar(0), limit = scalar(1), delta = scalar(2);
     Require(delta != 0, "delta is 0");
-    // Unsigned, because the span may not fit int64.
+    // The arithmetic is unsigned, because the span may not fit int64.
     const uint64_t first = start, last = limit, step = delta;
-    const uint64_t span = delta > 0 ? (limit > start ? last - first : 0) : (limit < start ? first - last : 0);
-    const uint64_t count = span ? (span - 1) / (delta > 0 ? step : 0 - step) + 1 : 0;
-    Require(count >> 56 == 0, "a range of ", count, " values is too large");
+    uint64_t count = 0;
+    if (delta > 0 && limit > start) count = (last - first - 1) / step + 1;
+    if (delta < 0 && limit < start) count = (first - last - 1) / (0 - step) + 1;
+    Require(count < uint64_t{kMaxLength}, "a range of ", count, " values is too large");
     int64_t* values = call.Output(0, kInt64, {static_cast<int64_t>(count)}).AsInt64();
     for (uint64_t i = 0; i < count; ++i) values[i] = static_cast<int64_t>(first + i * step);
   }

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "builtins.h"
-#include "reductions_folds.h"
+#include "../builtins.h"
+#include "accumulators.h"
 
 namespace onnx_light::kernels {
 namespace {
@@ -12,11 +12,14 @@ namespace {
 using onnx_kernels::kernel::ArgReduce;
 using onnx_kernels::kernel::detail::Fold;
 
-constexpr int64_t kColumns = 256;  // reduced side by side, so that memory is read in long runs
-constexpr int64_t kGrain = 16384;  // the fewest values that are worth a task
+// This many columns are reduced side by side, so that memory is read in long runs.
+constexpr int64_t kColumns = 256;
+// Reducing this many values takes longer than handing them to another thread.
+constexpr int64_t kGrain = 16384;
+// The largest accumulator has this size.
 constexpr size_t kStateBytes = 24;
 
-// All that depends on the operator and the element type.
+// These loops are all that depends on the operator and the element type, so the rest is compiled once.
 struct Loops {
   DataType result;
   void (*start)(void* states, int64_t columns);
@@ -39,7 +42,7 @@ Loops LoopsOf() {
             const T* x = static_cast<const T*>(data) + offset;
             const int64_t width = layout.width, length = layout.length;
             if (columns == 1) {
-              State state = *states;  // in registers
+              State state = *states;  // A local copy stays in registers.
               for (int64_t r = 0; r < rows; ++r) state.Add(x[r * width], length);
               *states = state;
               return;
@@ -73,7 +76,7 @@ Loops ForType(const Tensor& data, const Choose& choose) {
 
 Loops FoldLoops(const Tensor& data, Fold fold) {
   return ForType(data, [&](auto zero) {
-    using namespace folds;
+    using namespace accumulators;
     using T = decltype(zero);
     switch (fold) {
       case Fold::kSum:
@@ -103,7 +106,7 @@ Loops FoldLoops(const Tensor& data, Fold fold) {
 Loops PositionLoops(const Tensor& data, ArgReduce::Mode mode, const ReductionOptions& options) {
   Require(data.dim(options.axes[0]) > 0, "axis ", options.axes[0], " of shape ", data.shape(), " is empty");
   return ForType(data, [&, last = options.select_last_index](auto zero) {
-    using folds::Position;
+    using accumulators::Position;
     using T = decltype(zero);
     if (mode == ArgReduce::Mode::kMax) {
       return last ? LoopsOf<T, Position<T, true, true>>() : LoopsOf<T, Position<T, true, false>>();
@@ -122,7 +125,7 @@ class Job {
 
   Tensor Allocated() const {
     Tensor output(loops_.result, layout_.output);
-    Tiles(output, 0, tiles());
+    ReduceTiles(output, 0, tiles());
     return output;
   }
 
@@ -134,24 +137,24 @@ class Job {
     const auto x = reinterpret_cast<uintptr_t>(data_.data()), y = reinterpret_cast<uintptr_t>(output.data());
     Require(output.dense() && std::max(x, y) >= std::min(x + data_.bytes(), y + output.bytes()),
             "the output must be dense and share no memory with the data");
-    Tiles(output, 0, tiles());
+    ReduceTiles(output, 0, tiles());
   }
 
   void Run(KernelCall& call) const {
     const Tensor output = call.Output(0, loops_.result, layout_.output);
     const int64_t values = std::max<int64_t>(1, layout_.length * std::min(layout_.width, kColumns));
     call.ParallelRanges(tiles(), kGrain / values,
-                        [&](int64_t begin, int64_t end) { Tiles(output, begin, end); });
+                        [&](int64_t begin, int64_t end) { ReduceTiles(output, begin, end); });
   }
 
  private:
-  int64_t across() const { return (layout_.width + kColumns - 1) / kColumns; }
-  int64_t tiles() const { return layout_.groups * across(); }
+  int64_t tiles_across() const { return (layout_.width + kColumns - 1) / kColumns; }
+  int64_t tiles() const { return layout_.groups * tiles_across(); }
 
-  void Tiles(const Tensor& output, int64_t begin, int64_t end) const {
+  void ReduceTiles(const Tensor& output, int64_t begin, int64_t end) const {
     alignas(8) char states[kColumns * kStateBytes];
     for (int64_t tile = begin; tile < end; ++tile) {
-      const int64_t group = tile / across(), column = tile % across() * kColumns;
+      const int64_t group = tile / tiles_across(), column = tile % tiles_across() * kColumns;
       const int64_t columns = std::min(kColumns, layout_.width - column);
       loops_.start(states, columns);
       layout_.ForEachBlock(group, 0, layout_.length, [&](int64_t offset, int64_t, int64_t rows) {
@@ -166,6 +169,10 @@ class Job {
   ReductionLayout layout_;
 };
 
+ReductionOptions PositionOptions(int64_t axis, bool keepdims, bool select_last_index) {
+  return {{axis}, keepdims, /*noop_with_empty_axes=*/false, select_last_index};
+}
+
 Job FoldJob(const Tensor& data, Fold fold, const Tensor& axes, bool keepdims, bool noop_with_empty_axes) {
   return {data, FoldLoops(data, fold), ReductionOptions{{}, keepdims, noop_with_empty_axes}.WithAxes(axes)};
 }
@@ -174,6 +181,7 @@ Job PositionJob(const Tensor& data, ArgReduce::Mode mode, const ReductionOptions
   return {data, PositionLoops(data, mode, options), options};
 }
 
+// Each class's name ends in its operator's.
 template <class... Kernels>
 void AddAll(KernelList& list) {
   (list.Add<Kernels>(std::strrchr(Kernels::name, ':') + 1).Dtypes({kFloat, kDouble, kInt32, kInt64}), ...);
@@ -195,6 +203,7 @@ using core::runtime::ReductionOptions;
 using detail::Fold;
 using kernels::FoldJob;
 using kernels::PositionJob;
+using kernels::PositionOptions;
 
 namespace detail {
 
@@ -231,12 +240,12 @@ ArgReduce::ArgReduce(const KernelContext& ctx, Mode mode)
     : KernelBase(ctx), mode_(mode), options_(ReductionOptions::AlongAxis(ctx)) {}
 
 Tensor ArgReduce::operator()(const Tensor& data, int64_t axis, bool keepdims, bool select_last_index) const {
-  return PositionJob(data, mode_, {{axis}, keepdims, false, select_last_index}).Allocated();
+  return PositionJob(data, mode_, PositionOptions(axis, keepdims, select_last_index)).Allocated();
 }
 
 void ArgReduce::operator()(const Tensor& data, int64_t axis, bool keepdims, bool select_last_index,
                            Tensor& output) const {
-  PositionJob(data, mode_, {{axis}, keepdims, false, select_last_index}).Into(output);
+  PositionJob(data, mode_, PositionOptions(axis, keepdims, select_last_index)).Into(output);
 }
 
 void ArgReduce::Run(KernelCall& call) const { PositionJob(call.Input(0), mode_, options_).Run(call); }

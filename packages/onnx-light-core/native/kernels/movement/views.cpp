@@ -1,7 +1,7 @@
 // Operators that change or read a shape and touch no element.
 #include <algorithm>
 
-#include "builtins.h"
+#include "../builtins.h"
 
 namespace onnx_light::kernels {
 namespace {
@@ -13,20 +13,27 @@ struct Identity : KernelBase {
 
 struct Reshape : KernelBase {
   explicit Reshape(const KernelContext& context)
-      : KernelBase(context), literal_zero(context.Int("allowzero", 0)) {}
+      : KernelBase(context), allows_zero(context.Int("allowzero", 0)) {}
   void Run(KernelCall& call) const override {
     const Tensor x = call.Input(0);
     const Shape wanted = call.Input(1).Ints();
     Shape shape = wanted;
-    int free = -1;
+    int inferred = -1;
     for (int i = 0; i < shape.size(); ++i) {
-      if (shape[i] == 0 && !literal_zero && i < x.rank()) shape[i] = x.dim(i);
-      if (shape[i] == -1 && free < 0) shape[free = i] = 1;
-      if (shape[i] < 0) Fail("the target shape ", wanted, " is not valid");
+      if (shape[i] == 0 && !allows_zero) {
+        if (i >= x.rank())
+          Fail("the target shape ", wanted, " copies a dimension that ", x.shape(), " does not have");
+        shape[i] = x.dim(i);
+      } else if (shape[i] == -1 && inferred < 0) {
+        inferred = i;
+        shape[i] = 1;
+      }
+      Require(shape[i] >= 0, "the target shape ", wanted, " is not valid");
     }
-    const int64_t known = shape.Product();
-    if (free >= 0 && known != 0) shape[free] = x.size() / known;
-    if (free >= 0 && known == 0) shape[free] = NonZeroProduct(x.shape()) / NonZeroProduct(shape);
+    if (inferred >= 0) {
+      const int64_t known = shape.Product();
+      shape[inferred] = known != 0 ? x.size() / known : NonZeroProduct(x.shape()) / NonZeroProduct(shape);
+    }
     if (shape.Product() != x.size()) Fail("cannot reshape ", x.shape(), " to ", wanted);
     call.OutputView(0, x, shape);
   }
@@ -36,7 +43,7 @@ struct Reshape : KernelBase {
     for (const int64_t dim : shape) product = CheckedProduct(product, dim ? dim : 1);
     return product;
   }
-  bool literal_zero;
+  bool allows_zero;
 };
 
 struct Flatten : KernelBase {
@@ -104,7 +111,8 @@ struct Size : KernelBase {
   void Run(KernelCall& call) const override { *call.Output(0, kInt64, {}).AsInt64() = call.Input(0).size(); }
 };
 
-// Polynomials in its inputs' dimensions; _builtin/dims.py writes the program.
+// Evaluates polynomials in its inputs' dimensions. For each result, `program` has the number of terms. For
+// each term it has the coefficient, the number of factors, and then each factor's input and axis.
 struct Dims : KernelBase {
   explicit Dims(const KernelContext& context)
       : KernelBase(context), shape(context.Ints("shape")), program(context.Ints("program")) {}
@@ -113,7 +121,7 @@ struct Dims : KernelBase {
     size_t at = 0;
     const auto next = [&] { return program.at(at++); };
     for (int64_t i = 0; i < result.size(); ++i) {
-      uint64_t sum = 0;  // wraps, as the int64 operators it stands for do
+      uint64_t sum = 0;  // It wraps, as do the int64 operators that it stands for.
       for (int64_t terms = next(); terms > 0; --terms) {
         auto term = static_cast<uint64_t>(next());
         for (int64_t factors = next(); factors > 0; --factors) {

@@ -1,15 +1,59 @@
-// GatherElements, GatherND, ScatterND and NonZero.
-#include "builtins.h"
-#include "copy.h"
+// Gather, GatherElements, GatherND, ScatterND and NonZero.
+#include <onnx_light/strided_copy.h>
+
+#include "../builtins.h"
 
 namespace onnx_light::kernels {
 namespace {
 
-int64_t Position(int64_t index, int64_t length) {
-  Require(index >= -length && index < length, "index ", index, " is out of range for a dimension of ",
-          length);
-  return index < 0 ? index + length : index;
+// The usual sizes are constants, which the compiler turns into single moves.
+void CopyBytes(char* to, const char* from, int64_t bytes) {
+  if (bytes == 4) {
+    std::memcpy(to, from, 4);
+  } else if (bytes == 8) {
+    std::memcpy(to, from, 8);
+  } else if (bytes > 0) {
+    std::memcpy(to, from, bytes);
+  }
 }
+
+struct Gather : KernelBase {
+  explicit Gather(const KernelContext& context) : KernelBase(context), axis(context.Int("axis", 0)) {}
+
+  void Run(KernelCall& call) const override {
+    const Tensor indices = call.Input(1);
+    if (indices.dtype() == kInt32) return Take(call, indices.As<int32_t>());
+    Take(call, indices.AsInt64());
+  }
+
+  template <class Index>
+  void Take(KernelCall& call, const Index* indices) const {
+    const Tensor x = call.Input(0);
+    const Shape from = x.shape(), picked = call.Input(1).shape();
+    const int at = NormalizeAxis(axis, from.size());
+    Shape shape = from.Slice(0, at);
+    shape.append(picked.begin(), picked.end());
+    shape.append(from.begin() + at + 1, from.end());
+    const Tensor y = call.Output(0, x.dtype(), shape);
+    if (y.size() == 0) return;
+    const int64_t count = picked.Product(), length = from[at], slices = from.Product(0, at) * count;
+    const int64_t bytes = from.Product(at + 1, from.size()) * static_cast<int64_t>(x.element_size());
+    const char* source = static_cast<const char*>(x.data());
+    char* target = static_cast<char*>(y.data());
+    call.ParallelRanges(slices, kCopyGrainBytes / bytes, [=](int64_t begin, int64_t end) {
+      for (int64_t i = begin, outer = begin / count, k = begin % count; i < end; ++i) {
+        const int64_t slice = outer * length + NormalizeIndex(indices[k], length);
+        CopyBytes(target + i * bytes, source + slice * bytes, bytes);
+        if (++k == count) {
+          k = 0;
+          ++outer;
+        }
+      }
+    });
+  }
+
+  int64_t axis;
+};
 
 struct GatherElements : KernelBase {
   explicit GatherElements(const KernelContext& context) : KernelBase(context), axis(context.Int("axis", 0)) {
@@ -27,14 +71,17 @@ struct GatherElements : KernelBase {
     }
     const Tensor y = call.Output(0, x.dtype(), shape);
     Shape strides = from.Strides();
-    const int64_t *indices = call.Input(1).AsInt64(), step = std::exchange(strides[at], 0), length = from[at];
+    const int64_t* indices = call.Input(1).AsInt64();
+    const int64_t step = strides[at], length = from[at];
+    strides[at] = 0;  // Along the axis, the indices give the position.
     WithElementOfSize(x.element_size(), [&](auto element) {
       const auto* source = static_cast<const decltype(element)*>(x.data());
       auto* target = static_cast<decltype(element)*>(y.data());
-      call.ParallelRanges(y.size(), kCopyGrain / 8, [&](int64_t begin, int64_t end) {
+      call.ParallelRanges(y.size(), kCopyGrainBytes / sizeof(int64_t), [&](int64_t begin, int64_t end) {
         ForEachRun<1>(shape, &strides, begin, end, [&](const int64_t* offset, int64_t first, int64_t count) {
           for (int64_t i = 0, along = strides.back(); i < count; ++i) {
-            target[first + i] = source[*offset + i * along + Position(indices[first + i], length) * step];
+            target[first + i] =
+                source[*offset + i * along + NormalizeIndex(indices[first + i], length) * step];
           }
         });
       });
@@ -52,7 +99,8 @@ class Slices {
     const Shape given = indices.shape();
     Require(batch_dims >= 0 && batch_dims < given.size() && given.back() <= from_.size() - batch_dims,
             "indices of shape ", given, " with ", batch_dims, " batch axes do not fit shape ", from_);
-    first_ = static_cast<int>(batch_dims), last_ = first_ + static_cast<int>(given.back());
+    first_ = static_cast<int>(batch_dims);
+    last_ = first_ + static_cast<int>(given.back());
     Require(given.Slice(0, first_) == from_.Slice(0, first_), "the first ", first_, " axes of ", from_,
             " and ", given, " must agree");
     shape = given.Slice(0, given.size() - 1);
@@ -60,29 +108,25 @@ class Slices {
     per_batch_ = shape.Product(first_, shape.size());
     shape.append(from_.begin() + last_, from_.end());
     bytes = CheckedProduct(from_.Product(last_, from_.size()), data.element_size());
-    if (bytes == 0 && first_ == last_) count = 0;  // there is nothing to copy, and nothing to check
+    if (bytes == 0 && first_ == last_) count = 0;  // There is nothing to copy, and nothing to check.
   }
 
-  // In bytes.
+  // Returns where slice i starts in the data, in bytes.
   int64_t Start(int64_t i) const {
     const int64_t* tuple = indices_ + i * (last_ - first_);
     int64_t slice = first_ ? i / per_batch_ : 0;
     for (int axis = first_; axis < last_; ++axis)
-      slice = slice * from_[axis] + Position(*tuple++, from_[axis]);
+      slice = slice * from_[axis] + NormalizeIndex(*tuple++, from_[axis]);
     return slice * bytes;
   }
 
-  void Copy(char* to, const char* from) const {
-    if (bytes) bytes == 4 ? std::memcpy(to, from, 4) : std::memcpy(to, from, bytes);  // 4 is a single move
-  }
-
-  Shape shape;  // of all of them together
+  Shape shape;  // This is the shape of all the slices together.
   int64_t count, bytes;
 
  private:
   Shape from_;
   const int64_t* indices_;
-  int first_, last_;
+  int first_, last_;  // A tuple indexes axes first_ to last_ - 1.
   int64_t per_batch_;
 };
 
@@ -97,15 +141,19 @@ struct GatherND : KernelBase {
     const Slices slices(x, call.Input(1), batch_dims);
     const char* source = static_cast<const char*>(x.data());
     char* target = static_cast<char*>(call.Output(0, x.dtype(), slices.shape).data());
-    call.ParallelRanges(slices.count, kCopyGrain / (slices.bytes + 16), [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) slices.Copy(target + i * slices.bytes, source + slices.Start(i));
-    });
+    constexpr int64_t kLookupBytes = 16;  // Finding a slice costs as much as copying this many bytes.
+    call.ParallelRanges(slices.count, kCopyGrainBytes / (slices.bytes + kLookupBytes),
+                        [&](int64_t begin, int64_t end) {
+                          for (int64_t i = begin; i < end; ++i) {
+                            CopyBytes(target + i * slices.bytes, source + slices.Start(i), slices.bytes);
+                          }
+                        });
   }
 
   int64_t batch_dims;
 };
 
-// On one thread, so that the last of several updates to one place always wins.
+// This runs on one thread, so that the last of several updates to one place always wins.
 struct ScatterND : KernelBase {
   explicit ScatterND(const KernelContext& context) : KernelBase(context) {
     DeclineUnless(context.String("reduction", "none") == "none", "it has no reductions");
@@ -118,12 +166,13 @@ struct ScatterND : KernelBase {
     const Slices slices(x, call.Input(1), 0);
     Require(updates.shape() == slices.shape, "updates must have shape ", slices.shape, ", got ",
             updates.shape());
-    const bool apart = x.data() != updates.data() && x.data() != call.Input(1).data();
-    char* target = static_cast<char*>(call.Output(0, x.dtype(), x.shape(), apart ? 0 : -1).data());
+    const bool may_overwrite = x.data() != updates.data() && x.data() != call.Input(1).data();
+    char* target = static_cast<char*>(call.Output(0, x.dtype(), x.shape(), may_overwrite ? 0 : -1).data());
     if (target != x.data() && x.size()) std::memcpy(target, x.data(), x.bytes());
     const char* source = static_cast<const char*>(updates.data());
-    for (int64_t i = 0; i < slices.count; ++i)
-      slices.Copy(target + slices.Start(i), source + i * slices.bytes);
+    for (int64_t i = 0; i < slices.count; ++i) {
+      CopyBytes(target + slices.Start(i), source + i * slices.bytes, slices.bytes);
+    }
   }
 };
 
@@ -162,6 +211,7 @@ struct NonZero : KernelBase {
 }  // namespace
 
 void AddIndexingKernels(KernelList& list) {
+  list.Add<Gather>("Gather");
   list.Add<GatherElements>("GatherElements");
   list.Add<GatherND>("GatherND");
   list.Add<ScatterND>("ScatterND");

@@ -1,4 +1,5 @@
-// The running state of each reduction, for one result. `length` is the number of values it will see.
+// An accumulator holds the running state of one result of a reduction. `length` is the number of values that
+// it sees in all.
 #pragma once
 
 #include <cmath>
@@ -6,13 +7,13 @@
 #include <limits>
 #include <type_traits>
 
-namespace onnx_light::kernels::folds {
+namespace onnx_light::kernels::accumulators {
 
-// Unsigned for integers, so that they wrap.
+// Integers accumulate unsigned, so that they wrap.
 template <class T>
 using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
 
-// Saturates for integers; NaN gives 0.
+// Converts to T. An integer saturates, and is 0 for NaN.
 template <class T>
 T Narrow(double value) {
   using Limits = std::numeric_limits<T>;
@@ -28,7 +29,8 @@ enum class Term { kPlain, kAbsolute, kSquare };
 
 template <class T, Term kTerm, class Total = Wide<T>>
 struct Sum {
-  static constexpr Total kZero = std::is_integral_v<Total> ? Total(0) : Total(-0.0);  // -0 + x is x, always
+  // Only -0 leaves every x unchanged when it is added.
+  static constexpr Total kZero = std::is_integral_v<Total> ? Total(0) : Total(-0.0);
   Total total = kZero, block = kZero;
   int64_t count = 0;
 
@@ -43,8 +45,12 @@ struct Sum {
       }
     }
     block += term;
-    // Doubles have no wider type to hide their drift in.
-    if (std::is_same_v<T, double> && ++count % 4096 == 0) total += block, block = kZero;
+    // Doubles have no wider type to accumulate in, so they are summed in blocks.
+    constexpr int64_t kBlock = 4096;  // This is the square root of a large tensor's size, which drifts least.
+    if (std::is_same_v<T, double> && ++count % kBlock == 0) {
+      total += block;
+      block = kZero;
+    }
   }
   Total Value(int64_t length) const { return length ? total + block : 0; }
   T Result(int64_t length) const { return static_cast<T>(Value(length)); }
@@ -81,7 +87,7 @@ struct Mean<T, true> {
   }
   T Result(int64_t) const {
     const auto floor = static_cast<int64_t>(quotient);
-    return static_cast<T>(floor + (floor < 0 && remainder != 0));
+    return static_cast<T>(floor < 0 && remainder != 0 ? floor + 1 : floor);  // It rounds toward zero.
   }
 };
 
@@ -103,7 +109,7 @@ struct LogSumExp {
       sum = sum * std::exp(peak - x) + 1;
       peak = x;
     } else {
-      sum += x == peak ? 1 : std::exp(x - peak);  // the difference of two infinities would be NaN
+      sum += x == peak ? 1 : std::exp(x - peak);  // The difference of two infinities would be NaN.
     }
   }
   T Result(int64_t) const { return Narrow<T>(peak + std::log(sum)); }
@@ -127,10 +133,13 @@ struct Position {
 
   static bool Beats(T a, T b) { return (kMax ? a > b : a < b) || (a != a && b == b); }
   void Add(T x, int64_t) {
-    if (kLast ? !Beats(best, x) : Beats(x, best)) best = x, position = count;
+    if (kLast ? !Beats(best, x) : Beats(x, best)) {
+      best = x;
+      position = count;
+    }
     ++count;
   }
   int64_t Result(int64_t) const { return position; }
 };
 
-}  // namespace onnx_light::kernels::folds
+}  // namespace onnx_light::kernels::accumulators

@@ -1,0 +1,141 @@
+// CumSum and TopK, which go through a tensor row by row along one axis.
+#include <onnx_light/rows.h>
+
+#include "../builtins.h"
+
+namespace onnx_light::kernels {
+namespace {
+
+// These loops cost about half as much as Softmax's.
+constexpr ParallelThreshold kThreshold(2 * kRowsThreshold);
+
+int64_t OnlyInteger(const Tensor& tensor, const char* name) {
+  Require(tensor.size() == 1, name, " must have one element, and has shape ", tensor.shape());
+  return tensor.Ints()[0];
+}
+
+struct CumSum {
+  explicit CumSum(const KernelContext& context)
+      : exclusive(context.Int("exclusive", 0) != 0), reverse(context.Int("reverse", 0) != 0) {}
+
+  RowLayout Layout(const KernelCall& call) const {
+    return RowLayout::Along(call.Input(0).shape(), OnlyInteger(call.Input(1), "axis"));
+  }
+
+  template <class T>
+  void operator()(const T* x, T* y, const RowBlock& block) const {
+    if (block.step != 1) return SumTogether(x, y, block.rows, block.length, block.step);
+    for (int64_t at = 0; at < block.rows * block.length; at += block.length) {
+      SumTogether(x + at, y + at, 1, block.length, 1);
+    }
+  }
+
+  // Advances along `rows` interleaved rows at once.
+  template <class T>
+  void SumTogether(const T* x, T* y, int64_t rows, int64_t length, int64_t step) const {
+    // Unsigned sums wrap around as signed ones are meant to.
+    using Total = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
+    Total totals[RowLayout::kMaxInterleavedRows];
+    std::fill_n(totals, rows, 0);
+    for (int64_t i = 0; i < length; ++i) {
+      const int64_t at = (reverse ? length - 1 - i : i) * step;
+      for (int64_t row = 0; row < rows; ++row) {
+        const Total before = totals[row];
+        totals[row] += static_cast<Total>(x[at + row]);
+        y[at + row] = static_cast<T>(exclusive ? before : totals[row]);
+      }
+    }
+  }
+
+  bool exclusive, reverse;
+};
+
+// The result is always sorted. Ties go to the lower index, and NaN counts as the largest value.
+class TopK : public KernelBase {
+ public:
+  explicit TopK(const KernelContext& context)
+      : KernelBase(context), axis_(context.Int("axis", -1)), largest_(context.Int("largest", 1) != 0) {
+    context.Has("sorted");
+  }
+
+  void Run(KernelCall& call) const override {
+    Shape shape = call.Input(0).shape();
+    const RowLayout layout = RowLayout::Along(shape, axis_);
+    const int64_t k = OnlyInteger(call.Input(1), "k"), length = layout.length, inner = layout.inner;
+    Require(k >= 0 && k <= length, "k must lie in [0, ", length, "], got ", k);
+    shape[NormalizeAxis(axis_, shape.size())] = k;
+    const float* x = call.Input(0).AsFloat();
+    float* values = call.Output(0, kFloat, shape).AsFloat();
+    int64_t* indices = call.Output(1, kInt64, shape).AsInt64();
+    if (shape.Product() == 0) return;
+    Require(length <= UINT32_MAX, "an axis of ", length, " is too long");
+
+    constexpr int64_t kSpareKeys = 64;  // With a small k, these make the buffer fill up less often.
+    const int64_t capacity = std::min(length, 2 * k + kSpareKeys);
+    uint64_t* buffers = call.Scratch<uint64_t>(capacity * call.threads());
+    const int64_t rows = layout.outer * inner, rows_per_task = 1 + kRowsThreshold / length;
+    call.ParallelFor((rows + rows_per_task - 1) / rows_per_task, [&](int64_t task, int thread) {
+      uint64_t* keys = buffers + thread * capacity;
+      for (int64_t row = task * rows_per_task; row < std::min(rows, (task + 1) * rows_per_task); ++row) {
+        const float* from = x + row / inner * length * inner + row % inner;
+        Select(from, length, inner, k, keys, capacity);
+        for (int64_t i = 0, to = row / inner * k * inner + row % inner; i < k; ++i, to += inner) {
+          indices[to] = static_cast<uint32_t>(keys[i]);
+          values[to] = from[indices[to] * inner];
+        }
+      }
+    });
+  }
+
+ private:
+  // Returns an integer that sorts as the value does, with both zeros equal and NaN last.
+  static uint32_t SortableBits(float value) {
+    constexpr uint32_t kSign = 1u << 31;
+    uint32_t bits;
+    std::memcpy(&bits, &value, sizeof(bits));
+    if (value != value) return UINT32_MAX;
+    return bits & kSign ? kSign - (bits ^ kSign) : kSign + bits;
+  }
+
+  // A key has the value in its high half and the index in its low half, and the smallest keys win.
+  uint64_t Key(float value, int64_t index) const {
+    const uint32_t bits = SortableBits(value);
+    return uint64_t{largest_ ? ~bits : bits} << 32 | static_cast<uint64_t>(index);
+  }
+
+  // Leaves the best k keys sorted at the front of `keys`. Whenever that buffer is full only the best k stay,
+  // and the worst of them is the bound that later keys must beat.
+  void Select(const float* x, int64_t length, int64_t step, int64_t k, uint64_t* keys,
+              int64_t capacity) const {
+    uint64_t bound = UINT64_MAX;
+    int64_t held = 0;
+    for (int64_t i = 0; i < length; ++i) {
+      const uint64_t key = Key(x[i * step], i);
+      if (key > bound) continue;
+      if (held == capacity) {
+        std::nth_element(keys, keys + k - 1, keys + held);
+        bound = keys[k - 1];
+        held = k;
+      }
+      keys[held++] = key;
+    }
+    std::nth_element(keys, keys + k - 1, keys + held);
+    std::sort(keys, keys + k);
+  }
+
+  int64_t axis_;
+  bool largest_;
+};
+
+KernelBase* MakeCumSum(const KernelContext& context) {
+  return new RowsKernel<CumSum, float, int64_t>(context, kThreshold);
+}
+
+}  // namespace
+
+void AddCumSumTopKKernels(KernelList& list) {
+  list.Add("CumSum", MakeCumSum).Dtypes({kFloat, kInt64});
+  list.Add<TopK>("TopK").Opsets(10).Dtypes({kFloat});
+}
+
+}  // namespace onnx_light::kernels
