@@ -14,9 +14,9 @@ from operator_helpers import BUILT_IN
 from operator_samples import SAMPLES
 
 import onnx_light
-from onnx_light._infer.shapes import ALL_OUTPUTS, RULES
+from onnx_light._builtin.operators import SCHEMAS
 
-INFERRED = {*RULES, *ALL_OUTPUTS}
+INFERRED = {schema.op_type for schema in SCHEMAS if not schema.domain}
 
 
 def probed(model, feeds, symbolic):
@@ -85,7 +85,7 @@ def test_node_cases():
         single = len(graph.node) == 1 and graph.node[0].op_type in INFERRED and not graph.node[0].domain
         if single and all(isinstance(x, np.ndarray | np.generic) for x in inputs):
             feeds = {info.name: np.asarray(x) for info, x in zip(graph.input, inputs, strict=True)}
-            if all(info.type.HasField("tensor_type") for info in graph.input):
+            if all(info.type.HasField("tensor_type") for info in (*graph.input, *graph.output)):
                 check(case.model, feeds, case.name)
                 checked += 1
     assert checked > 500

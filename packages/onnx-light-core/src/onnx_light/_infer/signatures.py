@@ -117,31 +117,3 @@ def _output_dtypes(node: Node, declared: Signature) -> list[DType]:
     bound |= declared.fixed
     last = len(declared.outputs) - 1
     return [bound.get(declared.outputs[min(i, last)], DType.UNDEFINED) for i in range(len(node.outputs))]
-
-
-def _attribute_or(name: str, fallback: int | None) -> Any:
-    """The type in an attribute; else this type, or with None the first input's."""
-    return lambda node: node.attributes.get(name) or fallback or node.input(0).dtype
-
-
-def _quantized(node: Node) -> int:
-    zero_point = node.optional(2)
-    return zero_point.dtype if zero_point else node.attributes.get("output_dtype") or DType.UINT8
-
-
-# The first output's type, where an attribute decides it.
-CHOSEN_DTYPE: dict[str, Any] = {
-    **dict.fromkeys(["Cast", "BitCast"], lambda node: node.attributes["to"]),
-    **dict.fromkeys(["RandomNormal", "RandomUniform"], _attribute_or("dtype", DType.FLOAT)),
-    **dict.fromkeys(
-        ["RandomNormalLike", "RandomUniformLike", "EyeLike", "Bernoulli"], _attribute_or("dtype", None)
-    ),
-    **dict.fromkeys(
-        ["HannWindow", "HammingWindow", "BlackmanWindow", "MelWeightMatrix"],
-        _attribute_or("output_datatype", DType.FLOAT),
-    ),
-    "Multinomial": _attribute_or("dtype", DType.INT32),
-    "ConstantOfShape": lambda node: DType.of(node.attributes.get("value", np.float32(0)).dtype),
-    "QuantizeLinear": _quantized,
-    "DequantizeLinear": lambda node: node.attributes.get("output_dtype") or node.input(1).dtype,
-}

@@ -14,8 +14,9 @@ from typing import Any, TypeAlias
 from ..._base.dtypes import DType
 from ..._contract.schema import CANNOT_TELL, OutputType, Schema
 from ..._graph import Dim, Node, Shape, Value
-from ..._graph.dims import broadcast, never_negative
-from ..._infer.elements import elements_of
+from ..._graph.dims import broadcast, exact_quotient, never_negative
+from ..._infer.elements import Elements, elements_of
+from ..._infer.signatures import signature
 
 PartialShape: TypeAlias = Sequence[Dim | None]
 ShapeRule: TypeAlias = Callable[[Node], PartialShape]
@@ -39,6 +40,8 @@ def record(
     """
 
     def infer(node: Node) -> list[OutputType]:
+        if signature(node.domain, node.op_type, node.opset) is None:
+            return []  # The operator is newer than the opset, so its attributes have no defaults.
         found: Sequence[PartialShape | None] = [None]
         try:
             if shapes is not None:
@@ -47,8 +50,10 @@ def record(
                 found = [shape(node)]
         except CANNOT_TELL:
             pass
-        first = DType.UNDEFINED if dtype is None else DType(dtype(node))
-        return [(first, found[0]), *[(DType.UNDEFINED, other) for other in found[1:]]]
+        types: list[OutputType] = [(DType.UNDEFINED, each) for each in found]
+        if dtype is not None:
+            types[0] = DType(dtype(node)), found[0]
+        return types
 
     for op_type in [op_types] if isinstance(op_types, str) else op_types:
         RECORDS.append(Schema(op_type, domain, infer, **fields))
@@ -92,3 +97,50 @@ def given_sizes(node: Node, index: int) -> list[Dim | None]:
 def dtype_attribute(name: str, default: DType | None = None) -> Callable[[Node], int]:
     """Makes the rule for a type that an attribute names. Without a default, it is the first input's."""
     return lambda node: node.attributes.get(name) or default or node.input(0).dtype
+
+
+def sizes_of(node: Node, index: int, rank: int) -> list[Dim | None]:
+    """Returns the sizes of an input that must have this rank, with None for each if its shape is unknown."""
+    shape = node.input(index).shape
+    if shape is None:
+        return [None] * rank
+    if len(shape) != rank:
+        raise ValueError(f"input {index} must have rank {rank}")
+    return list(shape)
+
+
+def given_size(node: Node, index: int) -> Dim | None:
+    """Returns the one size that an input holds, or None if it is unknown."""
+    try:
+        (size,) = given_sizes(node, index)
+    except ValueError:
+        return None
+    return size
+
+
+def unknown_sizes(node: Node) -> list[Dim | None]:
+    """The rule for a result that has the first input's rank, and sizes that are not known."""
+    return [None] * len(input_shape(node))
+
+
+def scalar_shape(node: Node) -> PartialShape:
+    return ()
+
+
+def times(dim: Dim | None, factor: Dim | None) -> Dim | None:
+    return None if dim is None or factor is None else dim * factor
+
+
+def quotient(dim: Dim | None, divisor: int) -> Dim | None:
+    """Returns the quotient if the division is known to leave no remainder, and otherwise None."""
+    return None if dim is None else exact_quotient(dim, divisor)
+
+
+def shared_sizes(shapes: Sequence[PartialShape]) -> list[Dim | None]:
+    """Returns the sizes that hold for whichever of these shapes a value turns out to have."""
+    return [column[0] if len(set(column)) == 1 else None for column in zip(*shapes, strict=True)]
+
+
+def same_elements(node: Node) -> Elements:
+    """The rule for a shape tensor that holds the first input's elements."""
+    return elements_of(node.input(0))

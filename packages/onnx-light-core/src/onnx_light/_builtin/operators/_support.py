@@ -19,6 +19,10 @@ P = ParamSpec("P")
 
 # Kernels that expand their input (windows, samples, scores) work on about this many elements at a time.
 BLOCK = 1 << 22
+# A float32 sum of this many terms is off by at most 2e-6 of their size, in any order.
+_SHORT_SUM = 64
+# BLAS spreads this many terms over several accumulators. Shorter blocks would slow ordinary layers down.
+_PRODUCT_BLOCK = 4096
 
 
 @functools.cache
@@ -56,11 +60,15 @@ def numpy_dtype(code: int) -> Dtype:
 
 
 def lowest(dtype: Dtype) -> Any:
-    return False if dtype.kind == "b" else -np.inf if is_float(dtype) else np.iinfo(dtype).min
+    if dtype.kind == "b":
+        return False
+    return -np.inf if is_float(dtype) else np.iinfo(dtype).min
 
 
 def highest(dtype: Dtype) -> Any:
-    return True if dtype.kind == "b" else np.inf if is_float(dtype) else np.iinfo(dtype).max
+    if dtype.kind == "b":
+        return True
+    return np.inf if is_float(dtype) else np.iinfo(dtype).max
 
 
 def ints(values: Ints) -> list[int]:
@@ -79,6 +87,10 @@ def positive(value: int, name: str) -> int:
     if value < 1:
         raise ValueError(f"{name} must be positive, got {value}")
     return value
+
+
+def ceil_divide(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
 
 
 def one_of(value: Any, choices: Collection[Any], name: str) -> Any:
@@ -103,7 +115,8 @@ def axes_of(axes: Ints, rank: int) -> tuple[int, ...]:
 
 def check_rank(x: Array, name: str, rank: int, *, or_more: bool = False) -> None:
     if x.ndim < rank or (x.ndim > rank and not or_more):
-        raise ValueError(f"{name} must have rank {rank}{' or more' * or_more}, got shape {x.shape}")
+        wanted = f"{rank} or more" if or_more else rank
+        raise ValueError(f"{name} must have rank {wanted}, got shape {x.shape}")
 
 
 def check_shape(x: Array | None, name: str, shape: Sequence[int]) -> None:
@@ -120,18 +133,20 @@ def check_broadcast(x: Array | None, name: str, shape: Sequence[int]) -> None:
 
 
 def check_range(values: Array, name: str, low: int, high: int) -> None:
-    if values.size:
-        for extreme in (values.item(),) if values.size == 1 else (values.min(), values.max()):
-            if not low <= extreme <= high:
-                raise ValueError(f"{name} must lie in [{low}, {high}], got {extreme}")
+    if not values.size:
+        return
+    extremes = (values.item(),) if values.size == 1 else (values.min(), values.max())
+    for extreme in extremes:
+        if not low <= extreme <= high:
+            raise ValueError(f"{name} must lie in [{low}, {high}], got {extreme}")
 
 
 @functools.cache
-def _memory() -> int:
+def _physical_memory() -> int:
     try:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     except (AttributeError, ValueError, OSError):
-        return 1 << 40
+        return 1 << 40  # The system does not say, so only what is absurd anywhere is refused.
 
 
 def checked_shape(shape: Iterable[int], itemsize: int) -> tuple[int, ...]:
@@ -143,7 +158,7 @@ def checked_shape(shape: Iterable[int], itemsize: int) -> tuple[int, ...]:
     dims = tuple(int(dim) for dim in shape)
     if any(dim < 0 for dim in dims):
         raise ValueError(f"dimensions must not be negative, got {dims}")
-    if math.prod(dim or 1 for dim in dims) * itemsize > _memory():
+    if math.prod(dim or 1 for dim in dims) * itemsize > _physical_memory():
         raise ValueError(f"a tensor of shape {dims} does not fit in this machine's memory")
     return dims
 
@@ -169,13 +184,30 @@ def blocks(count: int, elements_each: int) -> list[slice]:
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
+def accumulator(dtype: Dtype, terms: int) -> Dtype:
+    """Returns the type in which so many terms can be added one after another without drift."""
+    return np.dtype(np.float64) if terms > _SHORT_SUM and is_float(dtype) else dtype
+
+
 def total(x: Array, axes: int | tuple[int, ...]) -> Array:
-    """Long sums use float64: NumPy sums pairwise only along a contiguous axis, and drifts along others."""
-    length = x.shape[axes] if isinstance(axes, int) else math.prod(x.shape[axis] for axis in axes)
-    accumulator = np.float64 if length > 64 and is_float(x.dtype) else x.dtype
-    return np.asarray(x.sum(axes, accumulator, keepdims=True)).astype(x.dtype, copy=False)
+    """Sums over the axes and keeps them. NumPy alone sums pairwise only along a contiguous axis."""
+    terms = x.shape[axes] if isinstance(axes, int) else math.prod(x.shape[axis] for axis in axes)
+    return np.asarray(x.sum(axes, accumulator(x.dtype, terms), keepdims=True)).astype(x.dtype, copy=False)
 
 
 def mean(x: Array, axes: tuple[int, ...]) -> Array:
+    """Averages over the axes in float64, and keeps them."""
     sums = x.sum(axes, np.float64, keepdims=True)
     return np.asarray(sums / math.prod(x.shape[axis] for axis in axes)).astype(x.dtype, copy=False)
+
+
+def matrix_product(a: Array, b: Array) -> Array:
+    """Returns `a @ b`. A long float32 product is made in blocks, which are added in float64."""
+    inner = a.shape[-1]
+    if inner <= _PRODUCT_BLOCK or np.result_type(a, b) != np.float32:
+        return a @ b
+    sums: Any = 0
+    for start in range(0, inner, _PRODUCT_BLOCK):
+        block = slice(start, start + _PRODUCT_BLOCK)
+        sums += (a[..., block] @ (b[block] if b.ndim == 1 else b[..., block, :])).astype(np.float64)
+    return np.asarray(sums, np.float32)

@@ -1,15 +1,23 @@
-"""The geometry of a window that slides over an image, for convolution and pooling."""
+"""The geometry of a window that slides over an image, for convolution and pooling.
+
+The NumPy kernels and the shape rules both take it from here, so they cannot disagree.
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from ._support import one_of
+from ..._graph import Dim
+from ..._graph.dims import never_negative
+from ._support import ceil_divide, one_of
 
 Slices = tuple[slice, ...]
-AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "")
+_AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "")
+_SHARED_ATTRIBUTES = ("strides", "dilations", "pads", "auto_pad")
+# It stands in for a symbolic size, and is longer than any window.
+_LONG_AXIS = 2**63
 
 
 class Slide(NamedTuple):
@@ -34,6 +42,7 @@ class Slide(NamedTuple):
                 yield tap, slice(first, stop), pixels
 
     def part(self, windows: slice) -> Slide:
+        """Returns the axis that has only these windows."""
         before = self.before - windows.start * self.stride
         return self._replace(windows=windows.stop - windows.start, before=before)
 
@@ -54,9 +63,36 @@ def per_axis(values: Sequence[int] | None, name: str, count: int, least: int) ->
     return list(values)
 
 
-def split_padding(amount: int, auto_pad: str) -> tuple[int, int]:
-    half = amount // 2
-    return (half, amount - half) if auto_pad == "SAME_UPPER" else (amount - half, half)
+def _split_padding(amount: int, auto_pad: str) -> tuple[int, int]:
+    """Returns the padding before and after an axis. A negative amount counts as 0."""
+    smaller = max(amount, 0) // 2
+    larger = max(amount, 0) - smaller
+    return (smaller, larger) if auto_pad == "SAME_UPPER" else (larger, smaller)
+
+
+def _checked_axes(
+    image: Sequence[int],
+    kernel_shape: Sequence[int],
+    strides: Sequence[int] | None,
+    dilations: Sequence[int] | None,
+    pads: Sequence[int] | None,
+    auto_pad: str,
+) -> Iterator[tuple[int, ...]]:
+    """Returns the size, kernel, stride, dilation, and padding before and after, of each axis."""
+    rank = len(image)
+    one_of(auto_pad, _AUTO_PADS, "auto_pad")
+    if not rank or len(kernel_shape) != rank:
+        raise ValueError(f"a kernel of shape {tuple(kernel_shape)} does not suit an image of {tuple(image)}")
+    pads = per_axis(None if auto_pad == "VALID" else pads, "pads", 2 * rank, 0)
+    return zip(
+        image,
+        per_axis(kernel_shape, "the kernel's shape", rank, 1),
+        per_axis(strides, "strides", rank, 1),
+        per_axis(dilations, "dilations", rank, 1),
+        pads[:rank],
+        pads[rank:],
+        strict=True,
+    )
 
 
 def slide(
@@ -67,27 +103,109 @@ def slide(
     pads: Sequence[int] | None = None,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
+    *,
+    pooling: bool = False,
 ) -> list[Slide]:
-    rank = len(image)
-    one_of(auto_pad, AUTO_PADS, "auto_pad")
-    if not rank or len(kernel_shape) != rank:
-        raise ValueError(f"a kernel of shape {tuple(kernel_shape)} does not suit an image of {tuple(image)}")
-    kernel_shape = per_axis(kernel_shape, "the kernel's shape", rank, 1)
-    strides, dilations = per_axis(strides, "strides", rank, 1), per_axis(dilations, "dilations", rank, 1)
-    pads = per_axis(None if auto_pad == "VALID" else pads, "pads", 2 * rank, 0)
+    """Returns the axes of a convolution or a pooling.
+
+    As in onnxruntime, a pooling keeps one window that overhangs the padded image by less than a stride.
+    """
     axes = []
-    for i, (pixels, stride) in enumerate(zip(image, strides, strict=True)):
-        span = (kernel_shape[i] - 1) * dilations[i] + 1
+    for pixels, kernel, stride, dilation, before, after in _checked_axes(
+        image, kernel_shape, strides, dilations, pads, auto_pad
+    ):
+        span = (kernel - 1) * dilation + 1
         if auto_pad.startswith("SAME"):
-            windows = -(-pixels // stride)
-            before, after = split_padding(max(0, (windows - 1) * stride + span - pixels), auto_pad)
+            windows = ceil_divide(pixels, stride)
+            before, after = _split_padding((windows - 1) * stride + span - pixels, auto_pad)
         else:
-            before, after = pads[i], pads[i + rank]
             room = pixels + before + after - span
-            windows = (-(-room // stride) if ceil_mode else room // stride) + 1
+            round_up = ceil_mode or (pooling and room < 0)
+            windows = (ceil_divide(room, stride) if round_up else room // stride) + 1
             if ceil_mode and (windows - 1) * stride >= pixels + before:
-                windows -= 1  # it would start in the padding
+                windows -= 1  # The last window would start in the padding.
             if windows < 0:
                 raise ValueError(f"a window of {span} is larger than the padded axis of {room + span}")
-        axes.append(Slide(pixels, windows, kernel_shape[i], stride, dilations[i], before, after))
+        axes.append(Slide(pixels, windows, kernel, stride, dilation, before, after))
     return axes
+
+
+def slide_transposed(
+    image: Sequence[int],
+    kernel_shape: Sequence[int],
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    auto_pad: str = "NOTSET",
+    output_padding: Sequence[int] | None = None,
+    output_shape: Sequence[int] | None = None,
+) -> list[Slide]:
+    """Returns the axes of a transposed convolution, whose input has an element for each window."""
+    rank = len(image)
+    extra = per_axis(output_padding, "output_padding", rank, 0)
+    if output_shape:
+        if len(output_shape) == rank + 2:  # Some exporters include the batch and channel axes.
+            output_shape = output_shape[2:]
+        output_shape = per_axis(output_shape, "output_shape", rank, 0)
+    axes = []
+    for i, (windows, kernel, stride, dilation, before, after) in enumerate(
+        _checked_axes(image, kernel_shape, strides, dilations, pads, auto_pad)
+    ):
+        uncropped = (windows - 1) * stride + (kernel - 1) * dilation + 1 + extra[i]
+        pixels = uncropped - before - after
+        if output_shape or auto_pad.startswith("SAME"):
+            pixels = output_shape[i] if output_shape else windows * stride
+            before, after = _split_padding(uncropped - pixels, auto_pad)
+        axes.append(Slide(pixels, windows, kernel, stride, dilation, before, after))
+    return axes
+
+
+def _stand_ins(image: Sequence[Dim | None]) -> list[int]:
+    return [size if isinstance(size, int) else _LONG_AXIS for size in image]
+
+
+def _extrapolated(size: Dim | None, result: int, slope: int) -> Dim | None:
+    """Turns the result for `_LONG_AXIS` into that for a symbolic size, given its growth with each pixel."""
+    if size is None:
+        return None
+    found = size * slope + (result - _LONG_AXIS * slope)
+    return found if never_negative(found) else None
+
+
+def window_counts(
+    image: Sequence[Dim | None],
+    kernel: Sequence[Dim | None],
+    attributes: Mapping[str, Any],
+    *,
+    pooling: bool = False,
+) -> list[Dim | None]:
+    """Returns the spatial sizes that a convolution or a pooling leaves, for its shape rule."""
+    taps = [size for size in kernel if isinstance(size, int)]
+    if len(taps) != len(kernel):
+        return [None] * len(image)
+    given = {name: attributes[name] for name in (*_SHARED_ATTRIBUTES, "ceil_mode") if name in attributes}
+    counts: list[Dim | None] = []
+    for size, axis in zip(image, slide(_stand_ins(image), taps, **given, pooling=pooling), strict=True):
+        if isinstance(size, int):
+            counts.append(axis.windows)
+        else:
+            counts.append(_extrapolated(size, axis.windows, 1) if axis.stride == 1 else None)
+    return counts
+
+
+def transposed_sizes(
+    image: Sequence[Dim | None], kernel: Sequence[Dim | None], attributes: Mapping[str, Any]
+) -> list[Dim | None]:
+    """Returns the spatial sizes that a transposed convolution gives, for its shape rule."""
+    taps = [size for size in kernel if isinstance(size, int)]
+    if len(taps) != len(kernel):
+        return [None] * len(image)
+    names = (*_SHARED_ATTRIBUTES, "output_padding", "output_shape")
+    given = {name: attributes[name] for name in names if name in attributes}
+    sizes: list[Dim | None] = []
+    for size, axis in zip(image, slide_transposed(_stand_ins(image), taps, **given), strict=True):
+        if isinstance(size, int) or given.get("output_shape"):
+            sizes.append(axis.pixels)
+        else:
+            sizes.append(_extrapolated(size, axis.pixels, axis.stride))
+    return sizes

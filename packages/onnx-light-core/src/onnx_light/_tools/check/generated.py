@@ -13,15 +13,19 @@ import numpy as np
 from onnx import defs
 
 from ..._base.dtypes import DType
+from ..._builtin.operators import SCHEMAS
+from ..._builtin.operators._cases import BROADCASTS, SHAPES, Maker
 from ..._contract.kernel import Kernel
 from .case import Case, node_case, with_weights
-from .families import BROADCASTS, FAMILIES, SHAPES, Maker
 
 _NAMES = "FLOAT DOUBLE FLOAT16 BFLOAT16 INT64 INT32 INT16 INT8 UINT64 UINT32 UINT16 UINT8 BOOL"
 _TYPES = [DType[name] for name in _NAMES.split()]
 _OLDEST = 7  # before it, broadcasting followed other rules
 _SAMPLED = 6  # cases of a family for each older opset
 _MOST_INPUTS = 5
+
+FAMILIES = {schema.op_type: schema.cases for schema in SCHEMAS if schema.cases and not schema.domain}
+"""The standard operators whose records have edge cases."""
 
 
 def seeded(*key: object) -> np.random.Generator:
@@ -44,24 +48,33 @@ def _opsets(kernel: Kernel) -> list[int]:
     return sorted((opset for opset in starts if opset in known and kernel.covers(opset)), reverse=True)
 
 
+def _data_types(kernel: Kernel, definition: Any) -> list[DType]:
+    """Returns the types to try. They are those of the first input that allows several, as Where's second."""
+    position = next((i for i, formal in enumerate(definition.inputs) if len(formal.types) > 1), 0)
+    allowed = definition.inputs[position].types
+    dtypes = [dtype for dtype in _TYPES if f"tensor({dtype.name.lower()})" in allowed]
+    if kernel.dtypes is None or position > 0:
+        return dtypes
+    return [dtype for dtype in dtypes if dtype in kernel.dtypes]
+
+
 def family_cases(kernel: Kernel) -> Iterator[Case]:
+    """At the newest opset the main type gets every case and the others half. Older opsets get a sample."""
     op_type = kernel.op_type
     if kernel.domain or op_type not in FAMILIES:
         return
     for age, opset in enumerate(_opsets(kernel)):
-        schema: Any = defs.get_schema(op_type, opset)
-        data = schema.inputs[op_type == "Where"]
-        dtypes = [dtype for dtype in _TYPES if f"tensor({dtype.name.lower()})" in data.types]
-        if kernel.dtypes is not None and op_type != "Where":  # whose first input is the condition
-            dtypes = [dtype for dtype in dtypes if dtype in kernel.dtypes]
+        definition: Any = defs.get_schema(op_type, opset)
+        dtypes = _data_types(kernel, definition)
         for dtype in dtypes[:1] if age else dtypes:
-            rng = seeded(op_type, opset, dtype.name)
-            calls = list(FAMILIES[op_type](Maker(op_type, opset, dtype, rng)))
-            # The main type gets every case, and the other types every other one.
-            step = max(1, len(calls) // _SAMPLED) if age else 1 if dtype == dtypes[0] else 2
-            for inputs, attributes in calls[::-step][::-1]:
+            calls = list(FAMILIES[op_type](Maker(opset, dtype, seeded(op_type, opset, dtype.name))))
+            step = 1 if dtype == dtypes[0] else 2
+            if age:
+                step = max(1, len(calls) // _SAMPLED)
+            # The sample is counted from the end, where the special values are.
+            for inputs, attributes in reversed(calls[::-step]):
                 settings = {name: value for name, value in attributes.items() if name != "outputs"}
-                if all(name in schema.attributes for name in settings):
+                if all(name in definition.attributes for name in settings):
                     case = node_case("", op_type, opset, inputs, settings, attributes.get("outputs", 1))
                     yield from with_weights(case) if dtype == dtypes[0] else [case]
 
@@ -70,7 +83,7 @@ def custom_cases(kernel: Kernel, defined: Callable[[Case], bool]) -> Iterator[Ca
     """For an operator outside ONNX: its tuning workloads, and the fewest like inputs that are `defined`."""
     floats = [dtype for dtype in _TYPES[:3] if dtype in (kernel.dtypes or _TYPES)]
     for dtype in floats or [dtype for dtype in _TYPES if dtype in (kernel.dtypes or ())][:1]:
-        make = Maker(kernel.op_type, kernel.since, dtype, seeded(kernel.op_type, dtype.name))
+        make = Maker(kernel.since, dtype, seeded(kernel.op_type, dtype.name))
         case = functools.partial(node_case, kernel.domain, kernel.op_type, kernel.since)
         for workload in kernel.tuning.workloads if kernel.tuning else ():
             inputs = [make(*shape) for shape in workload.inputs]
@@ -79,7 +92,7 @@ def custom_cases(kernel: Kernel, defined: Callable[[Case], bool]) -> Iterator[Ca
             if defined(case([make(3) for _ in range(count)], {}, outputs)):
                 for shape in SHAPES:
                     yield case([make(*shape) for _ in range(count)], {}, outputs)
-                for left, right in BROADCASTS * (count > 1):
+                for left, right in BROADCASTS if count > 1 else ():
                     inputs = [make(*left), *(make(*right) for _ in range(count - 1))]
                     yield replace(case(inputs, {}, outputs), _guessed=True)
                 break

@@ -20,8 +20,7 @@ from ..._plugins.registry import find_library
 from ..._session.session import InferenceSession
 from .case import Case, operator_of, opset_of, size_of, with_weights
 from .compare import Tolerance, difference
-from .families import FAMILIES
-from .generated import custom_cases, family_cases, seeded
+from .generated import FAMILIES, custom_cases, family_cases, seeded
 from .networks import network_cases
 from .onnx_cases import at_opset, onnx_cases, stretched
 from .references import THREADS, References, Verdict, open_session

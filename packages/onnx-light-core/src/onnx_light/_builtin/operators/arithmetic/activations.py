@@ -7,20 +7,23 @@ from collections.abc import Callable
 
 import numpy as np
 
-from onnx_light import Array, Kernel, kernel
+from onnx_light import Array, Kernel, Trait, kernel
 
+from .. import _cases as cases
+from .._records import input_shape, record
 from .._support import along, axis_of, check_broadcast, check_shape, one_of, total, widened
 from ._erf import erf
+from .elementwise import unary
+
+_OTHER_ALPHA = {"alpha": 0.375}  # The check cases try it besides the default.
 
 
-@kernel("Relu")
-@widened
+@unary("Relu")
 def relu(x: Array) -> Array:
     return np.maximum(x, 0)
 
 
-@kernel("LeakyRelu")
-@widened
+@unary("LeakyRelu", attributes=_OTHER_ALPHA)
 def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
     return np.where(x < 0, x * alpha, x)
 
@@ -32,82 +35,72 @@ def prelu(x: Array, slope: Array) -> Array:
     return np.where(x < 0, x * slope, x)
 
 
-@kernel("ThresholdedRelu")
-@widened
+record("PRelu", input_shape, traits=Trait.ELEMENT_WISE, cases=cases.prelu)
+
+
+@unary("ThresholdedRelu", attributes=_OTHER_ALPHA, nan=False)
 def thresholded_relu(x: Array, *, alpha: float = 1.0) -> Array:
     return np.where(x > alpha, x, 0)
 
 
-@kernel("Elu")
-@widened
+@unary("Elu", attributes=_OTHER_ALPHA)
 def elu(x: Array, *, alpha: float = 1.0) -> Array:
     return np.where(x < 0, alpha * np.expm1(x), x)
 
 
-@kernel("Selu", since=6)
-@widened
+@unary("Selu", since=6, attributes=_OTHER_ALPHA)
 def selu(x: Array, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Array:
     return gamma * np.where(x < 0, alpha * np.expm1(x), x)
 
 
-@kernel("Celu")
-@widened
+@unary("Celu", attributes=_OTHER_ALPHA)
 def celu(x: Array, *, alpha: float = 1.0) -> Array:
     return np.where(x < 0, alpha * np.expm1(x / alpha), x)
 
 
-@kernel("Sigmoid")
-@widened
+@unary("Sigmoid")
 def sigmoid(x: Array) -> Array:
     return 1 / (1 + np.exp(-x))
 
 
-@kernel("HardSigmoid")
-@widened
+@unary("HardSigmoid", attributes=_OTHER_ALPHA)
 def hard_sigmoid(x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
     return np.clip(alpha * x + beta, 0, 1)
 
 
-@kernel("HardSwish")
-@widened
+@unary("HardSwish", infinity=False)
 def hard_swish(x: Array) -> Array:
     return x * np.clip(x / 6 + 0.5, 0, 1)
 
 
-@kernel("Swish")
-@widened
+@unary("Swish", attributes=_OTHER_ALPHA, infinity=False)
 def swish(x: Array, *, alpha: float = 1.0) -> Array:
     return x / (1 + np.exp(-alpha * x))
 
 
-@kernel("Softplus")
-@widened
+@unary("Softplus")
 def softplus(x: Array) -> Array:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
-@kernel("Softsign")
-@widened
+@unary("Softsign", infinity=False)
 def softsign(x: Array) -> Array:
     return x / (1 + np.abs(x))
 
 
-@kernel("Mish")
-@widened
+@unary("Mish", infinity=False)
 def mish(x: Array) -> Array:
     return x * np.tanh(softplus(x))
 
 
-@kernel("Shrink")
-@widened
+@unary("Shrink", nan=False)
 def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
     # A whole bias keeps integers out of float64, which cannot hold all of them.
     shift = np.array(bias).astype(x.dtype) if float(bias).is_integer() else bias
     return np.where(x < -lambd, x + shift, np.where(x > lambd, x - shift, 0))
 
 
-@kernel("Gelu")
-@widened
+@unary("Gelu", attributes={"approximate": "tanh"}, infinity=False)
 def gelu(x: Array, *, approximate: str = "none") -> Array:
     if one_of(approximate, ("none", "tanh"), "approximate") == "tanh":
         return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
@@ -126,6 +119,9 @@ def geglu(gate: Array, value: Array, *, approximate: str = "none") -> Array:
 def swiglu(gate: Array, value: Array, *, alpha: float = 1.0) -> Array:
     check_shape(value, "B", gate.shape)
     return swish(gate, alpha=alpha) * value
+
+
+record(["GeGLU", "SwiGLU"], input_shape, traits=Trait.ELEMENT_WISE)
 
 
 @kernel("Softmax", since=13)
@@ -172,3 +168,6 @@ KERNELS = [
     _flattening("LogSoftmax", log_softmax),
     _flattening("Hardmax", hardmax),
 ]
+
+
+record(["Softmax", "LogSoftmax", "Hardmax"], input_shape, traits=Trait.ROW_WISE, cases=cases.softmax)

@@ -6,8 +6,11 @@ import math
 
 import numpy as np
 
-from onnx_light import Array, Node, kernel
+from onnx_light import Array, DType, Node, Trait, kernel
 
+from ...._infer.elements import Elements
+from .. import _cases as cases
+from .._records import input_shape, record, same_elements
 from .._support import Dtype, is_float, numpy_dtype, one_of, widen
 
 # The largest finite values of the types that `saturate` applies to.
@@ -62,6 +65,7 @@ def _to_power_of_two(x: Array, to: Dtype, saturate: bool, round_mode: str) -> Ar
     fraction, exponent = np.frexp(np.clip(size, 2.0**-127, 2.0**127))
     up = {"up": fraction > 0.5, "down": False, "nearest": fraction >= 0.75}[round_mode]
     valid = ~np.isnan(size) if saturate else (size >= 2.0**-127) & (size <= 2.0**127)
+    # The byte is the power plus 127, where frexp's exponent is the power plus 1. The byte 255 is NaN.
     return np.where(valid, exponent + 126 + up, 255).astype(np.uint8).view(to)
 
 
@@ -96,9 +100,32 @@ def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up", node: 
     return convert(x, numpy_dtype(to), bool(saturate), round_mode, node.opset)
 
 
+def _target_type(node: Node) -> int:
+    return int(node.attributes["to"])
+
+
+def _cast_elements(node: Node) -> Elements:
+    if node.outputs[0].dtype != DType.INT64:
+        raise ValueError("only a cast to INT64 keeps every size")
+    return same_elements(node)
+
+
+record(
+    "Cast",
+    input_shape,
+    dtype=_target_type,
+    traits=Trait.ELEMENT_WISE,
+    elements=_cast_elements,
+    cases=cases.cast,
+)
+
+
 @kernel("CastLike")
 def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up", node: Node) -> Array:
     return convert(x, like.dtype, bool(saturate), round_mode, node.opset)
+
+
+record("CastLike", input_shape)
 
 
 @kernel("BitCast")
@@ -107,3 +134,6 @@ def bit_cast(x: Array, *, to: int) -> Array:
     if "O" in (x.dtype.kind, dtype.kind) or bit_width(x.dtype) != bit_width(dtype):
         raise ValueError(f"expected numeric types of the same width, got {x.dtype} and {dtype}")
     return x.view(dtype)
+
+
+record("BitCast", input_shape, dtype=_target_type, traits=Trait.ELEMENT_WISE)

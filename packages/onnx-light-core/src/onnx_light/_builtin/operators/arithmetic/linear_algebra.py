@@ -2,11 +2,30 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
-from onnx_light import Array, kernel
+from onnx_light import Array, Node, kernel
 
-from .._support import check_broadcast, check_range, check_rank, check_shape, is_float, widened
+from ...._graph import Shape
+from ...._graph.dims import broadcast
+from .. import _cases as cases
+from .._records import PartialShape, input_shape, record, sizes_of
+from .._support import (
+    accumulator,
+    check_broadcast,
+    check_range,
+    check_rank,
+    check_shape,
+    is_float,
+    matrix_product,
+    widened,
+)
+from .._work import product_work
 
 
 @kernel("MatMul")
@@ -16,8 +35,22 @@ def matmul(a: Array, b: Array) -> Array:
         raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
     if a.ndim > 2 and b.ndim == 2 and a.size:
         # One large product, where NumPy would make one for each batch entry.
-        return (a.reshape(-1, len(b)) @ b).reshape(*a.shape[:-1], b.shape[1])
-    return a @ b
+        return matrix_product(a.reshape(-1, len(b)), b).reshape(*a.shape[:-1], b.shape[1])
+    return matrix_product(a, b)
+
+
+def product_shape(a: Shape, b: Shape) -> PartialShape:
+    """Returns the shape of `numpy.matmul`'s result, in which a vector leaves no axis."""
+    rows = a[-2:-1]
+    columns = b[-1:] if len(b) > 1 else ()
+    return [*broadcast(a[:-2], b[:-2]), *rows, *columns]
+
+
+def matmul_shape(node: Node) -> PartialShape:
+    return product_shape(input_shape(node, 0), input_shape(node, 1))
+
+
+record("MatMul", matmul_shape, multiply_adds=product_work, cases=cases.matmul)
 
 
 def _scaled(x: Array, factor: float) -> Array:
@@ -27,7 +60,7 @@ def _scaled(x: Array, factor: float) -> Array:
     return x * (np.array(int(factor)).astype(x.dtype) if whole else factor)
 
 
-@kernel("Gemm")
+@kernel("Gemm", since=29)
 @widened
 def gemm(
     a: Array,
@@ -40,9 +73,37 @@ def gemm(
     transB: int = 0,
 ) -> Array:
     check_rank(b, "B", 2)
-    y = _scaled(matmul(a.swapaxes(-1, -2) if transA and a.ndim > 1 else a, b.T if transB else b), alpha)
+    if transA and a.ndim > 1:
+        a = a.swapaxes(-1, -2)
+    y = _scaled(matmul(a, b.T if transB else b), alpha)
     check_broadcast(c, "C", y.shape)
     return y if c is None or beta == 0 else y + _scaled(c, beta)
+
+
+@kernel("Gemm", until=28)
+def gemm_of_matrices(
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Array:
+    check_rank(a, "A", 2)
+    return gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+
+
+def _gemm_shape(node: Node) -> PartialShape:
+    a = sizes_of(node, 0, 2) if node.opset < 29 else input_shape(node)
+    columns = sizes_of(node, 1, 2)[0 if node.attribute("transB") else 1]
+    if node.attribute("transA") and len(a) > 1:
+        return [*a[:-2], a[-1], columns]
+    return [*a[:-1], columns]
+
+
+record("Gemm", _gemm_shape, multiply_adds=product_work, cases=cases.gemm)
 
 
 @kernel("GroupedMatMul")
@@ -60,21 +121,69 @@ def grouped_matmul(
     y = np.empty((*groups.shape, width), x.dtype)
     for group in np.unique(groups):
         rows, selections = np.nonzero(groups == group)
-        y[rows, selections] = x[rows] @ weights[group]
+        y[rows, selections] = matrix_product(x[rows], weights[group])
     return y if bias is None else y + bias[groups]
+
+
+def _grouped_matmul_shape(node: Node) -> PartialShape:
+    return [*sizes_of(node, 2, 2), sizes_of(node, 1, 3)[1 if node.attribute("transB") else 2]]
+
+
+record("GroupedMatMul", _grouped_matmul_shape, multiply_adds=product_work)
+
+_ELLIPSIS = "..."
+
+
+def _parse_equation(equation: str, operands: int) -> tuple[list[str], str]:
+    """Returns the labels of each operand and of the result, which an equation may leave implicit."""
+    left, arrow, result = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    if len(terms) != operands:
+        raise ValueError(f"equation {equation!r} does not have {operands} operands")
+    if not arrow:
+        uses = Counter(filter(str.isalpha, left))
+        result = _ELLIPSIS + "".join(sorted(label for label, count in uses.items() if count == 1))
+    return terms, result
+
+
+def _labelled_sizes(terms: list[str], shapes: Sequence[Shape]) -> dict[str, PartialShape]:
+    """Returns the one size that each label stands for, and the sizes that the ellipsis stands for."""
+    found: dict[str, list[Shape]] = {_ELLIPSIS: []}
+    for term, shape in zip(terms, shapes, strict=True):
+        leading, _, trailing = term.partition(_ELLIPSIS)
+        start, stop = len(leading), len(shape) - len(trailing)
+        if stop < start or (stop > start and _ELLIPSIS not in term):
+            raise ValueError(f"the labels {term!r} do not suit an operand of shape {shape}")
+        found[_ELLIPSIS].append(shape[start:stop])
+        for label, size in zip(leading + trailing, shape[:start] + shape[stop:], strict=True):
+            found.setdefault(label, []).append((size,))
+    return {label: broadcast(*sizes) for label, sizes in found.items()}
 
 
 @kernel("Einsum")
 @widened
 def einsum(*inputs: Array, equation: str) -> Array:
-    equation = equation.replace(" ", "")
-    terms, arrow, result = equation.partition("->")
-    if terms.count(",") + 1 != len(inputs):
-        raise ValueError(f"equation {equation!r} does not have {len(inputs)} operands")
-    # ONNX sums over an ellipsis that the output leaves out; NumPy refuses to.
-    summed = bool(arrow) and "..." in terms and "..." not in result
-    y = np.einsum(f"{terms}->...{result}" if summed else equation, *inputs, optimize=len(inputs) > 1)
-    return y.sum(tuple(range(y.ndim - len(result))), y.dtype) if summed else y
+    terms, result = _parse_equation(equation, len(inputs))
+    sizes: dict[str, Any] = _labelled_sizes(terms, [x.shape for x in inputs])
+    summed = math.prod(
+        math.prod(size or 1 for size in sizes[label]) for label in sizes if label not in result
+    )
+    operands = [x.astype(accumulator(x.dtype, summed), copy=False) for x in inputs]
+    # ONNX sums over an ellipsis that the result leaves out, which NumPy refuses to do.
+    kept = result if _ELLIPSIS in result else _ELLIPSIS + result
+    y = np.einsum(f"{','.join(terms)}->{kept}", *operands, optimize=len(inputs) > 1)
+    return y if kept == result else y.sum(tuple(range(y.ndim - len(result))), y.dtype)
+
+
+def _einsum_shape(node: Node) -> PartialShape:
+    terms, result = _parse_equation(node.attributes["equation"], len(node.inputs))
+    sizes = _labelled_sizes(terms, [input_shape(node, index) for index in range(len(terms))])
+    leading, ellipsis, trailing = result.partition(_ELLIPSIS)
+    labels = [*leading, ellipsis, *trailing] if ellipsis else leading
+    return [size for label in labels for size in sizes[label]]
+
+
+record("Einsum", _einsum_shape)
 
 
 @kernel("Det")
@@ -83,3 +192,6 @@ def det(x: Array) -> Array:
     if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
         raise ValueError(f"expected square matrices, got shape {x.shape}")
     return np.linalg.det(x)
+
+
+record("Det", lambda node: input_shape(node)[:-2])

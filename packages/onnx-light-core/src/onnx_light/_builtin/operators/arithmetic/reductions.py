@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from onnx_light import Array, Kernel, kernel
+from onnx_light import Array, Kernel, Node, kernel
 
+from ...._contract.schema import CANNOT_TELL
+from .. import _cases as cases
+from .._records import PartialShape, input_shape, known_argument, record, unknown_sizes
 from .._support import (
     Ints,
     as_float,
@@ -26,6 +31,14 @@ from .._support import (
 )
 
 Axes = tuple[int, ...]
+
+
+def _max(x: Array, axes: Axes) -> Array:
+    return x.max(axes, keepdims=True, initial=lowest(x.dtype))
+
+
+def _min(x: Array, axes: Axes) -> Array:
+    return x.min(axes, keepdims=True, initial=highest(x.dtype))
 
 
 def _mean(x: Array, axes: Axes) -> Array:
@@ -48,31 +61,44 @@ def _log_sum_exp(x: Array, axes: Axes) -> Array:
     return np.log(total(np.exp(x - peak), axes)) + peak
 
 
-# Each keeps the reduced axes.
-_REDUCTIONS: dict[str, Callable[[Array, Axes], Array]] = {
-    "ReduceL1": lambda x, axes: total(np.abs(x), axes),
-    "ReduceL2": lambda x, axes: np.sqrt(total(np.square(x, dtype=np.float64), axes)),
-    "ReduceLogSum": lambda x, axes: np.log(total(as_float(x), axes)),
-    "ReduceLogSumExp": _log_sum_exp,
-    "ReduceMax": lambda x, axes: x.max(axes, keepdims=True, initial=lowest(x.dtype)),
-    "ReduceMean": _mean,
-    "ReduceMin": lambda x, axes: x.min(axes, keepdims=True, initial=highest(x.dtype)),
-    "ReduceProd": lambda x, axes: x.prod(axes, x.dtype, keepdims=True),
-    "ReduceSum": total,
-    "ReduceSumSquare": lambda x, axes: total(x * x, axes),
-}
+def _reduced_axes(axes: Ints | None, rank: int, noop_with_empty_axes: int) -> Axes:
+    chosen = () if axes is None else axes_of(axes, rank)
+    return chosen if chosen or noop_with_empty_axes else tuple(range(rank))
 
 
-def _reduction(op_type: str, function: Callable[[Array, Axes], Array]) -> Kernel:
+def _shape_without(node: Node, axes: Axes) -> PartialShape:
+    shape = input_shape(node)
+    if node.attribute("keepdims"):
+        return [1 if axis in axes else dim for axis, dim in enumerate(shape)]
+    return [dim for axis, dim in enumerate(shape) if axis not in axes]
+
+
+def _reduction_shape(node: Node) -> PartialShape:
+    try:
+        listed = known_argument(node, "axes", 1)
+    except CANNOT_TELL:
+        if node.attribute("keepdims"):
+            return unknown_sizes(node)
+        raise
+    axes = _reduced_axes(listed, len(input_shape(node)), node.attribute("noop_with_empty_axes"))
+    return _shape_without(node, axes)
+
+
+def _position_shape(node: Node) -> PartialShape:
+    return _shape_without(node, axes_of([node.attribute("axis")], len(input_shape(node))))
+
+
+def _reduction(op_type: str, function: Callable[[Array, Axes], Array], **case_options: Any) -> Kernel:
+    """Declares a reduction by a function that keeps the reduced axes."""
+
     def reduce(
         x: Array, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Array:
-        chosen = () if axes is None else axes_of(axes, x.ndim)
-        if not chosen and not noop_with_empty_axes:
-            chosen = tuple(range(x.ndim))
+        chosen = _reduced_axes(axes, x.ndim, noop_with_empty_axes)
         y = np.asarray(function(widen(x), chosen)).astype(x.dtype, copy=False)
         return y if keepdims else y.squeeze(chosen)
 
+    record(op_type, _reduction_shape, cases=partial(cases.reduction, **case_options))
     return kernel(op_type)(reduce)
 
 
@@ -84,10 +110,11 @@ def _position(op_type: str, find: Callable[..., Array]) -> Kernel:
         index = find(widen(np.flip(x, axis) if select_last_index else x), axis, keepdims=bool(keepdims))
         return np.asarray(x.shape[axis] - 1 - index if select_last_index else index, np.int64)
 
+    record(op_type, _position_shape, cases=cases.arg_reduction)
     return kernel(op_type)(position)
 
 
-def _running(op_type: str, operation: np.ufunc) -> Kernel:
+def _running(op_type: str, operation: np.ufunc, **fields: Any) -> Kernel:
     def running(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:
         dim = axis_of(scalar(axis, "axis"), x.ndim)
         order = at(dim, slice(None, None, -1 if reverse else 1))
@@ -97,14 +124,24 @@ def _running(op_type: str, operation: np.ufunc) -> Kernel:
             y[at(dim, slice(1))] = operation.identity
         return y[order].astype(x.dtype, copy=False)
 
+    record(op_type, input_shape, **fields)
     return kernel(op_type)(running)
 
 
 KERNELS = [
-    *(_reduction(*item) for item in _REDUCTIONS.items()),
+    _reduction("ReduceL1", lambda x, axes: total(np.abs(x), axes), integers=True),
+    _reduction("ReduceL2", lambda x, axes: np.sqrt(total(np.square(x, dtype=np.float64), axes))),
+    _reduction("ReduceLogSum", lambda x, axes: np.log(total(as_float(x), axes)), positive=True),
+    _reduction("ReduceLogSumExp", _log_sum_exp),
+    _reduction("ReduceMax", _max, integers=True, nan=True),
+    _reduction("ReduceMean", _mean, nan=True),
+    _reduction("ReduceMin", _min, integers=True, nan=True),
+    _reduction("ReduceProd", lambda x, axes: x.prod(axes, x.dtype, keepdims=True), near_one=True),
+    _reduction("ReduceSum", total, integers=True, nan=True, axes_input_since=13),
+    _reduction("ReduceSumSquare", lambda x, axes: total(x * x, axes), integers=True),
     _position("ArgMax", np.argmax),
     _position("ArgMin", np.argmin),
-    _running("CumSum", np.add),
+    _running("CumSum", np.add, cases=cases.cumulative),
     _running("CumProd", np.multiply),
 ]
 
@@ -113,3 +150,6 @@ KERNELS = [
 @widened
 def log_cum_sum_exp(x: Array, *, axis: int = 0) -> Array:
     return np.logaddexp.accumulate(x, axis_of(axis, x.ndim), np.float64)
+
+
+record("LogCumSumExp", input_shape)

@@ -7,8 +7,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx_light import Array, Node, kernel
+from onnx_light import Array, DType, Node, kernel
 
+from ...._graph import Dim
+from .._records import (
+    PartialShape,
+    dtype_attribute,
+    given_size,
+    input_shape,
+    known_integers,
+    record,
+    sizes_of,
+    unknown_sizes,
+)
 from .._support import (
     axis_of,
     check_rank,
@@ -22,10 +33,12 @@ from .._support import (
 
 
 def _signal(x: Array) -> Array:
-    """Without the last axis, which holds a real number or a complex one's two parts."""
+    """Returns real or complex numbers in place of the last axis, which holds their one or two parts."""
     if x.ndim < 2 or x.shape[-1] not in (1, 2):
         raise ValueError(f"the last axis of a signal must have length 1 or 2, got shape {x.shape}")
-    return (x if x.shape[-1] == 1 else np.ascontiguousarray(x).view(f"c{2 * x.itemsize}"))[..., 0]
+    if x.shape[-1] == 2:
+        x = np.ascontiguousarray(x).view(f"c{2 * x.itemsize}")
+    return x[..., 0]
 
 
 def _transform(signal: Array, length: int, axis: int, inverse: int, onesided: int) -> Array:
@@ -34,8 +47,22 @@ def _transform(signal: Array, length: int, axis: int, inverse: int, onesided: in
         return np.fft.irfft(signal, length, axis)[..., None]
     if onesided and np.iscomplexobj(signal):
         raise ValueError("a one-sided transform needs a real signal")
-    spectrum = (np.fft.ifft if inverse else np.fft.rfft if onesided else np.fft.fft)(signal, length, axis)
+    if onesided:
+        spectrum = np.fft.rfft(signal, length, axis)
+    else:
+        spectrum = (np.fft.ifft if inverse else np.fft.fft)(signal, length, axis)
     return np.stack([spectrum.real, spectrum.imag], -1)
+
+
+def _bins(length: Dim | None, onesided: int) -> Dim | None:
+    """Returns how many frequencies the transform of so many samples has."""
+    if not onesided:
+        return length
+    return length // 2 + 1 if isinstance(length, int) else None
+
+
+def _default_axis(node: Node) -> int:
+    return 1 if node.opset < 20 else -2
 
 
 @kernel("DFT")
@@ -50,13 +77,34 @@ def dft(
     node: Node,
 ) -> Array:
     signal = _signal(x)
-    dim = axis_of((1 if node.opset < 20 else -2) if axis is None else scalar(axis, "axis"), x.ndim)
+    dim = axis_of(_default_axis(node) if axis is None else scalar(axis, "axis"), x.ndim)
     if dim == signal.ndim:
         raise ValueError("axis must not be the last one, which holds the parts of a complex number")
     default = 2 * (x.shape[dim] - 1) if inverse and onesided else x.shape[dim]
     return _transform(
         signal, default if length is None else scalar(length, "dft_length"), dim, inverse, onesided
     )
+
+
+def _dft_shape(node: Node) -> PartialShape:
+    shape: list[Dim | None] = list(input_shape(node))
+    onesided = node.attribute("onesided")
+    to_real = onesided and node.attribute("inverse")
+    shape[-1] = 1 if to_real else 2
+    axis = node.attributes.get("axis", _default_axis(node))
+    if given := node.optional(2):
+        if given.constant is None:
+            return [*unknown_sizes(node)[:-1], shape[-1]]
+        (axis,) = known_integers(given)
+    size = input_shape(node)[axis]
+    if to_real:
+        shape[axis] = given_size(node, 1) if node.optional(1) else 2 * (size - 1)
+    else:
+        shape[axis] = _bins(given_size(node, 1) if node.optional(1) else size, onesided)
+    return shape
+
+
+record("DFT", _dft_shape)
 
 
 @kernel("STFT")
@@ -75,6 +123,22 @@ def stft(
     frames = frames[:, :: positive(scalar(step, "frame_step"), "frame_step")]
     checked_shape(frames.shape, 16)
     return _transform(frames if window is None else frames * window, size, 2, 0, onesided)
+
+
+def _stft_shape(node: Node) -> PartialShape:
+    batch, samples = (node.input(0).shape or (None, None))[:2]
+    step, size = given_size(node, 1), samples
+    if node.optional(3):
+        size = given_size(node, 3)
+    elif node.optional(2):
+        (size,) = sizes_of(node, 2, 1)
+    frames = None
+    if isinstance(samples, int) and isinstance(size, int) and isinstance(step, int):
+        frames = (samples - size) // step + 1
+    return [batch, frames, _bins(size, node.attribute("onesided")), 2]
+
+
+record("STFT", _stft_shape)
 
 
 def _cosine_window(size: Array, coefficients: Sequence[float], periodic: int, dtype: int) -> Array:
@@ -105,6 +169,14 @@ def blackman_window(size: Array, *, output_datatype: int = 1, periodic: int = 1)
     return _cosine_window(size, (0.42, -0.5, 0.08), periodic, output_datatype)
 
 
+_output_datatype = dtype_attribute("output_datatype", DType.FLOAT)
+record(
+    ["HannWindow", "HammingWindow", "BlackmanWindow"],
+    lambda node: [given_size(node, 0)],
+    dtype=_output_datatype,
+)
+
+
 @kernel("MelWeightMatrix")
 def mel_weight_matrix(
     bands: Array,
@@ -121,9 +193,17 @@ def mel_weight_matrix(
     rate = positive(scalar(sample_rate, "sample_rate"), "sample_rate")
     if not 0 <= hertz[0] <= hertz[1] < bins * rate / (length + 1):
         raise ValueError(f"the edges must rise and stay within half the sample rate {rate}, got {hertz}")
+    # This is the mel scale of the HTK toolkit, which ONNX prescribes.
     low, high = 2595 * np.log10(1 + hertz / 700)
     mels = low + np.arange(count + 2) * (high - low) / (count + 2)
     edges = (length + 1) * 700 * (10 ** (mels / 2595) - 1) // rate
     left, peak, right, row = edges[:-2], edges[1:-1], edges[2:], np.arange(bins)[:, None]
     slopes = np.where(row < peak, (row - left) / (peak - left), (right - row) / (right - peak))
     return np.where(row == peak, 1, np.maximum(slopes, 0)).astype(numpy_dtype(output_datatype))
+
+
+record(
+    "MelWeightMatrix",
+    lambda node: [_bins(given_size(node, 1), onesided=1), given_size(node, 0)],
+    dtype=_output_datatype,
+)

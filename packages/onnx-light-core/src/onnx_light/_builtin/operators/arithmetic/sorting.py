@@ -6,9 +6,15 @@ import math
 
 import numpy as np
 
-from onnx_light import Array, kernel
+from onnx_light import Array, Node, kernel
 
+from ...._graph import Dim
+from ...._graph.dims import product
+from .._records import PartialShape, given_size, input_shape, record
 from .._support import at, axis_of, is_float, scalar, widen
+
+# Where k is below this share of the axis, finding the winners first is quicker than sorting everything.
+_FEW = 1 / 4
 
 
 @kernel("TopK")
@@ -26,7 +32,7 @@ def top_k(
         magnitude = np.where(np.isnan(keys), np.iinfo(signed).max, np.abs(keys).view(signed))
         keys = np.where(keys < 0, -magnitude, magnitude)
     keys = np.moveaxis(~keys if largest else keys, axis, -1)
-    if 0 < 4 * count < keys.shape[-1]:
+    if 0 < count < _FEW * keys.shape[-1]:
         # Only the winners are sorted: all below the kth key, and as many equal to it as still fit.
         kth = np.partition(keys, count - 1)[..., count - 1 : count]
         below, equal = keys < kth, keys == kth
@@ -39,6 +45,15 @@ def top_k(
     return np.take_along_axis(x, indices, axis), indices
 
 
+def _top_k_shapes(node: Node) -> list[PartialShape]:
+    shape: list[Dim | None] = list(input_shape(node))
+    shape[node.attribute("axis")] = node.attributes["k"] if "k" in node.attributes else given_size(node, 1)
+    return [shape, shape]
+
+
+record("TopK", shapes=_top_k_shapes)
+
+
 @kernel("Unique")
 def unique(x: Array, *, axis: int | None = None, sorted: int = 1) -> tuple[Array, ...]:
     x, axis = (x.ravel(), 0) if axis is None else (x, axis_of(axis, x.ndim))
@@ -47,8 +62,22 @@ def unique(x: Array, *, axis: int | None = None, sorted: int = 1) -> tuple[Array
         # Ranks stand in for the values, since NumPy cannot compare slices of strings or with NaN.
         ranks = np.moveaxis(np.unique(keys, return_inverse=True)[1].reshape(x.shape), axis, 0)
         keys = ranks.reshape(len(ranks), math.prod(ranks.shape[1:]))
-    _, first, inverse, counts = np.unique(keys, True, True, True, axis=0 if x.ndim > 1 else None)
+    _, first, inverse, counts = np.unique(
+        keys, return_index=True, return_inverse=True, return_counts=True, axis=0 if x.ndim > 1 else None
+    )
     if not sorted:
         order = first.argsort()
         first, inverse, counts = first[order], order.argsort()[inverse], counts[order]
     return x[at(axis, first)], *(part.ravel().astype(np.int64) for part in (first, inverse, counts))
+
+
+def _unique_shapes(node: Node) -> list[PartialShape]:
+    shape, axis = node.input(0).shape, node.attribute("axis")
+    if axis is None:
+        return [[None], [None], [None if shape is None else product(shape)], [None]]
+    values: list[Dim | None] = list(input_shape(node))
+    length, values[axis] = values[axis], None
+    return [values, [None], [length], [None]]
+
+
+record("Unique", shapes=_unique_shapes)

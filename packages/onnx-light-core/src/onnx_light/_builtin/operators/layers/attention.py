@@ -9,24 +9,34 @@ import numpy as np
 
 from onnx_light import Array, DType, Node, kernel
 
+from .._records import (
+    PartialShape,
+    input_shape,
+    quotient,
+    record,
+    sizes_of,
+    times,
+)
 from .._support import (
     check_broadcast,
     check_range,
     check_rank,
     check_shape,
+    matrix_product,
     numpy_dtype,
     one_of,
     total,
     widen,
     widened,
 )
+from .._work import attention_work
 from ..arithmetic.activations import softmax
 
 Modifier = Callable[[Sequence[Array], Sequence[object]], list[Array]]
 
 
 def split_heads(x: Array, name: str, heads: int | None) -> Array:
-    """(batch, time, heads * size) to (batch, heads, time, size)."""
+    """Turns (batch, time, heads * size) into (batch, heads, time, size)."""
     check_rank(x, name, 3)
     if heads is None or heads < 1 or x.shape[2] % heads:
         raise ValueError(f"{name} of shape {x.shape} needs a number of heads that divides it, got {heads}")
@@ -50,7 +60,7 @@ def _shared_product(a: Array, b: Array) -> Array:
     """`a @ b` where adjacent heads of `a` share a head of `b`, which is not copied."""
     batch, heads, rows, inner = a.shape
     stacked = a.reshape(batch, b.shape[1], heads // b.shape[1] * rows, inner)
-    return (stacked @ widen(b)).reshape(batch, heads, rows, b.shape[3])
+    return matrix_product(stacked, widen(b)).reshape(batch, heads, rows, b.shape[3])
 
 
 def _scores(q: Array, k: Array, scale: float | None) -> Array:
@@ -61,7 +71,9 @@ def _scores(q: Array, k: Array, scale: float | None) -> Array:
 def _mask_bias(mask: Array | None, scores: Array) -> Array:
     if mask is None:
         return np.zeros((), scores.dtype)
-    bias = (np.where(mask, 0, -np.inf) if mask.dtype == bool else mask).astype(scores.dtype, copy=False)
+    if mask.dtype == bool:
+        mask = np.where(mask, 0, -np.inf)
+    bias = mask.astype(scores.dtype, copy=False)
     if bias.ndim and bias.shape[-1] < scores.shape[3]:
         missing = np.full((*bias.shape[:-1], scores.shape[3] - bias.shape[-1]), -np.inf, scores.dtype)
         bias = np.concatenate([bias, missing], -1)
@@ -125,6 +137,7 @@ def attention(
     logits = biased.astype(np.float64) if softmax_precision == DType.DOUBLE else biased
     weights = np.exp(logits - logits.max(3, keepdims=True, initial=-np.inf))
     weights /= total(weights, 3)
+    # A query that may see no key at all gives zeros.
     np.copyto(weights, 0, where=np.isneginf(np.atleast_1d(bias)).all(-1, keepdims=True))
     y = _shared_product(weights.astype(raw.dtype, copy=False), v).astype(q.dtype, copy=False)
     outputs = (merge_heads(y) if packed else y, k, v)
@@ -132,6 +145,32 @@ def attention(
         return outputs
     stage = (raw, capped, biased, weights)[one_of(qk_matmul_output_mode, range(4), "qk_matmul_output_mode")]
     return *outputs, stage.astype(q.dtype, copy=False)
+
+
+def _sizes_by_head(node: Node, index: int, heads: int) -> PartialShape:
+    """Returns an input's sizes as `split_heads` leaves them."""
+    shape = input_shape(node, index)
+    if len(shape) == 4:
+        return shape
+    batch, time, width = shape
+    return [batch, heads, time, quotient(width, heads)]
+
+
+def _attention_shapes(node: Node) -> list[PartialShape]:
+    query_heads, key_heads = node.attribute("q_num_heads"), node.attribute("kv_num_heads")
+    batch, heads, queries, _ = _sizes_by_head(node, 0, query_heads)
+    _, shared_heads, keys, key_size = _sizes_by_head(node, 1, key_heads)
+    value_size = _sizes_by_head(node, 2, key_heads)[3]
+    if past := node.optional(4):
+        keys = past.shape[2] + keys if past.shape and keys is not None else None
+    y = [batch, heads, queries, value_size]
+    if len(input_shape(node)) == 3:
+        y = [batch, queries, times(heads, value_size)]
+    present = [batch, shared_heads, keys]
+    return [y, [*present, key_size], [*present, value_size], [batch, heads, queries, keys]]
+
+
+record("Attention", shapes=_attention_shapes, multiply_adds=attention_work)
 
 
 @kernel("FlexAttention", "ai.onnx.preview")
@@ -155,6 +194,13 @@ def flex_attention(
     logits = scores.astype(numpy_dtype(softmax_precision)) if softmax_precision else scores
     weights = modified(softmax(modified(logits, score_mod)), prob_mod)
     return _shared_product(widen(weights), v).astype(q.dtype, copy=False)
+
+
+def _flex_attention_shape(node: Node) -> PartialShape:
+    return [*sizes_of(node, 0, 4)[:3], sizes_of(node, 2, 4)[3]]
+
+
+record("FlexAttention", _flex_attention_shape, domain="ai.onnx.preview")
 
 
 @kernel("RotaryEmbedding")
@@ -189,3 +235,6 @@ def rotary_embedding(
     y[first] = heads[first] * cos - heads[second] * sin
     y[second] = heads[first] * sin + heads[second] * cos
     return y if x.ndim == 4 else merge_heads(y)
+
+
+record("RotaryEmbedding", input_shape)

@@ -3,28 +3,42 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 
-from onnx_light import Array, kernel
+from onnx_light import Array, Node, kernel
 
+from ...._contract.schema import Shapes
+from .. import _cases as cases
+from .._records import (
+    PartialShape,
+    given_sizes,
+    input_shape,
+    known_integers,
+    quotient,
+    record,
+    sizes_of,
+)
 from .._support import (
+    accumulator,
     along,
     blocks,
     check_rank,
     check_shape,
     checked_shape,
     ints,
-    one_of,
+    matrix_product,
     positive,
     subscript,
     widened,
 )
-from .._window import AUTO_PADS, Slide, per_axis, slide, split_padding, taps
+from .._window import Slide, slide, slide_transposed, taps, transposed_sizes, window_counts
+from .._work import conv_work
 
 
 def _unfold(x: Array, axes: list[Slide]) -> Array:
-    """(N, C, *pixels) to (N, C, *kernel, *windows)."""
+    """This is im2col: it turns (N, C, *pixels) into (N, C, *kernel, *windows)."""
     shape = (*x.shape[:2], *(axis.kernel for axis in axes), *(axis.windows for axis in axes))
     columns = np.zeros(checked_shape(shape, x.itemsize), x.dtype)
     for tap, windows, pixels in taps(axes):
@@ -33,12 +47,13 @@ def _unfold(x: Array, axes: list[Slide]) -> Array:
 
 
 def _fold(columns: Array, axes: list[Slide]) -> Array:
-    """(N, C, *kernel, *windows) to (N, C, *pixels), adding what overlaps."""
+    """This is col2im: it turns (N, C, *kernel, *windows) into (N, C, *pixels), adding what overlaps."""
     shape = checked_shape((*columns.shape[:2], *(axis.pixels for axis in axes)), columns.itemsize)
-    image = np.zeros(shape, columns.dtype)
+    overlap = math.prod(min(axis.kernel, axis.windows) for axis in axes)
+    image = np.zeros(shape, accumulator(columns.dtype, overlap))
     for tap, windows, pixels in taps(axes) if columns.size else ():
         image[subscript(..., *pixels)] += columns[subscript(..., *tap, *windows)]
-    return image
+    return image.astype(columns.dtype, copy=False)
 
 
 def check_filters(x: Array, w: Array, group: int, kernel_shape: list[int] | None, channels_axis: int) -> None:
@@ -83,9 +98,19 @@ def conv(
             for rows in blocks(first.windows, per_row):
                 columns = _unfold(x[images], [first.part(rows), *rest])
                 target = y[images, :, rows]
-                product = filters @ columns.reshape(len(columns), group, filters.shape[2], -1)
-                target[...] = product.reshape(target.shape)
+                columns = columns.reshape(len(columns), group, filters.shape[2], -1)
+                target[...] = matrix_product(filters, columns).reshape(target.shape)
     return add_bias(y, bias)
+
+
+def conv_shape(node: Node, weight: int = 1) -> PartialShape:
+    """The rule for a convolution whose filters are the input at `weight`."""
+    filters, _, *kernel_shape = input_shape(node, weight)
+    batch, _, *image = sizes_of(node, 0, len(kernel_shape) + 2)
+    return [batch, filters, *window_counts(image, kernel_shape, node.attributes)]
+
+
+record("Conv", conv_shape, multiply_adds=conv_work, cases=cases.conv)
 
 
 @kernel("ConvTranspose")
@@ -105,26 +130,31 @@ def conv_transpose(
     strides: list[int] | None = None,
 ) -> Array:
     check_filters(x, w, group, kernel_shape, channels_axis=0)
-    one_of(auto_pad, AUTO_PADS, "auto_pad")
-    rank = x.ndim - 2
-    strides, dilations = per_axis(strides, "strides", rank, 1), per_axis(dilations, "dilations", rank, 1)
-    pads = per_axis(None if auto_pad == "VALID" else pads, "pads", 2 * rank, 0)
-    extra = per_axis(output_padding, "output_padding", rank, 0)
-    if output_shape:  # some exporters include the batch and channel axes
-        output_shape = per_axis(output_shape[2 * (len(output_shape) == x.ndim) :], "output_shape", rank, 0)
-    axes = []
-    for i, (windows, size) in enumerate(zip(x.shape[2:], w.shape[2:], strict=True)):
-        full = (windows - 1) * strides[i] + (size - 1) * dilations[i] + 1 + extra[i]
-        before, after = pads[i], pads[i + rank]
-        pixels = full - before - after
-        if output_shape or auto_pad.startswith("SAME"):
-            pixels = output_shape[i] if output_shape else windows * strides[i]
-            before, after = split_padding(max(0, full - pixels), auto_pad)
-        axes.append(Slide(pixels, windows, size, strides[i], dilations[i], before, after))
+    axes = slide_transposed(
+        x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad, output_padding, output_shape
+    )
     filters = w.reshape(group, len(w) // group, math.prod(w.shape[1:])).swapaxes(1, 2)
-    columns = filters @ x.reshape(len(x), group, len(w) // group, math.prod(x.shape[2:]))
+    columns = matrix_product(filters, x.reshape(len(x), group, len(w) // group, math.prod(x.shape[2:])))
     columns = columns.reshape(len(x), group * w.shape[1], *w.shape[2:], *x.shape[2:])
     return add_bias(_fold(columns, axes), bias)
+
+
+def _conv_transpose_shape(node: Node) -> PartialShape:
+    _, filters, *kernel_shape = input_shape(node, 1)
+    batch, _, *image = sizes_of(node, 0, len(kernel_shape) + 2)
+    return [batch, filters * node.attribute("group"), *transposed_sizes(image, kernel_shape, node.attributes)]
+
+
+def _conv_transpose_work(node: Node, inputs: Shapes, outputs: Shapes) -> int:
+    return math.prod(inputs[0]) * math.prod(inputs[1][1:])
+
+
+record(
+    "ConvTranspose",
+    _conv_transpose_shape,
+    multiply_adds=_conv_transpose_work,
+    cases=partial(cases.conv, transposed=True),
+)
 
 
 @kernel("Col2Im")
@@ -144,3 +174,14 @@ def col2im(
     windows, channels = [axis.windows for axis in axes], x.shape[1] // math.prod(block)
     check_shape(x, "the input", (len(x), channels * math.prod(block), math.prod(windows)))
     return _fold(x.reshape(len(x), channels, *block, *windows), axes)
+
+
+def _col2im_shape(node: Node) -> PartialShape:
+    batch, rows, _ = sizes_of(node, 0, 3)
+    channels = None
+    if node.input(2).constant is not None:
+        channels = quotient(rows, math.prod(known_integers(node.input(2))))
+    return [batch, channels, *given_sizes(node, 1)]
+
+
+record("Col2Im", _col2im_shape)

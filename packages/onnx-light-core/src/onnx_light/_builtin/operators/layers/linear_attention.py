@@ -8,7 +8,21 @@ import numpy as np
 
 from onnx_light import Array, Node, kernel
 
-from .._support import check_rank, check_shape, checked_shape, one_of, positive, widen
+from .._records import (
+    PartialShape,
+    quotient,
+    record,
+    sizes_of,
+    times,
+)
+from .._support import (
+    check_rank,
+    check_shape,
+    checked_shape,
+    one_of,
+    positive,
+    widen,
+)
 from ..arithmetic.activations import swish
 from .attention import merge_heads, split_heads
 
@@ -72,6 +86,19 @@ def linear_attention(
     return outputs if states is None else (*outputs, states)
 
 
+def _linear_attention_shapes(node: Node) -> list[PartialShape]:
+    query_heads, value_heads = node.attribute("q_num_heads"), node.attribute("v_num_heads")
+    state_heads = value_heads or node.attribute("kv_num_heads")
+    batch, time, width = sizes_of(node, 0, 3)
+    value_size = quotient(sizes_of(node, 2, 3)[2], state_heads)
+    state = [state_heads, quotient(width, query_heads), value_size]
+    y = [batch, time, times(value_size, value_heads or query_heads)]
+    return [y, [batch, *state], [batch, time, *state]]
+
+
+record("LinearAttention", shapes=_linear_attention_shapes)
+
+
 @kernel("CausalConvWithState")
 def causal_conv_with_state(
     x: Array,
@@ -98,3 +125,12 @@ def causal_conv_with_state(
     if one_of(activation, ("none", "silu", "swish"), "activation") != "none":
         y = swish(y)
     return y.astype(x.dtype, copy=False), joined[..., length:]
+
+
+def _causal_conv_shapes(node: Node) -> list[PartialShape]:
+    x, size = sizes_of(node, 0, 3), sizes_of(node, 1, 3)[2]
+    history = None if size is None else (size - 1) * (node.attribute("dilation") or 1)
+    return [x, [*x[:2], history]]
+
+
+record("CausalConvWithState", shapes=_causal_conv_shapes)

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from onnx_light import Array, DType, Node, kernel
+from onnx_light import Array, DType, Node, Schema, Trait, kernel
 
+from ...._contract.schema import OutputType
+from .. import _cases as cases
+from .._records import (
+    PartialShape,
+    input_shape,
+    record,
+)
 from .._support import (
+    accumulator,
     along,
     axes_of,
     axis_of,
@@ -33,8 +42,8 @@ def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
     return centred, centre, mean(centred * centred, axes)
 
 
-def _stashed(x: Array, stash_type: int) -> Array:
-    """Never less precise than float32 or than the input, whatever the node asks for."""
+def _in_stash_type(x: Array, stash_type: int) -> Array:
+    """Returns the input in the type of the statistics, which is never below float32 or the input's own."""
     return widen(x).astype(np.float64) if stash_type == DType.DOUBLE else widen(x)
 
 
@@ -55,7 +64,7 @@ def layer_normalization(
 ) -> tuple[Array, Array, Array]:
     check_broadcast(scale, "Scale", x.shape)
     check_broadcast(bias, "B", x.shape)
-    y, centre, variance = _moments(_stashed(x, stash_type), tuple(range(axis_of(axis, x.ndim), x.ndim)))
+    y, centre, variance = _moments(_in_stash_type(x, stash_type), tuple(range(axis_of(axis, x.ndim), x.ndim)))
     inverse = 1 / np.sqrt(variance + epsilon)
     y *= inverse
     y *= widen(scale)
@@ -65,14 +74,38 @@ def layer_normalization(
     return y.astype(x.dtype, copy=False), centre.astype(stash), inverse.astype(stash)
 
 
+def _infer_layer_normalization(node: Node) -> list[OutputType]:
+    """It also serves opsets before 17, into which onnxruntime's optimizer writes this operator."""
+    x, statistics = node.input(0), None
+    if x.shape:
+        axis = axis_of(node.attributes.get("axis", -1), len(x.shape))
+        statistics = (*x.shape[:axis], *[1] * (len(x.shape) - axis))
+    stash = DType(node.attributes.get("stash_type", DType.FLOAT))
+    return [(x.dtype, x.shape), (stash, statistics), (stash, statistics)]
+
+
+SCHEMAS = [
+    Schema(
+        "LayerNormalization",
+        "",
+        _infer_layer_normalization,
+        traits=Trait.ROW_WISE,
+        cases=partial(cases.layer_norm, weights=2),
+    )
+]
+
+
 @kernel("RMSNormalization")
 def rms_normalization(
     x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Array:
     check_broadcast(scale, "scale", x.shape)
-    wide = _stashed(x, stash_type)
+    wide = _in_stash_type(x, stash_type)
     power = mean(wide * wide, tuple(range(axis_of(axis, x.ndim), x.ndim)))
     return (wide / np.sqrt(power + epsilon) * widen(scale)).astype(scale.dtype, copy=False)
+
+
+record("RMSNormalization", input_shape, traits=Trait.ROW_WISE, cases=partial(cases.layer_norm, weights=1))
 
 
 @kernel("BatchNormalization", since=7)
@@ -116,14 +149,23 @@ def batch_normalization(
     )
 
 
+def _batch_normalization_shapes(node: Node) -> list[PartialShape | None]:
+    return [node.input(0).shape, *[node.input(3).shape] * 4]
+
+
+record("BatchNormalization", shapes=_batch_normalization_shapes, cases=partial(cases.channel_norm, weights=4))
+
+
 @kernel("InstanceNormalization")
 @widened
 def instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Array:
     check_rank(x, "the input", 2, or_more=True)
     centred, _, variance = _moments(x, tuple(range(2, x.ndim)))
-    return centred * (_per_channel(scale, "scale", x) / np.sqrt(variance + epsilon)) + _per_channel(
-        bias, "B", x
-    )
+    gain = _per_channel(scale, "scale", x) / np.sqrt(variance + epsilon)
+    return centred * gain + _per_channel(bias, "B", x)
+
+
+record("InstanceNormalization", input_shape, cases=partial(cases.channel_norm, weights=2))
 
 
 @kernel("GroupNormalization")
@@ -144,7 +186,7 @@ def group_normalization(
         raise ValueError(f"{x.shape[1]} channels do not divide into {num_groups} groups")
     if node.opset < 21 and scale.shape == (num_groups,):  # later opsets have a value for each channel
         scale, bias = scale.repeat(size), bias.repeat(size)
-    groups = _stashed(x, stash_type).reshape(len(x), num_groups, size * math.prod(x.shape[2:]))
+    groups = _in_stash_type(x, stash_type).reshape(len(x), num_groups, size * math.prod(x.shape[2:]))
     centred, _, variance = _moments(groups, (2,))
     y = (centred / np.sqrt(variance + epsilon)).reshape(x.shape)
     return y * _per_channel(scale, "scale", x) + _per_channel(bias, "bias", x)
@@ -170,9 +212,13 @@ def lrn(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: f
     check_rank(x, "X", 2, or_more=True)
     below, above = (positive(size, "size") - 1) // 2, size // 2
     squares = x * x
-    sums = squares.copy()
+    sums = squares.astype(accumulator(x.dtype, size))
     for shift in range(1, min(above + 1, x.shape[1])):
         sums[:, :-shift] += squares[:, shift:]
         if shift <= below:
             sums[:, shift:] += squares[:, :-shift]
     return x / (bias + alpha / size * sums) ** beta
+
+
+record(["GroupNormalization", "MeanVarianceNormalization", "LRN"], input_shape)
+record("LpNormalization", input_shape, traits=Trait.ROW_WISE)

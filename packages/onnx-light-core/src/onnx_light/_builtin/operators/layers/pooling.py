@@ -4,13 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from onnx_light import Array, Node, kernel
 
+from .. import _cases as cases
+from .._records import (
+    PartialShape,
+    given_sizes,
+    input_shape,
+    record,
+    sizes_of,
+)
 from .._support import (
+    accumulator,
     along,
     blocks,
     check_range,
@@ -25,14 +35,20 @@ from .._support import (
     widen,
     widened,
 )
-from .._window import Slide, per_axis, slide
+from .._window import Slide, slide, slide_transposed, transposed_sizes, window_counts
 
 
 def _slide(x: Array, window: dict[str, Any]) -> list[Slide]:
     check_rank(x, "X", 3, or_more=True)
-    axes = slide(x.shape[2:], **window)
+    axes = slide(x.shape[2:], **window, pooling=True)
     checked_shape((*x.shape[:2], *(max(axis.windows, axis.pixels) for axis in axes)), 8)
     return axes
+
+
+def pool_shape(node: Node) -> PartialShape:
+    kernel_shape = node.attributes["kernel_shape"]
+    batch, channels, *image = sizes_of(node, 0, len(kernel_shape) + 2)
+    return [batch, channels, *window_counts(image, kernel_shape, node.attributes, pooling=True)]
 
 
 def _inside(axis: Slide, low: int, high: int) -> tuple[Array, Array]:
@@ -92,22 +108,32 @@ def max_pool(x: Array, *, storage_order: int = 0, node: Node, **window: Any) -> 
     return (y.astype(x.dtype, copy=False),)
 
 
+record("MaxPool", shapes=lambda node: [pool_shape(node)] * 2, cases=cases.pool)
+
+
 @kernel("AveragePool")
 @widened
 def average_pool(x: Array, *, count_include_pad: int = 0, **window: Any) -> Array:
     axes = _slide(x, window)
+    x = x.astype(accumulator(x.dtype, math.prod(min(axis.kernel, axis.pixels) for axis in axes)), copy=False)
     divisor = np.ones((), x.dtype)
     for dim, axis in enumerate(axes, 2):
-        # What ceil_mode adds beyond the padding never counts.
+        # The part of a window that lies beyond the padding never counts.
         low, high = (-axis.before, axis.pixels + axis.after) if count_include_pad else (0, axis.pixels)
         divisor = divisor * along(_inside(axis, low, high)[1].astype(x.dtype), dim, x.ndim)
     return _window_sums(x, axes) / divisor
+
+
+record("AveragePool", pool_shape, cases=partial(cases.pool, average=True))
 
 
 @kernel("LpPool", since=2)
 @widened
 def lp_pool(x: Array, *, p: int = 2, **window: Any) -> Array:
     return _window_sums(np.abs(x, dtype=np.float64) ** positive(p, "p"), _slide(x, window)) ** (1 / p)
+
+
+record("LpPool", pool_shape)
 
 
 def _image_axes(x: Array) -> tuple[int, ...]:
@@ -133,6 +159,15 @@ def global_lp_pool(x: Array, *, p: int = 2) -> Array:
     return total(np.abs(x, dtype=np.float64) ** positive(p, "p"), _image_axes(x)) ** (1 / p)
 
 
+def _global_pool_shape(node: Node) -> PartialShape:
+    batch, channels, *image = input_shape(node)
+    return [batch, channels, *[1] * len(image)]
+
+
+record(["GlobalAveragePool", "GlobalMaxPool"], _global_pool_shape, cases=cases.global_pool)
+record("GlobalLpPool", _global_pool_shape)
+
+
 @kernel("MaxUnpool")
 def max_unpool(
     x: Array,
@@ -145,14 +180,20 @@ def max_unpool(
 ) -> Array:
     check_rank(x, "X", len(kernel_shape) + 2)
     check_shape(indices, "I", x.shape)
-    rank = x.ndim - 2
-    kernel_shape = per_axis(kernel_shape, "kernel_shape", rank, 1)
-    strides, pads = per_axis(strides, "strides", rank, 1), per_axis(pads, "pads", 2 * rank, 0)
-    image = [
-        (x.shape[i + 2] - 1) * strides[i] + kernel_shape[i] - pads[i] - pads[i + rank] for i in range(rank)
-    ]
+    image = [axis.pixels for axis in slide_transposed(x.shape[2:], kernel_shape, strides, pads=pads)]
     shape = (*x.shape[:2], *image) if output_shape is None else ints(output_shape)
     y = np.zeros(checked_shape(shape, x.itemsize), x.dtype)
     check_range(indices, "I", 0, y.size - 1)
     y.ravel()[indices] = x
     return y
+
+
+def _max_unpool_shape(node: Node) -> PartialShape:
+    if node.optional(2):
+        return given_sizes(node, 2)
+    kernel_shape = node.attributes["kernel_shape"]
+    batch, channels, *image = sizes_of(node, 0, len(kernel_shape) + 2)
+    return [batch, channels, *transposed_sizes(image, kernel_shape, node.attributes)]
+
+
+record("MaxUnpool", _max_unpool_shape)

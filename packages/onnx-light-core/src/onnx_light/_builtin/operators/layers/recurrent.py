@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from onnx_light import Array, kernel
+from onnx_light import Array, Node, kernel
 
-from .._support import check_range, check_rank, check_shape, one_of, widen
+from ...._contract.schema import Shapes
+from .._records import PartialShape, record, sizes_of
+from .._support import check_range, check_rank, check_shape, matrix_product, one_of, widen
 from ..arithmetic import activations as act
 
 Activation = Callable[[Array], Array]
@@ -46,6 +49,11 @@ def _clipped(x: Array, clip: float | None) -> Array:
     return x if clip is None else np.clip(x, -clip, clip)
 
 
+def _direction_count(direction: str) -> int:
+    one_of(direction, ("forward", "reverse", "bidirectional"), "direction")
+    return 2 if direction == "bidirectional" else 1
+
+
 def _run(
     cell: Cell,
     gates: int,
@@ -64,8 +72,9 @@ def _run(
     check_rank(x, "X", 3)
     check_rank(r, "R", 3)
     x, dtype = widen(x.swapaxes(0, 1) if layout else x), x.dtype
-    (time, batch, width), hidden = x.shape, r.shape[2] if hidden_size is None else hidden_size
-    sides = 1 + (one_of(direction, ("forward", "reverse", "bidirectional"), "direction") == "bidirectional")
+    time, batch, width = x.shape
+    hidden = r.shape[2] if hidden_size is None else hidden_size
+    sides = _direction_count(direction)
     check_shape(w, "W", (sides, gates * hidden, width))
     check_shape(r, "R", (sides, gates * hidden, hidden))
     check_shape(bias, "B", (sides, 2 * gates * hidden))
@@ -86,11 +95,12 @@ def _run(
     shortest, longest = lengths.min(initial=time), lengths.max(initial=0)
     for side in range(sides):
         input_bias, recurrent_bias = np.split(bias[side], 2)
-        shares = x.reshape(time * batch, width) @ widen(w[side]).T + input_bias
+        shares = matrix_product(x.reshape(time * batch, width), widen(w[side]).T) + input_bias
         shares = shares.reshape(time, batch, gates * hidden)
         recurrent, own = widen(r[side]).T, functions[side * len(defaults) :]
         states = list(carried[:, side])
-        for t in range(longest)[:: -1 if side or direction == "reverse" else 1]:
+        backward = side == 1 or direction == "reverse"
+        for t in reversed(range(longest)) if backward else range(longest):
             new = cell(side, shares[t], recurrent, recurrent_bias, states, own)
             if t < shortest:
                 y[t, side], states = new[0], new
@@ -189,3 +199,22 @@ def lstm(
     return _run(
         cell, 4, ["Sigmoid", "Tanh", "Tanh"], (x, w, r, bias, lengths), [initial_h, initial_c], **layer
     )
+
+
+def _recurrent_shapes(node: Node) -> list[PartialShape]:
+    """Returns the shapes of Y, of the last hidden state and of an LSTM's last cell state."""
+    time, batch, _ = sizes_of(node, 0, 3)
+    sides = _direction_count(node.attribute("direction"))
+    hidden = node.attribute("hidden_size") or sizes_of(node, 2, 3)[2]
+    if node.attribute("layout"):
+        batch, time = time, batch
+        return [[batch, time, sides, hidden], *[[batch, sides, hidden]] * 2]
+    return [[time, sides, batch, hidden], *[[sides, batch, hidden]] * 2]
+
+
+def _recurrent_work(node: Node, inputs: Shapes, outputs: Shapes) -> int:
+    x, w, r = inputs[:3]
+    return math.prod(x[:2]) * (math.prod(w) + math.prod(r))
+
+
+record(["RNN", "GRU", "LSTM"], shapes=_recurrent_shapes, multiply_adds=_recurrent_work)

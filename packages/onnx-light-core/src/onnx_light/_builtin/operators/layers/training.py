@@ -7,9 +7,23 @@ from collections.abc import Callable
 
 import numpy as np
 
-from onnx_light import Array, kernel
+from onnx_light import Array, Node, kernel
 
-from .._support import check_range, check_rank, check_shape, one_of, scalar, widen, widened
+from ...._graph.dims import broadcast
+from .._records import (
+    PartialShape,
+    input_shape,
+    record,
+)
+from .._support import (
+    check_range,
+    check_rank,
+    check_shape,
+    one_of,
+    scalar,
+    widen,
+    widened,
+)
 from ..arithmetic.activations import log_softmax
 
 _PREVIEW = "ai.onnx.preview.training"
@@ -53,6 +67,15 @@ def softmax_cross_entropy_loss(
     return loss.astype(x.dtype, copy=False), logs.astype(x.dtype, copy=False)
 
 
+def _loss_shapes(node: Node) -> list[PartialShape | None]:
+    """Returns the shapes of the loss and of SoftmaxCrossEntropyLoss's logarithms."""
+    loss = node.input(1).shape if node.attribute("reduction") == "none" else ()
+    return [loss, node.input(0).shape]
+
+
+record(["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"], shapes=_loss_shapes)
+
+
 def _each(
     step: Callable[..., tuple[Array, ...]], tensors: tuple[Array, ...], kinds: int
 ) -> tuple[Array, ...]:
@@ -60,7 +83,7 @@ def _each(
     count, rest = divmod(len(tensors), kinds)
     if rest:
         raise ValueError(f"expected {kinds} inputs for each optimized tensor, got {len(tensors)} in all")
-    results = [step(*tensors[i::count]) for i in range(count)]
+    results = [step(*np.broadcast_arrays(*tensors[i::count])) for i in range(count)]
     return tuple(value for kind in zip(*results, strict=True) for value in kind)
 
 
@@ -89,9 +112,8 @@ def momentum(
     def step(x: Array, gradient: Array, velocity: Array) -> tuple[Array, ...]:
         gradient = gradient + norm_coefficient * x
         velocity = alpha * velocity + (beta if scalar(count, "T") > 0 else 1) * gradient
-        return x - scalar(rate, "R") * (
-            gradient + alpha * velocity if mode == "nesterov" else velocity
-        ), velocity
+        direction = gradient + alpha * velocity if mode == "nesterov" else velocity
+        return x - scalar(rate, "R") * direction, velocity
 
     one_of(mode, ("standard", "nesterov"), "mode")
     return _each(step, tensors, 3)
@@ -123,3 +145,13 @@ def adam(
     t = scalar(count, "T")
     size = scalar(rate, "R") * (math.sqrt(1 - beta**t) / (1 - alpha**t) if t > 0 else 1)
     return _each(step, tensors, 4)
+
+
+def _optimizer_shapes(node: Node) -> list[PartialShape]:
+    """Each optimized tensor has an output for each of its inputs but the gradient."""
+    shapes = [input_shape(node, index) for index in range(2, len(node.inputs))]
+    count = len(shapes) - len(node.outputs)
+    return [broadcast(*shapes[index % count :: count]) for index in range(len(node.outputs))]
+
+
+record(["Adagrad", "Momentum", "Adam"], shapes=_optimizer_shapes, domain=_PREVIEW)

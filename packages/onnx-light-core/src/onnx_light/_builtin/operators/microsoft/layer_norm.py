@@ -170,11 +170,6 @@ def _infer_simplified(node: Node) -> Inferred:
     return [(dtype_of(node, 1), shape_of(node)), (DType(node.attributes.get("stash_type", 1)), statistics)]
 
 
-def _infer_layer_norm(node: Node) -> Inferred:
-    _, statistics = _infer_simplified(node)
-    return [(dtype_of(node), shape_of(node)), statistics, statistics]
-
-
 def _infer_skip(node: Node) -> Inferred:
     values = (dtype_of(node), shape_of(node))
     statistics = (DType.FLOAT, _statistics_shape(shape_of(node), -1))
@@ -201,8 +196,6 @@ KERNELS = [
 ]
 SCHEMAS = [
     Schema("EmbedLayerNormalization", DOMAIN, _infer_embed),
-    # onnxruntime's optimiser writes this one into models older than opset 17, where ONNX does not define it.
-    Schema("LayerNormalization", "", _infer_layer_norm),
     Schema("QEmbedLayerNormalization", DOMAIN, _infer_quantized_embed),
     Schema("SimplifiedLayerNormalization", "", _infer_simplified),
     Schema("SkipLayerNormalization", DOMAIN, _infer_skip),

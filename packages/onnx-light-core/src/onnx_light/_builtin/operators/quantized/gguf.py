@@ -12,6 +12,10 @@ import numpy as np
 
 from onnx_light import Array, Decline, DType, Node, kernel
 
+from .._records import (
+    dtype_attribute,
+    record,
+)
 from .._support import check_shape, numpy_dtype, one_of
 
 _IQ4_LEVELS = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], np.float32)
@@ -137,3 +141,10 @@ class DequantizePacked:
         check_shape(x, "x", (self.blocks * self.bytes,))
         y = self.decode(x.reshape(self.blocks, self.bytes)) if self.blocks else x
         return y.reshape(self.shape).astype(self.dtype, copy=False)
+
+
+record(
+    "DequantizePacked",
+    lambda node: node.attributes["shape"],
+    dtype=dtype_attribute("output_dtype", DType.FLOAT),
+)

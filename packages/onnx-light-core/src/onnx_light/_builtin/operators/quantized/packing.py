@@ -4,9 +4,24 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_light import Array, DType, kernel
+from onnx_light import Array, DType, Node, kernel
 
-from .._support import axis_of, check_range, numpy_dtype, one_of, scalar
+from ...._graph import Dim
+from .._records import (
+    PartialShape,
+    dtype_attribute,
+    given_size,
+    input_shape,
+    record,
+)
+from .._support import (
+    axis_of,
+    ceil_divide,
+    check_range,
+    numpy_dtype,
+    one_of,
+    scalar,
+)
 
 
 def _layout(bits: int | None, radix: int | None, group_size: int | None) -> tuple[int, Array, int]:
@@ -49,7 +64,7 @@ def pack(
     axis: int = -1,
     bits: int | None = None,
     group_size: int | None = None,
-    output_type: int = 2,
+    output_type: int = DType.UINT8,
     radix: int | None = None,
 ) -> Array:
     radix, worth, width = _layout(bits, radix, group_size)
@@ -57,6 +72,22 @@ def pack(
     check_range(x, "codes", 0, radix - 1)
     groups = _runs(np.moveaxis(x, axis_of(axis, x.ndim), -1), len(worth)) @ worth
     return np.moveaxis(_from_bits(_to_bits(groups, width), 8 * word.itemsize).astype(word), -1, axis)
+
+
+def _pack_shape(node: Node) -> PartialShape:
+    shape: list[Dim | None] = list(input_shape(node))
+    axis = node.attribute("axis")
+    codes, shape[axis] = shape[axis], None
+    if isinstance(codes, int):
+        _, worth, width = _layout(
+            node.attribute("bits"), node.attribute("radix"), node.attribute("group_size")
+        )
+        word_bits = 8 * numpy_dtype(node.attribute("output_type")).itemsize
+        shape[axis] = ceil_divide(ceil_divide(codes, len(worth)) * width, word_bits)
+    return shape
+
+
+record("Pack", _pack_shape, dtype=dtype_attribute("output_type", DType.UINT8))
 
 
 @kernel("Unpack")
@@ -71,9 +102,18 @@ def unpack(
 ) -> Array:
     radix, worth, width = _layout(bits, radix, group_size)
     x, length = np.moveaxis(x, axis_of(axis, x.ndim), -1), scalar(count, "count")
-    used = -(-length // len(worth)) * width
-    if length < 0 or x.shape[-1] != -(-used // (8 * x.itemsize)):
+    used = ceil_divide(length, len(worth)) * width
+    if length < 0 or x.shape[-1] != ceil_divide(used, 8 * x.itemsize):
         raise ValueError(f"{x.shape[-1]} words of {x.dtype} do not hold exactly {length} codes")
     groups = _from_bits(_to_bits(x, 8 * x.itemsize)[..., :used], width)
     check_range(groups, "packed groups", 0, radix ** len(worth) - 1)
     return np.moveaxis(_joined(groups[..., None] // worth % radix)[..., :length].astype(np.uint8), -1, axis)
+
+
+def _unpack_shape(node: Node) -> PartialShape:
+    shape: list[Dim | None] = list(input_shape(node))
+    shape[node.attribute("axis")] = given_size(node, 1)
+    return shape
+
+
+record("Unpack", _unpack_shape)

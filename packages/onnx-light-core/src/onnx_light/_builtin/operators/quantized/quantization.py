@@ -2,16 +2,34 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from onnx_light import Array, Node, kernel
+from onnx_light import Array, DType, Node, kernel
 
-from .._support import Dtype, along, axis_of, check_shape, is_float, numpy_dtype, positive, scalar, widen
+from .._records import (
+    input_shape,
+    record,
+)
+from .._support import (
+    Dtype,
+    along,
+    axis_of,
+    ceil_divide,
+    check_broadcast,
+    check_shape,
+    is_float,
+    numpy_dtype,
+    positive,
+    scalar,
+    widen,
+)
+from .._work import conv_work, product_work
 from ..arithmetic.casting import bit_width, convert
-from ..arithmetic.linear_algebra import matmul
-from ..layers.convolution import conv
+from ..arithmetic.linear_algebra import matmul, matmul_shape, product_shape
+from ..layers.convolution import conv, conv_shape
 
 
 def _spread(values: Array, name: str, x: Array, axis: int, block_size: int = 0) -> Array:
@@ -22,7 +40,7 @@ def _spread(values: Array, name: str, x: Array, axis: int, block_size: int = 0) 
     if not block_size:
         check_shape(values, name, x.shape[axis : axis + 1])
         return along(values, axis, x.ndim)
-    count = -(-x.shape[axis] // positive(block_size, "block_size"))
+    count = ceil_divide(x.shape[axis], positive(block_size, "block_size"))
     check_shape(values, name, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
     return values.take(np.arange(x.shape[axis]) // block_size, axis)
 
@@ -48,20 +66,26 @@ def quantize_linear(
     saturate: int = 1,
     node: Node,
 ) -> Array:
-    to = numpy_dtype(output_dtype or 2) if zero_point is None else zero_point.dtype
+    to = numpy_dtype(output_dtype or DType.UINT8) if zero_point is None else zero_point.dtype
     if output_dtype and numpy_dtype(output_dtype) != to:
         raise ValueError(f"output_dtype is {numpy_dtype(output_dtype)}, but the zero point is {to}")
     exact = numpy_dtype(precision) if precision else scale.dtype
     if exact.itemsize == 1 or not is_float(exact):
         exact = np.dtype(np.float32 if is_float(exact) else np.float64)
-    quotient = widen(convert(x, exact) / _spread(convert(scale, exact), "y_scale", x, axis, block_size))
+    steps = widen(convert(x, exact) / _spread(convert(scale, exact), "y_scale", x, axis, block_size))
     zero = np.zeros((), np.float32) if zero_point is None else zero_point.astype(np.float32)
     zero = _spread(zero, "y_zero_point", x, axis, block_size)
     if is_float(to):
-        return convert(
-            quotient if zero_point is None else quotient + zero, to, bool(saturate), opset=node.opset
-        )
-    return _round_and_saturate(quotient, zero, to)
+        return convert(steps if zero_point is None else steps + zero, to, bool(saturate), opset=node.opset)
+    return _round_and_saturate(steps, zero, to)
+
+
+def _quantized_type(node: Node) -> int:
+    zero_point = node.optional(2)
+    return zero_point.dtype if zero_point else node.attribute("output_dtype") or DType.UINT8
+
+
+record("QuantizeLinear", input_shape, dtype=_quantized_type)
 
 
 @kernel("DequantizeLinear")
@@ -85,6 +109,11 @@ def dequantize_linear(
     return y.astype(numpy_dtype(output_dtype) if output_dtype else scale.dtype, copy=False)
 
 
+record(
+    "DequantizeLinear", input_shape, dtype=lambda node: node.attribute("output_dtype") or node.input(1).dtype
+)
+
+
 @kernel("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
     low, high = x.min(initial=0), x.max(initial=0)
@@ -94,19 +123,27 @@ def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
     return _round_and_saturate(x / scale, zero, zero.dtype), scale, zero
 
 
+record("DynamicQuantizeLinear", shapes=lambda node: [node.input(0).shape, (), ()])
+
+
 def _centred(x: Array, zero: Array | None) -> Array:
     """In float64 the sums of 8-bit products are exact, and BLAS computes them."""
     if zero is None:
         return x.astype(np.float64)
-    if zero.size != 1 and np.broadcast_shapes(x.shape, zero.shape) != x.shape:
+    if zero.size == 1:
+        zero = zero.reshape(())
+    elif np.broadcast_shapes(x.shape, zero.shape) != x.shape:
         raise ValueError(f"a zero point of shape {zero.shape} does not suit a tensor of shape {x.shape}")
     return x.astype(np.float64) - zero.astype(np.float64)
 
 
 def _per_row(values: Array | None) -> Any:
-    if values is None or values.ndim != 1:
-        return values
-    return values.reshape(()) if values.size == 1 else values[:, None]
+    """Returns a left operand's scales or zero points, shaped to broadcast along its rows."""
+    if values is None:
+        return None
+    if values.size == 1:
+        return values.reshape(())
+    return values[:, None] if values.ndim == 1 else values
 
 
 def _to_int32(x: Array) -> Array:
@@ -114,6 +151,8 @@ def _to_int32(x: Array) -> Array:
 
 
 def _requantize(sums: Array, multiplier: Array, zero: Array) -> Array:
+    check_broadcast(np.asarray(multiplier), "the scales", sums.shape)
+    check_broadcast(zero, "y_zero_point", sums.shape)
     y = sums.astype(np.float32) * multiplier
     if is_float(zero.dtype):
         return convert(y + widen(zero), zero.dtype)
@@ -123,6 +162,9 @@ def _requantize(sums: Array, multiplier: Array, zero: Array) -> Array:
 @kernel("MatMulInteger")
 def matmul_integer(a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None) -> Array:
     return _to_int32(matmul(_centred(a, _per_row(a_zero)), _centred(b, b_zero)))
+
+
+record("MatMulInteger", matmul_shape, multiply_adds=product_work)
 
 
 @kernel("QLinearMatMul")
@@ -142,6 +184,13 @@ def qlinear_matmul(
     return _requantize(sums, multiplier, _per_row(y_zero))
 
 
+record(
+    "QLinearMatMul",
+    lambda node: product_shape(input_shape(node, 0), input_shape(node, 3)),
+    multiply_adds=product_work,
+)
+
+
 @kernel("ConvInteger")
 def conv_integer(
     x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None, **window: Any
@@ -149,6 +198,9 @@ def conv_integer(
     x_zero = None if x_zero is None else np.array(scalar(x_zero, "x_zero_point"))
     w_zero = None if w_zero is None else _spread(w_zero, "w_zero_point", w, 0)
     return _to_int32(conv(_centred(x, x_zero), _centred(w, w_zero), **window))
+
+
+record("ConvInteger", conv_shape, multiply_adds=conv_work)
 
 
 @kernel("QLinearConv")
@@ -171,3 +223,6 @@ def qlinear_conv(
         scalar(x_scale, "x_scale") * _spread(w_scale, "w_scale", sums, 1) / scalar(y_scale, "y_scale")
     )
     return _requantize(sums, multiplier, _spread(y_zero, "y_zero_point", sums, 1))
+
+
+record("QLinearConv", partial(conv_shape, weight=3), multiply_adds=partial(conv_work, weight=3))

@@ -4,9 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_light import Array, kernel
+from onnx_light import Array, Node, Trait, kernel
 
+from ...._graph import Dim
+from ...._infer.elements import Elements
+from .. import _cases as cases
+from .._records import (
+    PartialShape,
+    input_shape,
+    known_integers,
+    record,
+    same_elements,
+)
 from .._support import (
+    accumulator,
     along,
     at,
     axis_of,
@@ -20,6 +31,7 @@ from .._support import (
 )
 
 _REDUCTIONS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+_GATHERING = Trait.MOVEMENT | Trait.PICKING
 
 
 def _checked(indices: Array, length: int) -> Array:
@@ -54,7 +66,8 @@ def _tuple_index(data: Array, indices: Array, batch_dims: int) -> tuple[Array, .
 
 def _scatter_mean(data: Array, index: tuple[Array, ...], updates: Array) -> Array:
     # Python's integers keep 64-bit sums from overflowing.
-    exact = np.float64 if is_float(data.dtype) else object if data.itemsize == 8 else np.int64
+    integer = object if data.itemsize == 8 else np.int64
+    exact = np.float64 if is_float(data.dtype) else integer
     sums, counts = data.astype(exact), np.ones(data.shape, np.int64)
     np.add.at(sums, index, updates.astype(exact))
     np.add.at(counts, index, 1)
@@ -68,8 +81,10 @@ def _scatter(data: Array, index: tuple[Array, ...], updates: Array, reduction: s
         y = data.copy()
         y[subscript(*index, ...)] = updates
         return y
-    y = widen(data).copy()
-    _REDUCTIONS[reduction].at(y, index, widen(updates))
+    # All the updates may meet in one element.
+    dtype = accumulator(widen(updates).dtype, updates.size if reduction == "add" else 0)
+    y = data.astype(dtype)
+    _REDUCTIONS[reduction].at(y, index, updates.astype(dtype, copy=False))
     return y.astype(data.dtype, copy=False)
 
 
@@ -80,14 +95,39 @@ def gather(data: Array, indices: Array, *, axis: int = 0) -> Array:
     return taken.reshape(data.shape[:axis] + indices.shape + data.shape[axis + 1 :])
 
 
+def _gather_shape(node: Node) -> PartialShape:
+    shape = input_shape(node)
+    axis = axis_of(node.attribute("axis"), len(shape))
+    return [*shape[:axis], *input_shape(node, 1), *shape[axis + 1 :]]
+
+
+def _gathered_elements(node: Node) -> Elements:
+    elements = same_elements(node)
+    return tuple(elements[index] for index in known_integers(node.input(1)))
+
+
+record("Gather", _gather_shape, traits=_GATHERING, elements=_gathered_elements, cases=cases.gather)
+
+
 @kernel("GatherElements")
 def gather_elements(data: Array, indices: Array, *, axis: int = 0) -> Array:
     return data[_element_index(data, indices, axis)]
 
 
+record("GatherElements", lambda node: input_shape(node, 1), traits=_GATHERING)
+
+
 @kernel("GatherND")
 def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     return data[None][subscript(*_tuple_index(data, indices, batch_dims), ...)]
+
+
+def _gather_nd_shape(node: Node) -> PartialShape:
+    *leading, depth = input_shape(node, 1)
+    return [*leading, *input_shape(node)[node.attributes.get("batch_dims", 0) + depth :]]
+
+
+record("GatherND", _gather_nd_shape, traits=_GATHERING)
 
 
 @kernel("ScatterElements")
@@ -130,6 +170,9 @@ def tensor_scatter(
     return y
 
 
+record(["Scatter", "ScatterElements", "ScatterND", "TensorScatter"], input_shape)
+
+
 @kernel("Compress")
 def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
     check_rank(condition, "condition", 1)
@@ -137,9 +180,25 @@ def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
     return x[at(axis, np.flatnonzero(condition[: x.shape[axis]]))]
 
 
+def _compress_shape(node: Node) -> PartialShape:
+    axis = node.attribute("axis")
+    if axis is None:
+        return [None]
+    shape: list[Dim | None] = list(input_shape(node))
+    shape[axis] = None
+    return shape
+
+
+record("Compress", _compress_shape)
+
+
 @kernel("NonZero")
 def non_zero(x: Array) -> Array:
     return np.argwhere(widen(x)).T.astype(np.int64, copy=False)
+
+
+# Runtimes disagree on the number of rows for a scalar.
+record("NonZero", lambda node: [node.input(0).rank or None, None])
 
 
 @kernel("ReverseSequence")
@@ -151,3 +210,6 @@ def reverse_sequence(x: Array, lengths: Array, *, batch_axis: int = 1, time_axis
     check_range(lengths, "sequence_lens", 0, len(x))
     time = np.arange(len(x))[:, None]
     return x[np.where(time < lengths, lengths - 1 - time, time), np.arange(x.shape[1])].swapaxes(0, time_axis)
+
+
+record("ReverseSequence", input_shape)

@@ -7,9 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from onnx_light import Array, kernel
+from onnx_light import Array, Node, kernel
 
+from .._records import (
+    PartialShape,
+    record,
+    sizes_of,
+)
 from .._support import (
+    accumulator,
     check_range,
     check_rank,
     check_shape,
@@ -80,6 +86,9 @@ def non_max_suppression(
     return np.concatenate(selected)
 
 
+record("NonMaxSuppression", lambda node: [None, 3])
+
+
 def _bin_samples(start: float, extent: float, bins: int, ratio: int, pixels: int) -> tuple[Array, Array]:
     """Along one axis, the two pixels around each sample and their weights, each as (bins, 2 * samples)."""
     count = ratio or max(math.ceil(extent / bins), 0)
@@ -134,10 +143,13 @@ def _roi_align(
         pooled = pooled[:, :, left : columns.max() + 1]
         checked_shape((len(pooled), rows.size, max(pooled.shape[2], 1)), x.itemsize)
         checked_shape((len(pooled), len(rows), columns.size), x.itemsize)
+        terms = rows.shape[1] * columns.shape[1]
+        dtype = accumulator(x.dtype, terms)
         reduce = np.sum if mode == "avg" else np.max
-        pooled = reduce(pooled[:, rows] * row_weights[..., None].astype(x.dtype), 2)
-        pooled = reduce(pooled[..., columns - left] * column_weights.astype(x.dtype), 3)
-        y[i] = pooled / (rows.shape[1] * columns.shape[1] / 4) if mode == "avg" else pooled
+        pooled = reduce(pooled[:, rows] * row_weights[..., None].astype(dtype), 2)
+        pooled = reduce(pooled[..., columns - left] * column_weights.astype(dtype), 3)
+        samples_in_bin = terms / 4  # Each sample reads four pixels.
+        y[i] = pooled / samples_in_bin if mode == "avg" else pooled
     return y
 
 
@@ -159,6 +171,16 @@ def roi_align(
 ) -> Array:
     one_of(coordinate_transformation_mode, ("half_pixel", "output_half_pixel"), "the coordinate mode")
     return _roi_align(x, rois, images, coordinate_transformation_mode == "half_pixel", **pooling)
+
+
+def _pooled_regions(node: Node, height: int, width: int) -> PartialShape:
+    return [sizes_of(node, 1, 2)[0], sizes_of(node, 0, 4)[1], height, width]
+
+
+record(
+    "RoiAlign",
+    lambda node: _pooled_regions(node, node.attribute("output_height"), node.attribute("output_width")),
+)
 
 
 def _max_over_bins(x: Array, axis: int, start: int, end: int, bins: int) -> tuple[Array, Array]:
@@ -186,3 +208,6 @@ def max_roi_pool(x: Array, rois: Array, *, pooled_shape: list[int], spatial_scal
         pooled, columns = _max_over_bins(pooled, 2, left, right, width)
         y[i] = np.where(rows[:, None] & columns, pooled, 0)
     return y
+
+
+record("MaxRoiPool", lambda node: _pooled_regions(node, *node.attributes["pooled_shape"]))

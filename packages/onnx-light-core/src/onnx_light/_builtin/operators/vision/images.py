@@ -8,6 +8,9 @@ import numpy as np
 
 from onnx_light import Array, kernel
 
+from .._records import (
+    record,
+)
 from .._support import one_of
 
 # The formats that ONNX names. Pillow knows others, and starts external programs for some of them.
@@ -27,3 +30,6 @@ def image_decoder(stream: Array, *, pixel_format: str = "RGB") -> Array:
     except (OSError, Image.DecompressionBombError) as error:
         raise ValueError(f"cannot decode the image: {error}") from None
     return pixels[..., ::-1] if pixel_format == "BGR" else pixels
+
+
+record("ImageDecoder", lambda node: [None, None, 1 if node.attribute("pixel_format") == "Grayscale" else 3])

@@ -7,9 +7,27 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from onnx_light import Array, kernel
+from onnx_light import Array, Node, kernel
 
-from .._support import along, as_float, axes_of, blocks, checked_shape, ints, is_float, one_of
+from ...._contract.schema import CANNOT_TELL
+from ...._graph import Dim
+from .._records import (
+    PartialShape,
+    given_sizes,
+    input_shape,
+    record,
+)
+from .._support import (
+    along,
+    as_float,
+    axes_of,
+    blocks,
+    checked_shape,
+    ints,
+    is_float,
+    one_of,
+    total,
+)
 
 # A scale such as 0.3 is inexact in float32, so a position this near the middle of two pixels is a tie.
 _TIE = np.float64(1e-6)
@@ -32,9 +50,9 @@ _TRANSFORMS = (
 
 def cubic_weight(distance: Array, a: float) -> Array:
     d = np.abs(distance)
-    return np.where(
-        d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, np.where(d < 2, a * (d - 1) * (d - 2) ** 2, 0)
-    )
+    near = ((a + 2) * d - (a + 3)) * d * d + 1
+    far = a * (d - 1) * (d - 2) ** 2
+    return np.where(d <= 1, near, np.where(d < 2, far, 0))
 
 
 def _sources(
@@ -43,7 +61,8 @@ def _sources(
     """Where each of the `new` outputs lies in the input. `target` is `new` before it was rounded."""
     i = np.arange(new)
     if transform == "tf_crop_and_resize":
-        return (start + (i * (end - start) / (new - 1) if new > 1 else i + (end - start) / 2)) * (old - 1)
+        offsets = i * (end - start) / (new - 1) if new > 1 else i + (end - start) / 2
+        return (start + offsets) * (old - 1)
     if transform == "align_corners":
         return i * (old - 1) / (new - 1) if new > 1 else np.zeros(new)
     if transform == "asymmetric":
@@ -78,8 +97,13 @@ def _interpolate(
         terms *= factors
         if not factors.all():
             np.copyto(terms, 0, where=factors == 0)
-        y += terms.sum(axis)
+        y += total(terms, axis).squeeze(axis)
     return y
+
+
+def _whole_length(target: float) -> int:
+    """Rounds to float32 first, where that loses no whole pixel, and then down. So 10 * 0.7 is 7."""
+    return math.floor(np.float32(target) if target < 2**24 else target)
 
 
 def _targets(
@@ -94,8 +118,7 @@ def _targets(
         if not (np.isfinite(factors) & (factors > 0) & (factors < 2**31)).all():
             raise ValueError(f"scales must lie in (0, 2**31), got {factors}")
         exact = [dim * float(factor) for dim, factor in zip(old, factors, strict=True)]
-        # Rounded to float32 first, so that 10 * 0.7 is 7.
-        return [math.floor(np.float32(target) if target < 2**24 else target) for target in exact], exact
+        return [_whole_length(target) for target in exact], exact
     new = ints(given[0])
     if one_of(policy, ("stretch", "not_larger", "not_smaller"), "keep_aspect_ratio_policy") == "stretch":
         return new, list(map(float, new))
@@ -127,9 +150,8 @@ def resize(
     transform = one_of(coordinate_transformation_mode, _TRANSFORMS, "coordinate_transformation_mode")
     chosen = axes_of(axes or range(x.ndim), x.ndim)
     lengths, targets = _targets([x.shape[axis] for axis in chosen], scales, sizes, keep_aspect_ratio_policy)
-    shape = checked_shape(
-        (dict(zip(chosen, lengths, strict=True)).get(*item) for item in enumerate(x.shape)), 8
-    )
+    new_lengths = dict(zip(chosen, lengths, strict=True))
+    shape = checked_shape([new_lengths.get(axis, size) for axis, size in enumerate(x.shape)], 8)
     if 0 in shape:
         return np.empty(shape, x.dtype)
     if not x.size:
@@ -185,3 +207,36 @@ def resize_by_scales(x: Array, scales: Array, *, mode: str = "nearest") -> Array
         x, None, np.minimum(scales, 1), coordinate_transformation_mode="asymmetric", nearest_mode="ceil"
     )
     return upsample(shrunk, np.maximum(scales, 1))
+
+
+def _scaled_size(size: Dim, scale: float) -> Dim | None:
+    if isinstance(size, int):
+        return _whole_length(size * scale)
+    return size * int(scale) if scale >= 1 and scale.is_integer() else None
+
+
+def _new_sizes(node: Node, old: list[Dim]) -> PartialShape:
+    """Returns the sizes of the resized axes, or raises if they are not known."""
+    sizes = node.optional(3)
+    if sizes and sizes.shape == (len(old),):
+        if node.attribute("keep_aspect_ratio_policy") not in (None, "stretch"):
+            raise ValueError("the sizes are only bounds")
+        return given_sizes(node, 3)
+    scales = node.attributes.get("scales")
+    if scales is None:
+        scales = node.input(1 if node.op_type == "Upsample" or node.opset < 11 else 2).constant
+    factors = np.array(scales, np.float32).tolist()
+    return [_scaled_size(size, scale) for size, scale in zip(old, factors, strict=True)]
+
+
+def _resize_shape(node: Node) -> PartialShape:
+    old = input_shape(node)
+    axes = axes_of(node.attribute("axes") or range(len(old)), len(old))
+    try:
+        new = dict(zip(axes, _new_sizes(node, [old[axis] for axis in axes]), strict=True))
+    except CANNOT_TELL:
+        new = dict.fromkeys(axes)
+    return [new.get(axis, size) for axis, size in enumerate(old)]
+
+
+record(["Resize", "Upsample"], _resize_shape)

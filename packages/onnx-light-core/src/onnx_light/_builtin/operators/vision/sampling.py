@@ -7,8 +7,15 @@ import math
 
 import numpy as np
 
-from onnx_light import Array, kernel
+from onnx_light import Array, Node, kernel
 
+from .._records import (
+    PartialShape,
+    given_sizes,
+    input_shape,
+    record,
+    sizes_of,
+)
 from .._support import (
     along,
     as_float,
@@ -16,13 +23,15 @@ from .._support import (
     check_shape,
     checked_shape,
     ints,
+    matrix_product,
     one_of,
     positive,
     widen,
     widened,
 )
 from .._window import slide
-from ..layers.convolution import add_bias, check_filters
+from .._work import conv_work
+from ..layers.convolution import add_bias, check_filters, conv_shape
 from .resize import cubic_weight
 
 # Along one axis: the pixels that each position reads, and their weights.
@@ -88,6 +97,14 @@ def grid_sample(
     return y.swapaxes(1, 2).reshape(*x.shape[:2], *grid.shape[1:-1])
 
 
+def _grid_sample_shape(node: Node) -> PartialShape:
+    rank = node.input(0).rank or len(input_shape(node, 1))
+    return [*sizes_of(node, 0, rank)[:2], *sizes_of(node, 1, rank)[1:-1]]
+
+
+record("GridSample", _grid_sample_shape)
+
+
 @kernel("AffineGrid")
 @widened
 def affine_grid(theta: Array, size: Array, *, align_corners: int = 0) -> Array:
@@ -99,6 +116,14 @@ def affine_grid(theta: Array, size: Array, *, align_corners: int = 0) -> Array:
         steps = np.linspace(-1, 1, length) if align_corners else (2 * np.arange(length) + 1) / length - 1
         points[..., rank - 1 - axis] = along(steps, axis, rank)
     return (points.reshape(-1, rank + 1) @ theta.swapaxes(1, 2)).reshape(batch, *image, rank)
+
+
+def _affine_grid_shape(node: Node) -> PartialShape:
+    batch, _, *image = given_sizes(node, 1)
+    return [batch, *image, len(image)]
+
+
+record("AffineGrid", _affine_grid_shape)
 
 
 @kernel("DeformConv")
@@ -135,5 +160,8 @@ def deform_conv(
     if mask is not None:
         columns = columns * mask.reshape(images, 1, size * count)
     inner = w.shape[1] * size
-    y = w.reshape(group, len(w) // group, inner) @ columns.reshape(len(x), group, inner, count)
+    y = matrix_product(w.reshape(group, len(w) // group, inner), columns.reshape(len(x), group, inner, count))
     return add_bias(y.reshape(len(x), len(w), *windows), bias)
+
+
+record("DeformConv", conv_shape, multiply_adds=conv_work)
