@@ -1,6 +1,6 @@
 """Checks `batch` on a Ray cluster of two nodes on loopback, and on the one that `--ray` starts by itself.
 
-pip install 'ray[data]'
+pip install 'ray[data]' pandas
 python ci/ray_cluster.py
 """
 
@@ -24,6 +24,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -41,6 +42,30 @@ os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"
 from ray.scripts.scripts import main
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 main()"""
+# As sitecustomize, this makes every Python process refuse and record what it tries to reach beyond loopback.
+WATCHMAN = """import os, sys
+def watch(event, arguments):
+    if event == "open" and str(arguments[0]).endswith("ray_bootstrap_config.yaml") and arguments[1] == "r":
+        line = "asked where it runs"
+    elif event == "socket.getaddrinfo":
+        line = arguments[0]
+    elif event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
+        line = arguments[1][0]
+    else:
+        return
+    if line not in (None, "localhost", "127.0.0.1", "::1", os.uname().nodename):
+        with open(os.environ["WATCH_LOG"], "a") as log:
+            print(line, file=log)
+        if event != "open":
+            raise ConnectionRefusedError(line)
+sys.addaudithook(watch)"""
+OWN_RAY = """import os, ray
+from onnx_light.batch import score
+before, addresses = dict(os.environ), set()
+note = lambda share: addresses.update(node["NodeManagerAddress"] for node in ray.nodes())
+score("model.onnx", "rows.parquet", "own", batch_size=50, ray="local", progress=note)
+assert addresses == {"127.0.0.1"}, addresses
+assert os.environ["HOME"] == before["HOME"]"""
 
 
 def leave_the_network() -> None:
@@ -151,7 +176,7 @@ def check_map_batches(folder: Path, address: str, expected: Any) -> None:
         def __call__(self, batch: Any) -> Any:
             return {
                 **super().__call__(batch),
-                "threads": np.full(len(batch["id"]), self._session.engine.threads),
+                "threads": np.full(len(batch["id"]), self.session.engine.threads),
             }
 
     ray.init(address, logging_level=logging.ERROR)
@@ -173,10 +198,29 @@ def check_map_batches(folder: Path, address: str, expected: Any) -> None:
     expect({row["threads"] for row in rows} == {1}, "its session has as many threads as its worker has CPUs")
 
 
+def check_own_ray(folder: Path, expected: Any) -> None:
+    """The program has none of the settings of `isolate`, and imports Ray before it asks for a local one."""
+    home = folder / "home"
+    home.mkdir()
+    (home / "sitecustomize.py").write_text(WATCHMAN)
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    search_path = os.pathsep.join([str(home), *sys.path])
+    environment.update(HOME=str(home), RAY_TMPDIR=str(folder), PYTHONPATH=search_path)
+    environment.update(WATCH_LOG=str(home / "log"))
+    subprocess.run([sys.executable, "-c", OWN_RAY], cwd=folder, env=environment, check=True)
+    expect(same_frames(folder / "own", expected), "a local Ray equals one process, and is on loopback")
+    seen = set((home / "log").read_text().splitlines())
+    expect(seen == {"asked where it runs"}, f"it tried to reach no other host: {seen}")
+
+
+def same_frames(result: Path, expected: Any) -> bool:
+    return pd.read_parquet(result).to_json() == expected.to_pandas().to_json()
+
+
 def check_data_frame(folder: Path, expected: Any) -> None:
     frame = Predictor(folder / "model.onnx")(pq.read_table(folder / "rows.parquet").to_pandas()[100:150])
     same = np.array_equal(np.stack(frame["y"]), expected["y"][100:150].to_pylist())
-    expect(same and list(frame) == expected.column_names, "the predictor takes a data frame")
+    expect(same and list(frame) == list(expected.to_pandas()), "the predictor takes a data frame")
 
 
 def check(folder: Path) -> None:
@@ -187,9 +231,10 @@ def check(folder: Path) -> None:
     columns = {
         "id": range(ROWS),
         "x": list(random.standard_normal((ROWS, 8))),
-        "note": [None, "b"] * (ROWS // 2),
+        "note": pd.Categorical([None, "b"] * (ROWS // 2), ["c", "b"]),
     }
-    pq.write_table(pa.table(columns), folder / "rows.parquet", row_group_size=1500)
+    frame = pd.DataFrame(columns, pd.RangeIndex(7, 7 + ROWS, name="customer"))
+    frame.to_parquet(folder / "rows.parquet", row_group_size=1500)
     expected = batch_command(folder, "local")
     check_data_frame(folder, expected)
 
@@ -199,12 +244,11 @@ def check(folder: Path) -> None:
         node(folder, "head", "--head", f"--port={port}", "--include-dashboard=false", "--no-monitor"),
         node(folder, "second", f"--address={address}"),
     ):
-        expect(
-            batch_command(folder, "cluster", "--ray", address).equals(expected), "two nodes equal one process"
-        )
+        batch_command(folder, "cluster", "--ray", address)
+        expect(same_frames(folder / "cluster", expected), "two nodes equal one process")
         check_lost_worker(folder, address, expected)
         check_map_batches(folder, address, expected)
-    expect(batch_command(folder, "own", "--ray").equals(expected), "--ray alone equals one process")
+    check_own_ray(folder, expected)
 
 
 if __name__ == "__main__":

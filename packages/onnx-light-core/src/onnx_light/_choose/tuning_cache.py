@@ -1,12 +1,11 @@
 """The tuning cache: one JSON file that processes and machines share. docs/tuning.md has its format.
 
-Readers take no lock, because the file is only ever replaced whole.
+Readers take no lock and change nothing, because the file is only ever replaced whole.
 """
 
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
 import os
 import stat
@@ -21,9 +20,11 @@ from .tuning_keys import Key, Machine, Values
 VERSION = 1
 VARIABLE = "ONNX_LIGHT_TUNING_CACHE"
 
-_LARGEST = 32 << 20  # bytes; a larger file is something else, and is left alone
-_WRITER_PATIENCE, _READER_PATIENCE = 60.0, 0.2  # seconds to wait for the lock
+_LARGEST_BYTES = 32 << 20  # A larger file is something else, and is left alone.
+_LOCK_WAIT_SECONDS = 60.0
+_OPENING = b'{"version":%d,"entries":[' % VERSION  # Every cache starts so, white space aside.
 _TEXT_FIELDS = ("processor", "simd", "library", "kernel", "implementation")
+_FIELD_TYPES = {**dict.fromkeys(_TEXT_FIELDS, str), "values": dict}  # The others are integers.
 
 Entries = dict[tuple[Machine, Key], dict[str, Any]]
 """The values are as the file has them: unchecked."""
@@ -32,7 +33,7 @@ _warned: set[str] = set()
 
 
 class _Damaged(Exception):
-    pass
+    """The file cannot be read as a cache. It may never have been one."""
 
 
 class _NotOurs(Exception):
@@ -45,19 +46,21 @@ def warn_once(message: str) -> None:
         warnings.warn(message, OnnxLightWarning, stacklevel=2)
 
 
-def cache_path(explicit: str | os.PathLike[str] | None = None) -> Path:
-    chosen = explicit or os.environ.get(VARIABLE)
-    if not chosen:
-        import platformdirs
+def _default_path() -> str:
+    import platformdirs
 
-        chosen = os.path.join(platformdirs.user_cache_dir("onnx-light", appauthor=False), "tuning.json")
-    return Path(os.path.realpath(os.path.expanduser(chosen)))  # replacing a link would break it
+    return os.path.join(platformdirs.user_cache_dir("onnx-light", appauthor=False), "tuning.json")
+
+
+def cache_path(explicit: str | os.PathLike[str] | None = None) -> Path:
+    """Links are resolved, since replacing the file would break one."""
+    chosen = explicit or os.environ.get(VARIABLE) or _default_path()
+    return Path(os.path.realpath(os.path.expanduser(chosen)))
 
 
 def _entry(position: int, entry: Any) -> tuple[tuple[Machine, Key], dict[str, Any]]:
     for name in (*Machine._fields, *Key._fields, "values"):
-        kind = dict if name == "values" else str if name in _TEXT_FIELDS else int
-        if not isinstance(entry, dict) or type(entry.get(name)) is not kind:
+        if not isinstance(entry, dict) or type(entry.get(name)) is not _FIELD_TYPES.get(name, int):
             raise _Damaged(f"entry {position} has no valid {name!r}")
     machine, key = Machine(*map(entry.get, Machine._fields)), Key(*map(entry.get, Key._fields))
     return (machine, key), entry["values"]
@@ -69,44 +72,68 @@ def _number(text: str) -> float:
     return int(number) if number.is_integer() else number
 
 
-def _load(path: Path) -> Entries:
+def _document(path: Path) -> dict[str, Any]:
+    """Returns the file's JSON. A missing file is an empty cache, and so is the blank one of `mktemp`."""
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise _NotOurs("it is not a regular file")
-        if status.st_size > _LARGEST:
+        if status.st_size > _LARGEST_BYTES:
             raise _NotOurs("it is too large to be a tuning cache")
         data = path.read_bytes()
     except FileNotFoundError:
-        return {}
-    if not data.strip():  # as mktemp leaves it
-        return {}
+        data = b""
+    if not data.strip():
+        return {"version": VERSION, "entries": []}
     try:
         document = json.loads(data, parse_float=_number)
     except (ValueError, RecursionError) as error:
         raise _Damaged(f"it is not JSON: {error}") from None
     version = document.get("version") if isinstance(document, dict) else None
-    if type(version) in (int, float) and version > VERSION:  # type: ignore[operator]
+    if isinstance(version, int | float) and version > VERSION:
         raise _NotOurs(f"its format is version {version}, and this onnx-light knows version {VERSION}")
     if version != VERSION or not isinstance(document.get("entries"), list):
         raise _Damaged("it lacks a valid 'version' or 'entries'")
-    return dict(itertools.starmap(_entry, enumerate(document["entries"], 1)))
+    return document
 
 
-def _lock(path: Path, patience: float) -> contextlib.AbstractContextManager[Any]:
-    """The system releases it when its holder dies. Waiting too long raises an OSError."""
-    import filelock
+def _entries(document: Mapping[str, Any]) -> Entries:
+    return dict(_entry(position, entry) for position, entry in enumerate(document["entries"], 1))
 
-    return filelock.FileLock(f"{path}.lock", timeout=patience)
+
+def _starts_as_a_cache(path: Path) -> bool:
+    with path.open("rb") as file:
+        head = b"".join(file.read(4 * len(_OPENING)).split())
+    return _OPENING.startswith(head[: len(_OPENING)])
+
+
+def _check_writable(path: Path) -> None:
+    """Raises `_NotOurs` if a write would move, replace or empty a file that is no cache."""
+    try:
+        document = _document(path)
+        _entries(document)
+        if document.keys() != {"version", "entries"}:
+            raise _NotOurs("it holds more than a tuning cache does")
+    except _Damaged as damage:
+        if not (_starts_as_a_cache(path) or path == cache_path(_default_path())):
+            raise _NotOurs(f"it is no tuning cache ({damage}); delete it if it was one") from None
+    lock, draft = Path(f"{path}.lock"), Path(f"{path}.new")
+    with contextlib.suppress(FileNotFoundError):  # Another writer may rename its draft at any moment.
+        if lock.exists() and lock.stat().st_size:
+            raise _NotOurs(f"{lock} is in the way of its lock")
+        if draft.exists() and not _starts_as_a_cache(draft):
+            raise _NotOurs(f"{draft} is in the way of its new version")
 
 
 def _load_or_set_aside(path: Path) -> Entries:
-    """Needs the lock: without it, a good file that has just replaced the damaged one could be moved."""
+    """It needs the lock: without it, a good file that has just replaced the damaged one could be moved."""
     try:
-        return _load(path)
+        return _entries(_document(path))
     except _Damaged as damage:
-        names = (f"{path}.damaged{f'-{count}' if count else ''}" for count in itertools.count())
-        aside = next(name for name in names if not os.path.lexists(name))
+        aside, copies = f"{path}.damaged", 0
+        while os.path.lexists(aside):
+            copies += 1
+            aside = f"{path}.damaged-{copies}"
         path.rename(aside)
         warn_once(f"the tuning cache {path} is damaged ({damage}) and was moved to {aside}")
         return {}
@@ -119,15 +146,13 @@ def _reason(error: Exception) -> str:
 
 
 def read(path: Path) -> Entries:
-    """Never fails: a cache that cannot be used counts as empty, after one warning."""
+    """It never fails: a cache that cannot be used counts as empty, after one warning."""
     if str(path) == os.devnull:
         return {}
     try:
-        return _load(path)
+        return _entries(_document(path))
     except _Damaged as damage:
-        with contextlib.suppress(OSError, NotImplementedError, _NotOurs), _lock(path, _READER_PATIENCE):
-            return _load_or_set_aside(path)
-        warn_once(f"the tuning cache {path} is damaged ({damage}) and is ignored")
+        warn_once(f"the tuning cache {path} is ignored: it is damaged, or is something else ({damage})")
     except (OSError, _NotOurs) as error:
         warn_once(f"the tuning cache {path} is ignored: {_reason(error)}")
     return {}
@@ -138,18 +163,18 @@ def _replace(path: Path, entries: Entries) -> None:
         {**machine._asdict(), **key._asdict(), "values": dict(sorted(entries[machine, key].items()))}
         for machine, key in sorted(entries)
     ]
-    scratch = Path(f"{path}.new")  # the lock makes one name enough, so killed writers leave no pile
+    draft = Path(f"{path}.new")  # The lock makes one name enough, so killed writers leave no pile.
     try:
-        scratch.unlink(missing_ok=True)
-        with scratch.open("x", encoding="ascii") as file:
+        draft.unlink(missing_ok=True)
+        with draft.open("x", encoding="ascii") as file:
             file.write(json.dumps({"version": VERSION, "entries": listed}, indent=1) + "\n")
             file.flush()
             os.fsync(file.fileno())
         if path.exists():
-            scratch.chmod(stat.S_IMODE(path.stat().st_mode))
-        os.replace(scratch, path)
+            draft.chmod(stat.S_IMODE(path.stat().st_mode))
+        os.replace(draft, path)
     finally:
-        scratch.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
 
 
 def update(path: Path, machine: Machine, changes: Mapping[Key, Values]) -> bool:
@@ -157,17 +182,18 @@ def update(path: Path, machine: Machine, changes: Mapping[Key, Values]) -> bool:
 
     Without changes, it only finds out whether the file could be written.
     """
+    import filelock
+
     try:
-        with contextlib.suppress(_Damaged):
-            _load(path)  # so that no lock file appears beside something that is not ours
+        _check_writable(path)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _lock(path, _WRITER_PATIENCE):
+        with filelock.FileLock(f"{path}.lock", timeout=_LOCK_WAIT_SECONDS):
             entries = _load_or_set_aside(path)
             merged = entries | {
                 (machine, key): entries.get((machine, key), {}) | values for key, values in changes.items()
             }
             if all(repr(entries.get((machine, key))) == repr(merged[machine, key]) for key in changes):
-                return False  # by repr, since True equals 1 and is no valid value
+                return False  # It compares by repr, since True equals 1 and is no valid value.
             _replace(path, merged)
             return True
     except (OSError, NotImplementedError, _NotOurs) as error:

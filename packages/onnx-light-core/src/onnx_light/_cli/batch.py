@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import signal
+import sys
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from . import display, options
 
@@ -48,11 +53,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--workers", type=options.positive, metavar="N", help="default: as many as fit")
 
 
+@contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """Lets a job that a scheduler stops remove its unfinished files."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def main(arguments: argparse.Namespace) -> None:
     from ..batch import score
 
     start = time.perf_counter()
-    with display.progress_bar("Scoring") as progress:
+    with _exiting_on_sigterm(), display.progress_bar("Scoring") as progress:
         rows = score(
             arguments.model,
             arguments.data,

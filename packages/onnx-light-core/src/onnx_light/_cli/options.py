@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
+from pathlib import Path
 from typing import Any
 
 from .._session.session import InferenceSession
@@ -100,6 +101,18 @@ def open_session(arguments: argparse.Namespace) -> InferenceSession:
     return InferenceSession(local_model(arguments.model), **session_options(arguments))
 
 
+def given_feeds(session: InferenceSession, arguments: argparse.Namespace) -> dict[str, Any]:
+    return read_inputs(arguments.inputs, arguments.input, session.engine.interface.inputs)
+
+
 def feeds_for(session: InferenceSession, arguments: argparse.Namespace) -> dict[str, Any]:
-    given = read_inputs(arguments.inputs, arguments.input, session.engine.interface.inputs)
+    given = given_feeds(session, arguments)
     return generate_inputs(session.engine.interface.inputs, given, dict(arguments.dim))
+
+
+def input_files(arguments: argparse.Namespace) -> list[Path]:
+    """Returns the files that --input and --inputs name, which a command must not write over."""
+    files = [Path(path) for _, path in arguments.input]
+    if arguments.inputs is not None:
+        files += [Path(arguments.inputs), *Path(arguments.inputs).glob("*.pb")]
+    return files

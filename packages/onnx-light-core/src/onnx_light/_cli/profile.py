@@ -6,6 +6,7 @@ import argparse
 from pathlib import Path
 
 from .._tools.inspect.profile import OperatorTime, Profile, StepTime, profile
+from .._tools.saving import check_target
 from . import display, options
 
 
@@ -50,6 +51,8 @@ def _show(result: Profile, top: int | None) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
+    if arguments.trace:
+        check_target(arguments.trace, options.input_files(arguments), streams=True)
     session = options.open_session(arguments)
     feeds = options.feeds_for(session, arguments)
     with display.progress_bar("Profiling") as progress:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,19 +14,25 @@ import pyarrow.compute as pc
 
 from ..._base.dtypes import Array, DType
 from ..._graph import ValueType
+from ..saving import in_numpys_own_type
 
 Rows: TypeAlias = "Array | list[Any]"
 """An array whose first axis is the rows, or one value a row where their shapes differ."""
 
 _UNEVEN = "one of its rows holds lists of uneven lengths"
-_NULL = "it has missing values; fill them first (NaN is a value)"
 
 
-def _is_list(kind: Any) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+class _Missing(ValueError):
+    def __init__(self) -> None:
+        super().__init__("it has missing values; fill them first (only a missing float is taken, as NaN)")
+
+
+def _is_whole(dtype: DType) -> bool:
+    return "INT" in dtype.name or dtype == DType.BOOL
 
 
 def _split(flat: Rows, lengths: Array) -> Rows:
+    """Cuts the items of all rows into rows of these lengths."""
     if isinstance(flat, np.ndarray) and (lengths == lengths[:1]).all():
         return flat.reshape(len(lengths), int(lengths[0]) if len(lengths) else 0, *flat.shape[1:])
     ends = np.cumsum(lengths)
@@ -34,54 +42,100 @@ def _split(flat: Rows, lengths: Array) -> Rows:
         raise ValueError(_UNEVEN) from None
 
 
-def _from_arrow(column: Any) -> Rows:
+def _from_arrow(column: Any, dtype: DType) -> Rows:
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    if column.null_count:
-        raise ValueError(_NULL)
-    if hasattr(column, "to_numpy_ndarray"):  # the tensor types of Arrow and of Ray
-        return _from_numpy(column.to_numpy_ndarray())
+    if hasattr(column, "to_numpy_ndarray"):
+        return _from_tensors(column, dtype)
     if isinstance(column, pa.ExtensionArray):
-        return _from_arrow(column.storage)
-    if _is_list(column.type):
-        return _split(_from_arrow(column.flatten()), pc.list_value_length(column).to_numpy())
+        return _from_arrow(column.storage, dtype)
+    if column.null_count and not pa.types.is_floating(column.type):
+        raise _Missing
+    if hasattr(column.type, "value_field") and not pa.types.is_map(column.type):  # It is of lists.
+        return _split(_from_arrow(column.flatten(), dtype), pc.list_value_length(column).to_numpy())
     if pa.types.is_decimal(column.type):
-        column = column.cast(pa.float64())
+        column = _from_decimals(column, dtype)
     if pa.types.is_nested(column.type) or pa.types.is_temporal(column.type):
         raise ValueError(f"its type {column.type} is not of numbers or text")
-    return column.to_numpy(zero_copy_only=False)
+    return column.to_numpy(zero_copy_only=False)  # A null float becomes NaN.
 
 
-def _from_numpy(column: Any) -> Any:
-    if isinstance(column, np.ma.MaskedArray) and np.ma.is_masked(column):
-        raise ValueError(_NULL)
+def _from_tensors(column: Any, dtype: DType) -> Rows:
+    """Reads the tensor types of Arrow and of Ray, whose own conversion takes no notice of nulls."""
+    storage = column.storage
+    if storage.null_count:
+        raise _Missing
+    items = (storage.field("data") if pa.types.is_struct(storage.type) else storage).flatten()
+    if items.null_count:
+        if not (pa.types.is_floating(items.type) and pa.types.is_fixed_size_list(storage.type)):
+            raise _Missing
+        filled = pa.array(items.to_numpy(zero_copy_only=False))
+        column = column.type.wrap_array(pa.FixedSizeListArray.from_arrays(filled, type=storage.type))
+    return _from_numpy(column.to_numpy_ndarray(), dtype)
+
+
+def _from_decimals(column: Any, dtype: DType) -> Any:
+    if not _is_whole(dtype):
+        return column.cast(pa.string()).cast(pa.float64())  # Arrow's direct cast may miss the nearest float.
+    try:
+        return column.cast(pa.uint64() if dtype == DType.UINT64 else pa.int64())
+    except pa.ArrowInvalid:
+        raise ValueError(f"it holds a decimal that the input's type {dtype.numpy} cannot") from None
+
+
+def _from_numpy(column: Any, dtype: DType) -> Any:
+    if np.ma.is_masked(column):
+        if column.dtype.kind != "f":
+            raise _Missing
+        column = column.filled(np.nan)
     array = np.fromiter(column, object) if isinstance(column, list) else np.asarray(column)
     if array.ndim == 0:
         raise ValueError("it is one value, not a column")
-    if array.dtype != object or array.ndim > 1 or all(isinstance(item, str | bytes) for item in array):
+    if array.dtype != object or all(isinstance(item, str | bytes) for item in array.flat):
         return array
-    if any(item is None for item in array):
-        raise ValueError(_NULL)
-    rows = [
-        _from_numpy(item) if isinstance(item, list) or np.ndim(item) else np.array(item) for item in array
-    ]
-    rows = [row for row in rows if isinstance(row, np.ndarray)]
-    if len(rows) < len(array):
+    rows = [_from_object(item, dtype) for item in array]
+    if not all(isinstance(row, np.ndarray) for row in rows):
         raise ValueError(_UNEVEN)
-    if len({row.dtype.kind in "OUS" for row in rows if row.size}) > 1:
-        raise ValueError("it mixes text and numbers")
+    dtypes = {row.dtype for row in rows if row.size}
+    if len({found.kind in "OUS" for found in dtypes}) > 1:
+        raise ValueError("it mixes text with numbers or missing values")
+    if len(dtypes) > 1 and _is_whole(dtype):  # NumPy would join them as floats, which round large integers.
+        rows = [cast(row, dtype) for row in rows]
     return np.stack(rows) if len({row.shape for row in rows}) == 1 else rows
 
 
-def read_column(column: Any) -> Rows:
-    """Raises ValueError."""
-    return _from_arrow(column) if isinstance(column, pa.Array | pa.ChunkedArray) else _from_numpy(column)
+def _from_object(item: Any, dtype: DType) -> Any:
+    """Reads one item of a Python list or of an array of objects."""
+    if isinstance(item, list) or np.ndim(item):
+        return _from_numpy(item, dtype)
+    if isinstance(item, Decimal):
+        return np.array(_from_arrow(pa.array([item]), dtype)[0])
+    array = np.array(item)
+    if array.dtype == object and pa.scalar(item, from_pandas=True).as_py() is None:
+        raise _Missing
+    return array
+
+
+def read_column(column: Any, dtype: DType) -> Rows:
+    """Reads a column of any kind of batch, for an input of that type. It raises ValueError."""
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return _from_arrow(column, dtype)
+    if hasattr(column, "isna") and not isinstance(column.dtype, np.dtype):
+        # NumPy would turn pandas' nullable integers and its categoricals into floats.
+        return _from_arrow(pa.array(column), dtype)
+    try:
+        return _from_numpy(column, dtype)
+    except _Missing:
+        # Arrow finds out whether what is missing stands among floats.
+        with contextlib.suppress(pa.ArrowException, TypeError):
+            return _from_arrow(pa.array(column, from_pandas=True), dtype)
+        raise
 
 
 def cast(array: Array, dtype: DType) -> Array:
-    """Floats are rounded to the input's type. Any other change of a value raises ValueError."""
+    """Numbers are rounded to a float type. Any other change of a value raises ValueError."""
     text = array.dtype.kind in "OUST"
     if not dtype or (dtype == DType.STRING and text):
         return array
@@ -92,7 +146,7 @@ def cast(array: Array, dtype: DType) -> Array:
         return array.astype(dtype.numpy, copy=False)
     with np.errstate(all="ignore"):
         result = array.astype(dtype.numpy)
-        if "INT" in dtype.name or dtype == DType.BOOL:
+        if _is_whole(dtype):
             kept = (result.astype(array.dtype) == array) & ((result < 0) == (array < 0))
         else:
             kept = np.isfinite(result) == np.isfinite(array)
@@ -102,15 +156,18 @@ def cast(array: Array, dtype: DType) -> Array:
 
 
 def fit(parts: Sequence[Array], declared: ValueType) -> Array:
-    """One input from its columns, which stand side by side. A flat row takes the declared shape."""
+    """Makes one input of its columns, side by side. A flat row takes the declared shape."""
     rows = len(parts[0])
-    array = parts[0] if len(parts) == 1 else np.hstack([p.reshape(rows, p.size // rows) for p in parts])
+    array = parts[0]
+    if len(parts) > 1:
+        array = np.hstack([part.reshape(rows, part.size // rows) for part in parts])
     if declared.shape is None:
         return array
     wanted, size = declared.shape[1:], array.size // rows
     fixed = [dim for dim in wanted if isinstance(dim, int)]
     if array.ndim == 1 + len(wanted):
-        if all(w == s for w, s in zip(wanted, array.shape[1:], strict=True) if isinstance(w, int)):
+        pairs = zip(wanted, array.shape[1:], strict=True)
+        if all(dim == found for dim, found in pairs if isinstance(dim, int)):
             return array
     elif array.ndim <= 2 and len(fixed) == len(wanted) and size == math.prod(fixed):
         return array.reshape(rows, *fixed)
@@ -121,8 +178,7 @@ def fit(parts: Sequence[Array], declared: ValueType) -> Array:
 
 
 def _dense_to_arrow(array: Array) -> Any:
-    if array.dtype.type.__module__ == "ml_dtypes":
-        array = array.astype(np.int8 if "int" in array.dtype.name else np.float32)
+    array = in_numpys_own_type(array)
     values = pa.array(array.ravel(), pa.string() if array.dtype == object else None)
     for axis in reversed(range(1, array.ndim)):
         offsets = np.arange(math.prod(array.shape[:axis]) + 1) * array.shape[axis]

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ..._base.dtypes import Array
+from ..._base.dtypes import Array, DType
 from ..._base.errors import InputError, suggest
 from ..._session.session import InferenceSession
 from ..common import Model, session_of
+from . import pandas_metadata
 from .columns import Rows, cast, fit, read_column, to_arrow
 
 
 def _worker_cpus() -> int | None:
-    """The CPUs that Ray gave this process, if it is one of Ray's workers."""
+    """Returns the CPUs that Ray gave this process, if it is one of Ray's workers."""
     ray = sys.modules.get("ray")
     if ray is None or not ray.is_initialized():
         return None
@@ -28,10 +29,18 @@ def _worker_cpus() -> int | None:
 
 
 def _names(argument: str, given: Any) -> list[str]:
-    names = [given] if isinstance(given, str) else list(given) if isinstance(given, Sequence) else []
-    if not names or not all(isinstance(name, str) for name in names):
+    if isinstance(given, str):
+        return [given]
+    if not (isinstance(given, Sequence) and given and all(isinstance(name, str) for name in given)):
         raise InputError(f"{argument} must be a name or a list of names, not {given!r}")
-    return names
+    return list(given)
+
+
+def read_fed_column(name: str, column: Any, dtype: DType = DType.UNDEFINED) -> Rows:
+    try:
+        return read_column(column, dtype)
+    except (ValueError, OverflowError, pa.ArrowException) as error:
+        raise InputError(f"column {name!r}: {error}") from None
 
 
 def _take(values: Rows, rows: Array) -> Array:
@@ -70,8 +79,8 @@ class Predictor:
         chosen = options.get("threads") or getattr(options.get("sess_options"), "intra_op_num_threads", 0)
         if not chosen and not isinstance(model, InferenceSession):
             options["threads"] = _worker_cpus()
-        self._session = session_of(model, options)
-        self._declared = self._session.engine.interface.inputs
+        self.session = session_of(model, options)
+        self._declared = self.session.engine.interface.inputs
         for name in columns or ():
             if name not in self._declared:
                 known = suggest(str(name), self._declared) or f" Its inputs are {list(self._declared)}."
@@ -80,8 +89,11 @@ class Predictor:
             name: _names(f"the columns of {name!r}", (columns or {}).get(name, name))
             for name in self._declared
         }
-        names = self._session.engine.output_names if outputs is None else _names("outputs", outputs)
-        self._outputs, self._prefix, self._keep_inputs = list(dict.fromkeys(names)), prefix, keep_inputs
+        names = self.session.engine.output_names if outputs is None else _names("outputs", outputs)
+        self.outputs = list(dict.fromkeys(names))
+        self.fed_columns = {column for names in self._columns.values() for column in names}
+        self._prefix = prefix
+        self._keep_inputs = keep_inputs
         self._fixed_rows = self._check_inputs()
 
     def _check_inputs(self) -> int | None:
@@ -103,21 +115,33 @@ class Predictor:
         arrow = isinstance(batch, pa.Table | pa.RecordBatch)
         if not (arrow or isinstance(batch, Mapping) or hasattr(batch, "iloc")):
             raise InputError(f"a batch is a table, a data frame or a dict, not a {type(batch).__name__}")
-        carried = self._carried(list(batch.column_names if arrow else batch))
-        data = {name: self._read(name, batch[name]) for names in self._columns.values() for name in names}
+        if arrow:
+            carried = self._carried(batch.column_names, pandas_metadata.index_columns(batch.schema))
+        else:
+            carried = self._carried(list(batch), index=())
+        data = {
+            (name, column): read_fed_column(column, batch[column], self._declared[name].dtype)
+            for name, columns in self._columns.items()
+            for column in columns
+        }
         lengths = {len(rows) for rows in data.values()}
         if len(lengths) > 1:
-            raise InputError(f"the columns {list(data)} have different lengths: {sorted(lengths)}")
+            names = sorted(self.fed_columns)
+            raise InputError(f"the columns {names} have different lengths: {sorted(lengths)}")
         groups = list(self._predict(data)) if lengths != {0} else []
         # Ragged rows were run in groups of one shape. This puts them back in their order.
         order = np.argsort(np.concatenate([rows for rows, _ in groups])) if len(groups) > 1 else None
+        join = _join_as_arrow if arrow else _join_as_numpy
         added = {}
-        for position, name in enumerate(self._outputs if groups else ()):
-            parts = [results[position] for _, results in groups]
-            added[self._prefix + name] = (self._arrow if arrow else self._numpy)(name, parts, order)
+        for position, name in enumerate(self.outputs if groups else ()):
+            added[self._prefix + name] = join(name, [results[position] for _, results in groups], order)
         if arrow:
-            # Without the old metadata, in which pandas and Ray describe columns that are gone.
-            return type(batch).from_pydict({name: batch[name] for name in carried} | added)
+            fields = [batch.schema.field(name) for name in carried]
+            fields += [pa.field(name, column.type) for name, column in added.items()]
+            # Other programs' metadata is dropped: it lists the columns, and would hide the outputs.
+            layout = pa.schema(fields, pandas_metadata.for_carried(batch.schema, set(carried)))
+            arrays = [*(batch[name] for name in carried), *added.values()]
+            return type(batch).from_arrays(arrays, schema=layout)
         if isinstance(batch, Mapping):
             return {name: batch[name] for name in carried} | added
         frame = batch[carried].copy()
@@ -125,7 +149,8 @@ class Predictor:
             frame[name] = values if values.ndim == 1 else _as_objects(list(values))
         return frame
 
-    def _carried(self, names: list[str]) -> list[str]:
+    def _carried(self, names: list[str], index: Collection[str]) -> list[str]:
+        """Returns the columns that go into the result. Those of a pandas index do even if they are fed."""
         if len(set(names)) != len(names):
             raise InputError(f"the data has two columns named {max(names, key=names.count)!r}")
         for input_name, columns in self._columns.items():
@@ -136,9 +161,9 @@ class Predictor:
                         f"the data has no column {column!r} for the input {input_name!r}.{hint}"
                         " Name an input's columns with --column (columns= in Python)."
                     )
-        used = {column for columns in self._columns.values() for column in columns}
-        carried = [name for name in names if self._keep_inputs or name not in used]
-        for name in self._outputs:
+        dropped = set() if self._keep_inputs else self.fed_columns.difference(index)
+        carried = [name for name in names if name not in dropped]
+        for name in self.outputs:
             if self._prefix + name in carried:
                 raise InputError(
                     f"the output {name!r} would replace the column {self._prefix + name!r}:"
@@ -146,43 +171,38 @@ class Predictor:
                 )
         return carried
 
-    @staticmethod
-    def _read(name: str, column: Any) -> Rows:
-        try:
-            return read_column(column)
-        except (ValueError, pa.ArrowException) as error:
-            raise InputError(f"column {name!r}: {error}") from None
-
-    def _predict(self, data: Mapping[str, Rows]) -> Iterator[tuple[Array, list[Any]]]:
-        """Yields the numbers of some rows, and the outputs for them."""
+    def _predict(self, data: Mapping[tuple[str, str], Rows]) -> Iterator[tuple[Array, list[Any]]]:
+        """Yields the numbers of some rows, and the outputs for them. `data` is by input and column."""
         count = len(next(iter(data.values())))
         ragged = [rows for rows in data.values() if isinstance(rows, list)]
-        groups: dict[tuple[Any, ...], list[int]] = {}
-        for row, values in enumerate(zip(*ragged, strict=True)):
-            groups.setdefault(tuple(value.shape for value in values), []).append(row)
-        for members in map(np.array, groups.values()) if ragged else [np.arange(count)]:
+        if not ragged and self._fixed_rows in (None, count):
+            yield np.arange(count), self._run(data, count)
+            return
+        by_shapes: dict[tuple[Any, ...], list[int]] = {}
+        for row in range(count):
+            by_shapes.setdefault(tuple(rows[row].shape for rows in ragged), []).append(row)
+        for members in by_shapes.values():
             size = self._fixed_rows or len(members)
             for start in range(0, len(members), size):
-                rows = members[start : start + size]
-                filled = np.resize(rows, size)  # a model with a fixed batch gets rows twice to fill it
-                whole = not ragged and size == count
-                taken = data if whole else {name: _take(values, filled) for name, values in data.items()}
+                rows = np.array(members[start : start + size])
+                filled = np.resize(rows, size)  # A model with a fixed batch gets rows twice to fill it.
+                taken = {key: _take(values, filled) for key, values in data.items()}
                 yield rows, [result[: len(rows)] for result in self._run(taken, size)]
 
-    def _run(self, data: Mapping[str, Any], count: int) -> list[Any]:
+    def _run(self, data: Mapping[tuple[str, str], Any], count: int) -> list[Any]:
         feeds = {}
         for name, columns in self._columns.items():
             declared, parts, label = self._declared[name], [], ""
             try:
                 for column in columns:
                     label = f"column {column!r}"
-                    parts.append(cast(data[column], declared.dtype))
+                    parts.append(cast(data[name, column], declared.dtype))
                 label = label if len(columns) == 1 else f"{len(columns)} columns"
                 feeds[name] = fit(parts, declared)
             except ValueError as error:
                 raise InputError(f"{label}, for the input {name!r}: {error}") from None
-        results = self._session.run(self._outputs, feeds)
-        for name, result in zip(self._outputs, results, strict=True):
+        results = self.session.run(self.outputs, feeds)
+        for name, result in zip(self.outputs, results, strict=True):
             maps = isinstance(result, list) and all(isinstance(item, dict) for item in result)
             shape = (len(result),) if maps else getattr(result, "shape", None)
             if shape is None or shape[:1] != (count,):
@@ -192,18 +212,19 @@ class Predictor:
                 )
         return results
 
-    @staticmethod
-    def _arrow(name: str, parts: Sequence[Any], order: Array | None) -> Any:
-        try:
-            column = pa.concat_arrays([to_arrow(part) for part in parts])
-        except (ValueError, TypeError, pa.ArrowException) as error:
-            raise InputError(f"the output {name!r} does not fit a column: {error}") from None
-        return column if order is None else column.take(order)
 
-    @staticmethod
-    def _numpy(name: str, parts: Sequence[Any], order: Array | None) -> Array:
-        if all(isinstance(part, np.ndarray) for part in parts) and len({p.shape[1:] for p in parts}) == 1:
-            column = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        else:
-            column = _as_objects([row for part in parts for row in part])
-        return column if order is None else column[order]
+def _join_as_arrow(name: str, parts: Sequence[Any], order: Array | None) -> Any:
+    try:
+        column = pa.concat_arrays([to_arrow(part) for part in parts])
+    except (ValueError, TypeError, pa.ArrowException) as error:
+        raise InputError(f"the output {name!r} does not fit a column: {error}") from None
+    return column if order is None else column.take(order)
+
+
+def _join_as_numpy(name: str, parts: Sequence[Any], order: Array | None) -> Array:
+    dense = all(isinstance(part, np.ndarray) for part in parts)
+    if dense and len({part.shape[1:] for part in parts}) == 1:
+        column = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    else:
+        column = _as_objects([row for part in parts for row in part])
+    return column if order is None else column[order]

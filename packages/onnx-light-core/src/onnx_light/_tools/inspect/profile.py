@@ -8,14 +8,15 @@ import statistics
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from ..._base.errors import InputError
 from ..._plan.build import Variant
 from ..._plan.plan import Step
 from ..._plan.trace import event, step_name
 from ..._session.settings import positive_integer
 from ..common import Model, Progress, feeds_of, session_of
+from ..saving import check_target, model_files, writing
 from .work import Work, measure_work
 
 _WARM_UP = 2
@@ -107,7 +108,7 @@ def _by_operator(steps: Sequence[StepTime]) -> tuple[OperatorTime, ...]:
 
 
 def _write_trace(
-    path: str | os.PathLike[str], steps: Sequence[StepTime], runs: Sequence[Sequence[tuple[float, float]]]
+    path: Path, steps: Sequence[StepTime], runs: Sequence[Sequence[tuple[float, float]]]
 ) -> None:
     events = []
     for number, times in enumerate(runs if steps else ()):
@@ -116,11 +117,8 @@ def _write_trace(
         for step, (start, end) in zip(steps, times, strict=True):
             details = {"kernel": step.kernel, "nodes": step.nodes, "flops": step.flops, "bytes": step.bytes}
             events.append(event(step.name, step.op_type, start - origin, end - origin, **details))
-    try:
-        with open(path, "w", encoding="utf-8") as file:
-            json.dump({"traceEvents": events, "displayTimeUnit": "ms"}, file)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    with writing(path) as file:
+        file.write(json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}).encode())
 
 
 def profile(
@@ -135,6 +133,8 @@ def profile(
     """Times each step of the plan that really runs. `trace` names a file to write for Perfetto."""
     runs = positive_integer("runs", runs)
     session = session_of(model, options)
+    if trace is not None:
+        check_target(Path(trace), model_files(session.engine), streams=True)
     feeds = feeds_of(session, feeds)
     work = measure_work(session, feeds)
     for _ in range(_WARM_UP):
@@ -158,5 +158,5 @@ def profile(
         for index, parts in enumerate(zip(plan.steps, work, medians, strict=True))
     )
     if trace is not None:
-        _write_trace(trace, steps, profiled[:_MOST_TRACED_RUNS])
+        _write_trace(Path(trace), steps, profiled[:_MOST_TRACED_RUNS])
     return Profile(session.engine.threads, runs, total, statistics.median(plain), steps, _by_operator(steps))

@@ -1,8 +1,10 @@
 """Local scoring. ci/ray_cluster.py covers Ray."""
 
 import pickle
+from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -10,7 +12,7 @@ from small_models import classifier, command, failure, model, normal, perceptron
 
 import onnx_light
 from onnx_light import InferenceSession, OnnxLightError
-from onnx_light._tools.batch import cluster, files, local
+from onnx_light._tools.batch import cluster, dataset, local
 from onnx_light.batch import Predictor, score
 
 ROWS = normal(100, 16)
@@ -61,51 +63,10 @@ def test_memory_does_not_grow_with_one_huge_row_group(tmp_path):
     assert max(held) < values.nbytes / 8
 
 
-def test_output_is_replaced_only_on_request_and_only_by_a_whole_result(job, tmp_path, capsys):
-    command(capsys, *job)
-    (job[-1] / "part-000001.parquet").write_bytes(b"older")
-    before = contents(job[-1])
-    assert "--overwrite" in failure(capsys, *job)
-    assert "no column 'z'" in failure(capsys, *job, "--overwrite", "--column", "x=z")
-    assert contents(job[-1]) == before
-    assert command(capsys, *job, "--overwrite", "--keep-inputs", "--prefix", "p_")[0] == 0
-    assert list(contents(job[-1])) == ["part-000000.parquet"]
-    assert pq.read_table(job[-1]).column_names == ["id", "x", "note", "p_y"]
-    (job[-1] / "thesis.txt").touch()
-    assert "holds thesis.txt" in failure(capsys, *job, "--overwrite")
-    assert "inside one another" in failure(capsys, *job[:-1], tmp_path, "--overwrite")
-    assert "is a file" in failure(capsys, *job[:-1], job[1], "--overwrite")
-
-
-def test_a_second_job_keeps_out_and_a_late_failure_leaves_nothing(tmp_path):
-    data, out = tmp_path / "rows.parquet", tmp_path / "out"
-    pq.write_table(pa.table({"x": [[1]] * 9 + [None]}), data, row_group_size=4)
-
-    def intrude(share):
-        with pytest.raises(OnnxLightError, match="another job is writing"):
-            score(doubling(), data, out, overwrite=True)
-
-    with pytest.raises(OnnxLightError, match=r"rows.parquet, rows 8 to 9: column 'x': it has missing values"):
-        score(doubling(), data, out, batch_size=4, progress=intrude)
-    assert not out.exists()
-
-
-def test_a_partitioned_folder(tmp_path):
-    for name, rows in {"day=b%2F/1": [3], "day=a/2": [2], "day=a/1": [0, 1], "day=a/3": []}.items():
-        (tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
-        pq.write_table(pa.table({"x": pa.array(rows, pa.int64())}), tmp_path / "data" / f"{name}.parquet")
-    (tmp_path / "data/_SUCCESS").touch()
-    score(doubling("N"), tmp_path / "data", tmp_path / "out")
-    assert pq.read_table(tmp_path / "out").to_pydict() == {"day": ["a", "a", "a", "b/"], "y": [0, 2, 4, 6]}
-    pq.write_table(pa.table({"x": [1.5]}), tmp_path / "data/day=a/4.parquet")
-    with pytest.raises(OnnxLightError, match=r"differ in the columns \['x'\]"):
-        score(doubling("N"), tmp_path / "data", tmp_path / "again")
-
-
 @pytest.mark.parametrize("rows", [1, 7, 30, 45, 1000])
 def test_the_parts_of_a_shard_hold_each_row_once(job, rows):
-    (whole,) = files.find_shards(job[3])
-    tables = [table for part in whole.split(rows) for table in part.read(8)]
+    (whole,) = dataset.find_shards(job[3])
+    tables = [table for part in whole.split(rows) for _, table in part.read(8)]
     assert pa.concat_tables(tables)["id"].to_pylist() == list(range(100))
 
 
@@ -117,9 +78,10 @@ def test_a_shard_that_keeps_killing_workers_ends_the_job(job):
         raise Killed
 
     job[-1].mkdir()
-    predictor = Predictor(perceptron(), kernels=[onnx_light.kernel("Tanh")(die)])
-    worker = cluster._Worker(pickle.dumps(predictor), job[-1], 10)
-    item = pa.table({"item": [pickle.dumps((0, files.find_shards(job[3])[0]))]})
+    session = InferenceSession(perceptron(), kernels=[onnx_light.kernel("Tanh")(die)])
+    [shard] = dataset.find_shards(job[3])
+    worker = cluster.Worker(pickle.dumps((session, {}, shard.columns)), job[-1], 10)
+    item = pa.table({"item": [pickle.dumps((0, shard))]})
     for _ in range(5):
         with pytest.raises(Killed):
             worker(item)
@@ -131,7 +93,7 @@ def test_unreadable_data(job, tmp_path, capsys):
     (tmp_path / "empty").mkdir()
     pq.write_table(pq.read_table(job[3])[:0], tmp_path / "none.parquet")
     messages = {
-        "rows.csv": "as Parquet",
+        "rows.csv": "is a CSV file",
         "absent": "no file",
         "empty": "no Parquet",
         "none.parquet": "no rows",
@@ -180,6 +142,59 @@ def test_columns_side_by_side_labels_and_maps():
     assert predictor(pa.table(batch)).to_pydict(maps_as_pydicts="strict") == expected
 
 
+def identity(element, shape="N"):
+    return Predictor(model(f"g ({element}[{shape}] x) => ({element}[{shape}] y) {{ y = Identity(x) }}"))
+
+
+def tensors(rows, item):
+    return pa.fixed_shape_tensor(item, [2]).wrap_array(pa.array(rows, pa.list_(item, 2)))
+
+
+@pytest.mark.parametrize("as_batch", [pa.table, dict, pd.DataFrame])
+def test_decimals_arrive_exactly(as_batch):
+    for element, number in ("int64", -1234567890123456789), ("uint64", 2**64 - 1):
+        result = identity(element, "N, 1")(as_batch({"x": [[Decimal(number)], [Decimal("7.0")]]}))
+        assert [row.tolist() for row in np.asarray(result["y"])] == [[number], [7]]
+    assert np.asarray(identity("double")(as_batch({"x": [Decimal("0.3")]}))["y"]).tolist() == [0.3]
+
+
+def test_python_integers_of_mixed_sizes_arrive_exactly():
+    assert identity("uint64")({"x": [2**63 + 1, 1]})["y"].tolist() == [2**63 + 1, 1]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([[1.0, None], [None, None]]),
+        tensors([[1.0, None], [None, None]], pa.float32()),
+        [[1.0, None], [None, None]],
+        np.ma.masked_equal([[1.0, 0], [0, 0]], 0),
+    ],
+)
+def test_a_null_float_is_nan(column):
+    result = identity("float", "N, 2")({"x": column})["y"]
+    np.testing.assert_array_equal(result, [[1, np.nan], [np.nan, np.nan]])
+
+
+@pytest.mark.parametrize(
+    ("element", "column"),
+    [
+        ("float", tensors([[1, None]], pa.int32())),
+        ("float", tensors([None], pa.float32())),
+        ("float", pa.DictionaryArray.from_arrays([0], pa.array([None], pa.int8()))),
+        ("float", pa.array([Decimal(1), None])),
+        ("float", pd.Series([1, None], dtype="Int64")),
+        ("float", pd.Series([1, None], dtype="category")),
+        ("string", pd.Series(["a", pd.NA], dtype=object)),
+        ("string", pd.Series(["a", np.nan], dtype=object)),
+        ("string", np.array([["a", None]], object)),
+    ],
+)
+def test_any_other_null_is_refused(element, column):
+    with pytest.raises(OnnxLightError, match="missing values"):
+        identity(element, "N, L")({"x": column})
+
+
 def test_text_and_custom_kernels():
     proto = model("g (string[N] x) => (int64[N] y) { y = my.domain.Length(x) }")
     length = onnx_light.kernel("Length", "my.domain")(lambda x: np.array([len(item) for item in x]))
@@ -197,7 +212,11 @@ def test_text_and_custom_kernels():
         (doubling(element="uint64"), {"x": [[-1]]}, "holds -1"),
         (doubling(element="float"), {"x": [[1e39]]}, r"holds 1e\+39"),
         (doubling(), {"x": [["1"]]}, "holds text, and the input takes int32"),
-        (doubling(element="float"), {"x": [[1.0, None]]}, "missing values"),
+        (doubling(element="float"), {"x": [[1, None]]}, "missing values"),
+        (doubling(element="float"), {"x": [[1.0], None]}, "missing values"),
+        (doubling("N, L, M", "float"), {"x": [[[1.0], None]]}, "missing values"),
+        (doubling("N"), {"x": [Decimal("1.00000000000000000001")]}, "holds a decimal"),
+        (doubling("N", "int64"), {"x": [Decimal(2**63)]}, "holds a decimal"),
         (doubling("N, L, M"), {"x": [[[1], [2, 3]]]}, "uneven lengths"),
         (doubling("N, 3"), {"x": [[1, 2]]}, r"a row has the shape \[2\], and the input takes \[3\]"),
         (doubling(), {"X": [[1]]}, "no column 'x'.*Did you mean 'X'"),

@@ -10,7 +10,6 @@ import sys
 import warnings
 from pathlib import Path
 
-import filelock
 import numpy as np
 import onnx
 import pytest
@@ -20,7 +19,7 @@ import onnx_light
 from onnx_light._choose import tuning_cache as cache
 from onnx_light._choose import tuning_keys as keys
 
-VERSION_1 = Path(__file__).parents[1] / "data" / "tuning-cache-v1.json"
+VERSION_1 = Path(__file__).parents[2] / "data" / "tuning-cache-v1.json"
 EXAMPLE = keys.Machine("Example CPU #00000000", "avx2", 2)
 
 
@@ -106,35 +105,49 @@ def test_a_bad_value_never_reaches_the_kernel(version_1, value):
     assert found == [2, 2] and f"{TASKS}={value!r}" in message and "from 1 to" in message
 
 
+DAMAGED = [
+    b"{",
+    VERSION_1.read_bytes()[:200],
+    b'{"version": 1, "entries": [7]}',
+    VERSION_1.read_bytes().replace(b'"threads": 2', b'"threads": [2]'),
+]
+FOREIGN = [b"\xff\xfe\x00garbage", b"\0" * 64, b"[]", b"[" * 100_000, b'{"version": "one", "entries": []}']
+
+
+@pytest.mark.parametrize("content", DAMAGED + FOREIGN, ids=range(9))
+def test_reading_warns_once_and_changes_nothing(version_1, content, command):
+    version_1.write_bytes(content)
+    found, [message] = with_warnings(lambda: [active_tasks(), active_tasks()])
+    assert found == [2, 2] and "is ignored" in message
+    command("kernel", *GEMM, "--cache", version_1)
+    assert version_1.read_bytes() == content and os.listdir(version_1.parent) == [version_1.name]
+
+
+@pytest.mark.parametrize("content", DAMAGED, ids=range(4))
+def test_writing_sets_a_damaged_cache_aside(version_1, content):
+    version_1.write_bytes(content)
+    earlier = Path(f"{version_1}.damaged")
+    earlier.write_text("earlier")
+    _, [message] = with_warnings(lambda: cache.update(version_1, EXAMPLE, {key("Gemm"): {TASKS: 4}}))
+    assert f"moved to {earlier}-1" in message and active_tasks() == 4
+    assert Path(f"{earlier}-1").read_bytes() == content and earlier.read_text() == "earlier"
+
+
 @pytest.mark.parametrize(
-    "damage",
+    ("suffix", "content"),
     [
-        VERSION_1.read_bytes()[:200],
-        b"\xff\xfe\x00garbage",
-        b"\0" * 64,
-        b"[]",
-        b"[" * 100_000,
-        b'{"version": 1, "entries": [7]}',
-        b'{"version": "one", "entries": []}',
-        VERSION_1.read_bytes().replace(b'"threads": 2', b'"threads": [2]'),
+        *(("", content) for content in FOREIGN),
+        ("", b'{"version": 1, "entries": [], "mine": 1}'),
+        (".lock", b"mine"),
+        (".new", b"mine"),
     ],
     ids=range(8),
 )
-def test_a_damaged_file_warns_once_and_is_set_aside(version_1, damage):
-    version_1.write_bytes(damage)
-    earlier = Path(f"{version_1}.damaged")
-    earlier.write_text("earlier")
-    found, [message] = with_warnings(lambda: [active_tasks(), active_tasks()])
-    assert found == [2, 2] and f"moved to {earlier}-1" in message
-    assert Path(f"{earlier}-1").read_bytes() == damage and earlier.read_text() == "earlier"
-    assert not version_1.exists()
-
-
-def test_a_damaged_file_that_is_locked_does_not_stop_a_model(version_1):
-    version_1.write_text("{")
-    with filelock.FileLock(f"{version_1}.lock"):
-        found, [message] = with_warnings(active_tasks)
-    assert found == 2 and "is ignored" in message and version_1.read_text() == "{"
+def test_writing_harms_no_file_that_is_no_cache(cache_file, command, suffix, content):
+    path = Path(f"{cache_file}{suffix}")
+    path.write_bytes(content)
+    assert "cannot write the tuning cache" in command("kernel", *GEMM, "--tune", status=1).err
+    assert path.read_bytes() == content and os.listdir(path.parent) == [path.name]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -85,6 +85,41 @@ def test_outputs_are_saved_without_pickles(tmp_path, capsys):
         assert (saved["file"].dtype, saved["file"].tolist()) == (np.float32, [[1, 2]])
 
 
+def test_it_says_which_inputs_it_generated(subtract, capsys):
+    assert command(capsys, "run", subtract, "--input", "a=a.npy")[2].endswith("generated, not given: 'b'\n")
+    assert command(capsys, "run", subtract)[2].endswith(": 'a', 'b'\n")
+
+
+@pytest.mark.parametrize("writer", [("run", "--output"), ("profile", "--trace")])
+@pytest.mark.parametrize("name", ["model.onnx", "weights.bin", "x.npy", "data/input_0.pb"])
+@pytest.mark.parametrize("link", [None, os.symlink, os.link])
+def test_a_file_that_is_read_is_never_replaced(tmp_path, capsys, writer, name, link):
+    path = save(perceptron(), tmp_path, external=True)
+    np.save(tmp_path / "x.npy", normal(1, 16))
+    write_pb(tmp_path / "data/input_0.pb", normal(1, 16))
+    target, before = tmp_path / name, (tmp_path / name).read_bytes()
+    if link:
+        link(target, target := tmp_path / "alias")
+    inputs = ["--inputs", tmp_path / "data", "--input", f"x={tmp_path}/x.npy"]
+    assert "would replace" in failure(capsys, writer[0], path, *inputs, writer[1], target)
+    assert target.read_bytes() == before
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a named pipe")
+def test_a_pipe_stays_a_pipe_and_a_link_a_link(subtract, tmp_path, capsys):
+    os.mkfifo("pipe")
+    reader = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+    assert "special file" in failure(capsys, "run", subtract, "--output", "pipe")
+    assert command(capsys, "profile", subtract, "--runs", 1, "--trace", "pipe")[0] == 0
+    assert os.read(reader, 14) == b'{"traceEvents"' and (tmp_path / "pipe").is_fifo()
+    os.close(reader)
+    (tmp_path / "old.npz").touch(0o600)
+    os.symlink("old.npz", "link")
+    command(capsys, "run", subtract, "--output", "link")
+    assert os.path.islink("link") and os.stat("old.npz").st_mode & 0o777 == 0o600
+    assert list(np.load("old.npz")) == ["y"]
+
+
 def test_names_from_the_model_cannot_drive_the_terminal(tmp_path, capsys):
     proto = model("g (float[1] x) => (float[1] y) { y = Neg(x) }")
     proto.graph.output[0].name = proto.graph.node[0].output[0] = proto.graph.node[0].name = "\x1b[2J[bold]"

@@ -132,7 +132,7 @@ def test_a_kernel_for_any_dtype_is_tuned_for_the_one_named(demo, calibrate, comm
 
 
 def test_the_manual_s_kernel_is_tuned_as_a_session_plugin(demo, command, tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[4] / "docs" / "tuning.md").read_text()
+    manual = (Path(__file__).parents[5] / "docs" / "tuning.md").read_text()
     hook = "@onnx_light.hookimpl\ndef onnx_light_kernels():\n    return [project]\n"
     (tmp_path / "projection.py").write_text(re.search(r"```python\n(.*?)```", manual, re.S)[1] + hook)
     metadata = tmp_path / "projection-1.dist-info"

@@ -1,0 +1,82 @@
+"""Writes the files that a user names, without harm to those that the command reads."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from .._base.dtypes import Array
+from .._base.errors import InputError
+from .._session.engine import Engine
+
+
+def in_numpys_own_type(array: Array) -> Array:
+    """Widens the types of `ml_dtypes`, which other programs do not read, to float32 or int8."""
+    if array.dtype.type.__module__ != "ml_dtypes":
+        return array
+    return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
+
+
+def model_files(engine: Engine) -> Iterator[Path]:
+    """Yields the model's file and those of its external data."""
+    from .._load.external_files import external_files
+
+    source = engine.builder.source
+    if source.path is not None:
+        yield source.path
+        for location in external_files(source.parse()[0]):
+            yield source.path.parent / location
+
+
+def check_target(path: Path, sources: Iterable[Path], *, streams: bool = False) -> None:
+    """Refuses to write to one of the sources, by whatever name or link, or to what is no regular file.
+
+    With `streams`, a pipe or a terminal is accepted.
+    """
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    if stat.S_ISDIR(status.st_mode):
+        raise InputError(f"a file name is needed, and {path} is a folder")
+    if not (stat.S_ISREG(status.st_mode) or (streams and _is_stream(path))):
+        raise InputError(f"{path} is a special file, such as a pipe or a device: name a regular file")
+    for source in sources:
+        if source.exists() and source.samefile(path):
+            raise InputError(f"writing {path} would replace {source}, which is read here: name another file")
+
+
+def _is_stream(path: Path) -> bool:
+    return path.is_fifo() or path.is_char_device()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[IO[bytes]]:
+    """Yields a file that takes the place of `path` once it is whole. A link to the old file stays a link."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".onnx-light-{secrets.token_hex(8)}")
+    try:
+        if _is_stream(path):
+            with path.open("wb") as file:
+                yield file
+            return
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+        draft.replace(target)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
