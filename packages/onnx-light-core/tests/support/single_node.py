@@ -1,7 +1,6 @@
 """Models of one node outside the default domain, run here and in onnxruntime."""
 
 from dataclasses import dataclass
-from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -9,12 +8,14 @@ import pytest
 from onnx import helper, numpy_helper
 
 import onnx_light
-from onnx_light import DType
-from onnx_light._builtin.operators import microsoft, ml
+from onnx_light import DType, Node, Value
+from onnx_light._builtin import operators
+from onnx_light._infer import Inference
 
 # With every installed library, so that native kernels are covered, and with the built-ins alone.
 LIBRARIES = (None, ["onnx_light"])
-SCHEMAS = {(schema.domain, schema.op_type): schema for schema in (*ml.SCHEMAS, *microsoft.SCHEMAS)}
+SCHEMAS = {(schema.domain, schema.op_type): schema for schema in operators.SCHEMAS}
+TYPED_BY_MAPS = ("DictVectorizer", "ZipMap")
 SHAPED_BY_VALUES = ("CastMap", "GroupQueryAttention")
 
 
@@ -117,23 +118,27 @@ class SingleNode:
                     np.testing.assert_allclose(got, want, rtol, atol, err_msg=f"output {index}, {libraries}")
                 else:
                     np.testing.assert_array_equal(got, want, err_msg=f"output {index}, {libraries}")
-        if (self.domain, self.op_type) in SCHEMAS:
+        if self.op_type not in TYPED_BY_MAPS:
             inferred = self.inferred()
             for (dtype, shape), want in zip((inferred[i] for i in self.outputs), expected, strict=True):
                 assert dtype == DType.of(want.dtype)
                 unknown = [None] if self.op_type in SHAPED_BY_VALUES else []
-                assert all(dim in (size, *unknown) for dim, size in zip(shape, want.shape, strict=True))
+                sizes = [dim if isinstance(dim, int) else None for dim in shape]
+                assert all(dim in (size, *unknown) for dim, size in zip(sizes, want.shape, strict=True))
 
     def inferred(self):
         def describe(x):
-            if x is None or isinstance(x, Map):
-                return None
-            array = np.asarray(x.value if isinstance(x, Constant) else x)
-            constant = array if isinstance(x, Constant) else None
-            return SimpleNamespace(dtype=DType.of(array.dtype), shape=array.shape, constant=constant)
+            if isinstance(x, Constant):
+                return Value.of(x.value)
+            if isinstance(x, Map):
+                return Value("map")
+            return None if x is None else Value("x", DType.of(x.dtype), x.shape)
 
-        node = SimpleNamespace(**vars(self) | {"inputs": [describe(x) for x in self.inputs]})
-        return SCHEMAS[self.domain, self.op_type].infer(node)
+        outputs = [Value(f"y{index}") for index in range(max(self.outputs) + 1)]
+        inputs = [describe(x) for x in self.inputs]
+        node = Node("node", self.domain, self.op_type, self.opset, inputs, outputs, self.attributes)
+        Inference(SCHEMAS).infer(node)
+        return [(value.dtype, value.shape) for value in outputs]
 
     def fails(self, match):
         """Every library must refuse the node; the wording checked is that of the built-in kernel."""

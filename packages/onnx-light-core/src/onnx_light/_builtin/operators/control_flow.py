@@ -10,7 +10,12 @@ import numpy as np
 
 from ..._base.dtypes import Array, DType
 from ..._contract.kernel import kernel
-from ..._graph import Node, Shape
+from ..._contract.schema import OutputType, Schema
+from ..._graph import Dim, Graph, Node, Shape, Value
+from ._support import axis_of
+
+_TRUE = np.array(True)
+_TRUE.flags.writeable = False
 
 
 class Subgraph(Protocol):
@@ -20,7 +25,7 @@ class Subgraph(Protocol):
 
 
 def _split(node: Node, values: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
-    """A node's own inputs, and the values that its subgraphs capture."""
+    """Returns a node's own inputs, and the values that its subgraphs capture."""
     own = len(values) - node.captures
     return values[:own], values[own:]
 
@@ -31,14 +36,14 @@ def _single(value: Array, what: str) -> Any:
     return value.item()
 
 
-class _Stack:
-    """A scan output. It grows in one array, where `memory_limit` sees it."""
+class _ScanOutput:
+    """The values of all iterations. They grow in one array, where `memory_limit` sees it."""
 
     def __init__(self, described: tuple[DType, Shape | None]) -> None:
         dtype, shape = described
         sizes = [dim if isinstance(dim, int) else 0 for dim in shape or ()]
         self._rows: Array = np.empty([0, *sizes], (dtype or DType.FLOAT).numpy)
-        self._ranked = shape is not None
+        self._knows_rank = shape is not None
         self._count = 0
 
     def append(self, item: Array) -> None:
@@ -59,7 +64,7 @@ class _Stack:
 
     def result(self, axis: int = 0, backward: int = 0) -> Array:
         rows = self._rows[: self._count][:: -1 if backward else 1]
-        return np.moveaxis(rows, 0, axis) if self._count or self._ranked else rows
+        return np.moveaxis(rows, 0, axis) if self._count or self._knows_rank else rows
 
 
 @kernel("If")
@@ -71,15 +76,16 @@ def if_(*values: Any, node: Node, then_branch: Subgraph, else_branch: Subgraph) 
 @kernel("Loop")
 def loop(*values: Any, node: Node, body: Subgraph) -> tuple[Any, ...]:
     own, captured = _split(node, values)
-    limit, condition, *carried = list[Any]((*own, *[None] * (2 - len(own))))
-    scanned = [_Stack(described) for described in body.output_types[1 + len(carried) :]]
-    condition = np.array(True) if condition is None else condition
+    limit = own[0] if own else None
+    condition = own[1] if len(own) > 1 and own[1] is not None else _TRUE
+    carried = list(own[2:])
+    scanned = [_ScanOutput(described) for described in body.output_types[1 + len(carried) :]]
     for iteration in itertools.count() if limit is None else range(_single(limit, "the trip count")):
         # The specification ignores the body's condition when the node has none; onnxruntime and every
         # exporter go by it all the same.
         if not _single(condition, "the condition"):
             break
-        condition, *results = body((np.array(iteration, np.int64), condition, *carried), captured)
+        condition, *results = body((np.array(iteration, np.int64), _TRUE, *carried), captured)
         carried = results[: len(carried)]
         for items, item in zip(scanned, results[len(carried) :], strict=True):
             items.append(item)
@@ -114,13 +120,14 @@ def scan(
         raise ValueError(
             f"the scan inputs have different lengths: {[len(sequence) for sequence in sequences]}"
         )
-    scanned = [_Stack(described) for described in body.output_types[len(state) :]]
+    scanned = [_ScanOutput(described) for described in body.output_types[len(state) :]]
     for step in range(len(sequences[0])):
         results = body((*state, *(sequence[step, ...] for sequence in sequences)), captured)
         state = results[: len(state)]
         for items, item in zip(scanned, results[len(state) :], strict=True):
             items.append(item)
-    axes, directions = (given or [0] * len(scanned) for given in (scan_output_axes, scan_output_directions))
+    axes = scan_output_axes or [0] * len(scanned)
+    directions = scan_output_directions or [0] * len(scanned)
     outputs = [stack.result(axis, back) for stack, axis, back in zip(scanned, axes, directions, strict=True)]
     return (*state, *outputs)[: len(node.outputs)]
 
@@ -131,7 +138,8 @@ def batched_scan(
 ) -> tuple[Any, ...]:
     """Opset 8 scans axis 1 of each item of a batch, up to that item's length, and pads with zeros."""
     (lengths, *inputs), captured = _split(node, values)
-    states, (batch, longest) = len(inputs) - num_scan_inputs, inputs[-1].shape[:2]
+    states = len(inputs) - num_scan_inputs
+    batch, longest = inputs[-1].shape[:2]
     rows = []
     for item in range(batch):
         length = longest if lengths is None else int(lengths[item])
@@ -162,4 +170,55 @@ def sequence_map(*values: Any, node: Node, body: Subgraph) -> tuple[Any, ...]:
     return tuple([row[i] for row in rows] for i in range(len(node.outputs)))
 
 
-KERNELS = [if_, loop, scan, batched_scan, sequence_map]
+def _common_shape(a: Value | None, b: Value) -> list[Dim | None] | None:
+    """Returns what holds for a value that may be either of these."""
+    if a is None or a.shape is None or b.shape is None or a.rank != b.rank:
+        return None
+    return [size if size == other else None for size, other in zip(a.shape, b.shape, strict=True)]
+
+
+def _stacked(item: Value, count: Dim | None, axis: int = 0) -> OutputType:
+    """A symbolic size is not kept: it may be the body's own, and it becomes 0 if the body never runs."""
+    if item.shape is None:
+        return item.dtype, None
+    sizes: list[Dim | None] = [size if isinstance(size, int) else None for size in item.shape]
+    sizes.insert(axis_of(axis, len(sizes) + 1), count)
+    return item.dtype, sizes
+
+
+def _carried(initial: Sequence[Value | None], results: Sequence[Value]) -> list[OutputType]:
+    return [(last.dtype, _common_shape(first, last)) for first, last in zip(initial, results, strict=False)]
+
+
+def _infer_if(node: Node) -> list[OutputType]:
+    pairs = zip(node.attributes["then_branch"].outputs, node.attributes["else_branch"].outputs, strict=False)
+    return [(a.dtype if a.dtype == b.dtype else DType.UNDEFINED, _common_shape(a, b)) for a, b in pairs]
+
+
+def _infer_loop(node: Node) -> list[OutputType]:
+    initial = _split(node, node.inputs)[0][2:]
+    results = node.attributes["body"].outputs[1:]
+    return _carried(initial, results) + [_stacked(item, None) for item in results[len(initial) :]]
+
+
+def _infer_scan(node: Node) -> list[OutputType]:
+    body: Graph = node.attributes["body"]
+    if node.opset < 9:
+        return [(value.dtype, None) for value in body.outputs]
+    own = _split(node, node.inputs)[0]
+    states = len(own) - node.attributes["num_scan_inputs"]
+    first_scanned = node.input(states).shape
+    input_axes = node.attribute("scan_input_axes") or [0]
+    length = first_scanned[input_axes[0]] if first_scanned else None
+    items = body.outputs[states:]
+    output_axes = node.attribute("scan_output_axes") or [0] * len(items)
+    stacked = [_stacked(item, length, axis) for item, axis in zip(items, output_axes, strict=True)]
+    return _carried(own[:states], body.outputs) + stacked
+
+
+SCHEMAS = [
+    Schema("If", "", _infer_if),
+    Schema("Loop", "", _infer_loop),
+    Schema("Scan", "", _infer_scan),
+    Schema("SequenceMap", "", lambda node: [(DType.UNDEFINED, None)] * len(node.outputs)),
+]

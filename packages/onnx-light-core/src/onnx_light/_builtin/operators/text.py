@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import re
+import string
+from collections.abc import Callable
 
 import numpy as np
 
-from onnx_light import Array, Node, kernel
+from onnx_light import Array, Node, Trait, kernel
 
+from ._records import broadcast_shape, input_shape, record
 from ._support import checked_shape, one_of
+
+# These languages pair a dotted i with a dotted capital, and a dotless i with I. Windows spells the names out.
+_TURKIC_LANGUAGES = ("az", "crh", "ku", "tr", "azerbaijani", "azeri", "turkish")
+_TURKIC_CAPITALS = str.maketrans("i\u0131", "\u0130I")
+_TURKIC_SMALL_LETTERS = str.maketrans("\u0130I", "i\u0131")
+_ASCII_CAPITALS = str.maketrans(string.ascii_lowercase, string.ascii_uppercase)
+_ASCII_SMALL_LETTERS = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
 @kernel("StringConcat")
 def string_concat(x: Array, y: Array) -> Array:
     return np.asarray(x + y, object)
+
+
+record("StringConcat", broadcast_shape, traits=Trait.ELEMENT_WISE)
 
 
 @kernel("StringSplit")
@@ -26,24 +38,50 @@ def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[
     return parts, counts
 
 
+record("StringSplit", shapes=lambda node: [(*input_shape(node), None), input_shape(node)])
+
+
 @kernel("StringNormalizer")
-def string_normalizer(
-    x: Array,
-    *,
-    case_change_action: str = "NONE",
-    is_case_sensitive: int = 0,
-    locale: str = "",
-    stopwords: Sequence[str] = (),
-) -> Array:
-    """Case follows Unicode's default rules, whatever the locale."""
-    if x.shape[:-1] not in ((), (1,)) or not x.ndim:
-        raise ValueError(f"expected shape (C,) or (1, C), got {x.shape}")
-    changes = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
-    change: Any = changes[one_of(case_change_action, changes, "case_change_action")]
-    key: Any = str if is_case_sensitive else str.lower
-    dropped = set(map(key, stopwords))
-    words = [change(word) for word in x.flat if key(word) not in dropped]
-    return np.array(words or [""], object).reshape(*x.shape[:-1], -1)
+class StringNormalizer:
+    """Case follows Unicode's rules, or ASCII's in the C locale. It never depends on the host's locales."""
+
+    def __init__(self, node: Node) -> None:
+        changes = {"NONE": str, "LOWER": self._lower, "UPPER": self._upper}
+        action = one_of(node.attribute("case_change_action"), changes, "case_change_action")
+        self._change: Callable[[str], str] = changes[action]
+        self._key: Callable[[str], str] = str if node.attribute("is_case_sensitive") else self._lower
+        locale = node.attribute("locale") or ""
+        language = re.split("[-_.@]", locale)[0].lower()
+        self._is_ascii = locale in ("C", "POSIX")
+        self._is_turkic = language in _TURKIC_LANGUAGES
+        self._stopwords = set(map(self._key, node.attribute("stopwords") or ()))
+        uses_case = action != "NONE" or (self._stopwords and self._key is not str)
+        if uses_case and language in ("lt", "lithuanian"):
+            raise ValueError(
+                f"locale {locale!r} has case rules of its own for an accented i, which are not supported; "
+                "remove the attribute to get Unicode's default rules"
+            )
+
+    def _lower(self, word: str) -> str:
+        if self._is_ascii:
+            return word.translate(_ASCII_SMALL_LETTERS)
+        return (word.translate(_TURKIC_SMALL_LETTERS) if self._is_turkic else word).lower()
+
+    def _upper(self, word: str) -> str:
+        if self._is_ascii:
+            return word.translate(_ASCII_CAPITALS)
+        return (word.translate(_TURKIC_CAPITALS) if self._is_turkic else word).upper()
+
+    def __call__(self, x: Array) -> Array:
+        if x.shape[:-1] not in ((), (1,)) or not x.ndim:
+            raise ValueError(f"expected shape (C,) or (1, C), got {x.shape}")
+        words = list(x.flat)
+        if self._stopwords:
+            words = [word for word in words if self._key(word) not in self._stopwords]
+        return np.array([*map(self._change, words)] or [""], object).reshape(*x.shape[:-1], -1)
+
+
+record("StringNormalizer", lambda node: (*input_shape(node)[:-1], None))
 
 
 @kernel("RegexFullMatch")
@@ -58,22 +96,19 @@ def regex_full_match(x: Array, *, pattern: str = "") -> Array:
     return np.array([compiled.fullmatch(text) is not None for text in x.flat], bool).reshape(x.shape)
 
 
+record("RegexFullMatch", input_shape, traits=Trait.ELEMENT_WISE)
+
+
 @kernel("TfIdfVectorizer")
 class TfIdfVectorizer:
     """N-grams are looked up in a trie, one level for all positions at a time."""
 
     def __init__(self, node: Node) -> None:
         given = node.attributes
-        try:
-            self.mode = one_of(given["mode"], ("TF", "IDF", "TFIDF"), "mode")
-            self.shortest, self.longest = given["min_gram_length"], given["max_gram_length"]
-            self.skips, starts, columns = (
-                given["max_skip_count"],
-                given["ngram_counts"],
-                given["ngram_indexes"],
-            )
-        except KeyError as error:
-            raise ValueError(f"attribute {error} is required") from None
+        self.mode = one_of(given["mode"], ("TF", "IDF", "TFIDF"), "mode")
+        self.shortest, self.longest = given["min_gram_length"], given["max_gram_length"]
+        self.skips = given["max_skip_count"]
+        starts, columns = given["ngram_counts"], given["ngram_indexes"]
         pool = given.get("pool_strings") or given.get("pool_int64s") or []
         if not 1 <= self.shortest <= self.longest or self.skips < 0 or min(columns, default=-1) < 0:
             raise ValueError("the n-gram lengths, max_skip_count or ngram_indexes are out of range")
@@ -123,3 +158,6 @@ class TfIdfVectorizer:
         if self.mode != "TF":
             counts = (np.minimum(counts, 1) if self.mode == "IDF" else counts) * self.weights
         return counts if x.ndim == 2 else counts[0]
+
+
+record("TfIdfVectorizer", lambda node: (*input_shape(node)[:-1], max(node.attributes["ngram_indexes"]) + 1))

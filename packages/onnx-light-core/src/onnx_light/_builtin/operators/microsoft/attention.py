@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from onnx_light import Array, Node, Schema, kernel
+from onnx_light import Array, Node, kernel
 
+from ...._contract.schema import Shapes
 from .._support import check_broadcast, check_range, check_rank, check_shape, widen
+from .._work import attention_work
 from ..arithmetic.activations import softmax
 from ..arithmetic.linear_algebra import matmul
 from .common import (
@@ -19,21 +22,21 @@ from .common import (
     dims_of,
     divided,
     dtype_of,
-    input_of,
-    names_output,
+    has_output,
     plus,
     refuse,
+    schema_of,
     shape_of,
     times,
 )
 from .heads import attend, wide_heads
 from .integer_matmul import matmul_integer_to_float
 
-_MASKED = -10000.0
+_MASK_FILTER_VALUE = -10000.0
 
 
 def _visible(mask: Array, batch: int, length: int, keys: int) -> Array:
-    """Any of the forms of a padding mask, as booleans that broadcast to (batch, 1, length, keys)."""
+    """Returns any form of padding mask as booleans that broadcast to (batch, 1, length, keys)."""
     if mask.ndim == 1 and len(mask) in (batch, 2 * batch, 3 * batch + 2):
         # The end of each sequence, then either its start or offsets that add nothing to it.
         starts = mask[batch:] if len(mask) == 2 * batch else np.zeros(batch, np.int32)
@@ -53,7 +56,7 @@ def _visible(mask: Array, batch: int, length: int, keys: int) -> Array:
 
 @dataclass(frozen=True)
 class _Scoring:
-    """Padding is not excluded but lowered by `masked`, so a row of nothing but padding stays finite."""
+    """Padding is not excluded but lowered by `masked`, so a row of only padding is finite if that is."""
 
     scale: float
     mask: Array | None
@@ -66,7 +69,9 @@ class _Scoring:
         check_broadcast(self.bias, "attention_bias", shape)
         addends = [] if self.bias is None else [widen(self.bias)]
         if self.mask is not None:
-            addends.append(~_visible(self.mask, batch, length, keys) * q.dtype.type(self.masked))
+            # The value is selected, because it may be -inf, whose product with 0 is NaN.
+            visible = _visible(self.mask, batch, length, keys)
+            addends.append(np.where(visible, q.dtype.type(0), q.dtype.type(self.masked)))
 
         def weigh(scores: Array, rows: slice) -> Array:
             for addend in addends:
@@ -88,7 +93,7 @@ def _append(past: Array, new: Array, name: str) -> Array:
 
 
 def _self_attention(projected: Array, past: Array | None, scoring: _Scoring, node: Node) -> list[Array]:
-    """Attention on Q, K and V that lie side by side, with keys and values stacked in one cache."""
+    """Attends with Q, K and V that lie side by side, with keys and values stacked in one cache."""
     width = projected.shape[2]
     sizes = node.attributes.get("qkv_hidden_sizes") or [width // 3] * 3
     if len(sizes) != 3 or min(sizes) <= 0 or sum(sizes) != width:
@@ -100,7 +105,7 @@ def _self_attention(projected: Array, past: Array | None, scoring: _Scoring, nod
             raise ValueError(f"past must have shape (2, batch, heads, length, size), got {past.shape}")
         k, v = _append(past[0], k, "the past keys"), _append(past[1], v, "the past values")
     y = scoring(q, k, v, k.shape[2] - q.shape[2])
-    if not names_output(node, 1):
+    if not has_output(node, 1):
         return [y]
     check_shape(v, "the values, to be stored with the keys,", k.shape)
     return [y, np.stack([k, v])]
@@ -118,7 +123,7 @@ def attention(
     *,
     num_heads: int,
     do_rotary: int = 0,
-    mask_filter_value: float = _MASKED,
+    mask_filter_value: float = _MASK_FILTER_VALUE,
     past_present_share_buffer: int = 0,
     qkv_hidden_sizes: Sequence[int] = (),
     rotary_embedding_dim: int = 0,
@@ -156,7 +161,7 @@ def quantized_attention(
     *,
     num_heads: int,
     do_rotary: int = 0,
-    mask_filter_value: float = _MASKED,
+    mask_filter_value: float = _MASK_FILTER_VALUE,
     past_present_share_buffer: int = 0,
     scale: float = 0.0,
     unidirectional: int = 0,
@@ -171,7 +176,7 @@ def quantized_attention(
 
 
 def _unstack(packed: Array, name: str, heads: int, count: int) -> list[Array]:
-    """(batch, length, heads, count, size) to `count` tensors of (batch, heads, length, size)."""
+    """Splits (batch, length, heads, count, size) into `count` tensors of (batch, heads, length, size)."""
     check_rank(packed, name, 5)
     check_shape(packed, name, (*packed.shape[:2], heads, count, packed.shape[4]))
     return list(widen(packed).transpose(3, 0, 2, 1, 4))
@@ -180,7 +185,7 @@ def _unstack(packed: Array, name: str, heads: int, count: int) -> list[Array]:
 def _projections(
     query: Array, key: Array | None, value: Array | None, bias: Array | None, heads: int
 ) -> list[Array]:
-    """Q, K and V by heads, from any of the layouts of MultiHeadAttention."""
+    """Returns Q, K and V by heads, from any of the layouts of MultiHeadAttention."""
     biased = 3
     if key is None:
         refuse(**{"a value without a key": value})
@@ -216,7 +221,7 @@ def multi_head_attention(
     cache_indirection: Array | None = None,
     *,
     num_heads: int,
-    mask_filter_value: float = _MASKED,
+    mask_filter_value: float = _MASK_FILTER_VALUE,
     scale: float = 0.0,
     unidirectional: int = 0,
     node: Node,
@@ -229,30 +234,31 @@ def multi_head_attention(
         past = past_key.shape[2]
     elif past_key is not None or past_value is not None:
         raise ValueError("past_key and past_value must be given together")
-    scores = np.empty((*q.shape[:3], k.shape[2]), q.dtype) if names_output(node, 3) else None
+    scores = np.empty((*q.shape[:3], k.shape[2]), q.dtype) if has_output(node, 3) else None
     scoring = _Scoring(scale, key_padding_mask, mask_filter_value, attention_bias, unidirectional)
     outputs = (scoring(q, k, v, past, scores), k, v, scores)
     return tuple(output.astype(query.dtype, copy=False) for output in outputs if output is not None)
 
 
 def _with_past(node: Node, index: int, rank: int, length: Any) -> Any:
-    return length if input_of(node, index) is None else plus(dims_of(node, index, rank)[-2], length)
+    return length if node.optional(index) is None else plus(dims_of(node, index, rank)[-2], length)
 
 
 def _infer_attention(node: Node) -> Inferred:
     batch, length, _ = dims_of(node, 0, 3)
-    heads = node.attributes.get("num_heads", 0)
-    width = (node.attributes.get("qkv_hidden_sizes") or [divided(dims_of(node, 1, 2)[1], 3)])[-1]
+    heads = node.attribute("num_heads")
+    sizes = node.attributes.get("qkv_hidden_sizes")
+    width = sizes[-1] if sizes else divided(dims_of(node, 1, 2)[1], 3)
     dtype, past = (dtype_of(node, 2), 8) if node.op_type == "QAttention" else (dtype_of(node), 4)
     present = (2, batch, heads, _with_past(node, past, 5, length), divided(width, heads))
     return [(dtype, (batch, length, width)), (dtype, present)]
 
 
 def _infer_multi_head(node: Node) -> Inferred:
-    heads = node.attributes.get("num_heads", 0)
+    heads = node.attribute("num_heads")
     batch, length = (*(shape_of(node) or ()), None, None)[:2]
-    if input_of(node, 2) is None:
-        _, keys, _, _, size = dims_of(node, 0 if input_of(node, 1) is None else 1, 5)
+    if node.optional(2) is None:
+        _, keys, _, _, size = dims_of(node, 0 if node.optional(1) is None else 1, 5)
         value_size = size
     elif len(shape_of(node, 2) or ()) == 4:
         (_, _, keys, size), value_size = dims_of(node, 1, 4), dims_of(node, 2, 4)[3]
@@ -269,9 +275,14 @@ def _infer_multi_head(node: Node) -> Inferred:
     return [(dtype_of(node), shape) for shape in shapes]
 
 
-KERNELS = [attention, multi_head_attention, quantized_attention]
+def _projecting_work(node: Node, inputs: Shapes, outputs: Shapes) -> int:
+    batch, length, _ = inputs[0]
+    keys = outputs[1][-2] if len(outputs) > 1 and outputs[1] else length
+    return batch * length * math.prod(inputs[1]) + 2 * math.prod(outputs[0]) * keys
+
+
 SCHEMAS = [
-    Schema("Attention", DOMAIN, _infer_attention),
-    Schema("MultiHeadAttention", DOMAIN, _infer_multi_head),
-    Schema("QAttention", DOMAIN, _infer_attention),
+    schema_of(attention, _infer_attention, multiply_adds=_projecting_work),
+    schema_of(quantized_attention, _infer_attention, multiply_adds=_projecting_work),
+    schema_of(multi_head_attention, _infer_multi_head, multiply_adds=attention_work),
 ]

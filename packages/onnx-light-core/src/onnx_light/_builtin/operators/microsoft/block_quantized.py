@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from onnx_light import Array, Node, Schema, kernel
+from onnx_light import Array, Node, Trait, kernel
 
 from .._support import (
     axis_of,
@@ -19,7 +19,8 @@ from .._support import (
     positive,
     widen,
 )
-from .common import DOMAIN, Inferred, dtype_of, refuse, shape_of, times
+from .._work import product_work
+from .common import DOMAIN, Inferred, dtype_of, refuse, schema_of, shape_of, times
 
 _WEIGHTS_PER_PANEL = 1 << 18  # a float32 panel stays in the second-level cache
 
@@ -27,11 +28,11 @@ _WEIGHTS_PER_PANEL = 1 << 18  # a float32 panel stays in the second-level cache
 @functools.cache
 def _byte_values(bits: int) -> Array:
     """Row b holds the numbers packed in byte b, low bits first."""
-    return (np.arange(256)[:, None] >> np.arange(0, 8, bits) & (1 << bits) - 1).astype(np.float32)
+    return ((np.arange(256)[:, None] >> np.arange(0, 8, bits)) % 2**bits).astype(np.float32)
 
 
 def _unpack(packed: Array, bits: int) -> Array:
-    """Bytes as float32, with the last axis longer by 8 / bits."""
+    """Returns the numbers in these bytes as float32, so the last axis grows by a factor of 8 / bits."""
     return _byte_values(bits).take(packed, axis=0).reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
 
 
@@ -101,7 +102,7 @@ def matmul_nbits(
 
 def _zero_points(given: Array | None, bits: int, rows: int, count: int) -> Array:
     if given is None:
-        return np.broadcast_to(np.float32(1 << bits - 1), (rows, count))
+        return np.broadcast_to(np.float32(2 ** (bits - 1)), (rows, count))
     if given.dtype == np.uint8:
         return _unpack(_rows(given, "zero_points", rows, -(-count * bits // 8)), bits)[:, :count]
     return _rows(widen(given), "zero_points", rows, count)
@@ -119,7 +120,7 @@ def gather_block_quantized(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Array:
-    """uint8 data and zero points are packed along the last axis. An index out of range gives zeros."""
+    """uint8 data and zero points are packed along the last axis."""
     gather_axis, quantize_axis = axis_of(gather_axis, data.ndim), axis_of(quantize_axis, data.ndim)
     per_byte = 8 // one_of(bits, (2, 4, 8), "bits") if data.dtype == np.uint8 else 1
     if per_byte > 1 and gather_axis == data.ndim - 1:
@@ -134,8 +135,8 @@ def gather_block_quantized(
     check_shape(zero_points, "zero_points", (*shape[:-1], -(-shape[-1] // per_byte)))
 
     chosen = indices.ravel().astype(np.int64)
-    valid = (chosen >= -size) & (chosen < size)
-    chosen = np.where(valid, chosen, 0) % positive(size, "the gathered axis")
+    check_range(chosen, "the indices", -size, size - 1)
+    chosen = np.where(chosen < 0, chosen + size, chosen)
 
     def expand(x: Array) -> Array:
         return _unpack(x, bits) if per_byte > 1 else x.astype(np.float32)
@@ -151,9 +152,8 @@ def gather_block_quantized(
         zeros = expand(gather_blocks(zero_points))
         y -= spread(zeros[..., : shape[-1]] if per_byte > 1 else zeros)
     elif data.dtype == np.uint8:
-        y -= 1 << bits - 1
+        y -= 2 ** (bits - 1)
     y *= spread(widen(gather_blocks(np.broadcast_to(scales, shape))))
-    y.swapaxes(0, gather_axis)[~valid] = 0
     y = y.reshape((*y.shape[:gather_axis], *indices.shape, *y.shape[gather_axis + 1 :]))
     return y.astype(scales.dtype, copy=False)
 
@@ -168,13 +168,12 @@ def _infer_gather(node: Node) -> Inferred:
     if not data or indices is None or not dtype_of(node):
         return [(dtype_of(node, 2), None)]
     if dtype_of(node).numpy == np.uint8:
-        data = (*data[:-1], times(data[-1], 8 // one_of(node.attributes.get("bits", 4), (2, 4, 8), "bits")))
-    axis = axis_of(node.attributes.get("gather_axis", 0), len(data))
+        data = (*data[:-1], times(data[-1], 8 // one_of(node.attribute("bits"), (2, 4, 8), "bits")))
+    axis = axis_of(node.attribute("gather_axis"), len(data))
     return [(dtype_of(node, 2), (*data[:axis], *indices, *data[axis + 1 :]))]
 
 
-KERNELS = [gather_block_quantized, matmul_nbits]
 SCHEMAS = [
-    Schema("GatherBlockQuantized", DOMAIN, _infer_gather),
-    Schema("MatMulNBits", DOMAIN, _infer_matmul),
+    schema_of(gather_block_quantized, _infer_gather, traits=Trait.PICKING),
+    schema_of(matmul_nbits, _infer_matmul, multiply_adds=product_work),
 ]

@@ -1,19 +1,24 @@
-"""Shape arithmetic for the schemas. A dimension is an int, a symbol, or None if unknown."""
+"""What these operators' records share. In a shape, a size is an int, a symbol, or None if it is unknown."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable
 from typing import Any
 
-from onnx_light import DType, Node, Value
-
-from ...._graph.dims import broadcast as broadcast_known
-from .._window import slide
+from onnx_light import DType, Kernel, Node, Schema, broadcast
 
 DOMAIN = "com.microsoft"
 
 Shape = tuple[Any, ...] | None
 Inferred = list[tuple[DType, Shape]]
+
+
+def schema_of(kernel: Kernel, infer: Callable[[Node], Inferred], **fields: Any) -> Schema:
+    """Makes an operator's record. Its attributes and their defaults are the keywords of its kernel."""
+    keywords = [p for p in inspect.signature(kernel.target).parameters.values() if p.kind == p.KEYWORD_ONLY]
+    attributes = {p.name: None if p.default is p.empty else p.default for p in keywords if p.name != "node"}
+    return Schema(kernel.op_type, kernel.domain, infer, attributes=attributes, **fields)
 
 
 def refuse(**features: object) -> None:
@@ -23,26 +28,22 @@ def refuse(**features: object) -> None:
             raise ValueError(f"{name} is not supported")
 
 
-def input_of(node: Node, index: int) -> Value | None:
-    return node.inputs[index] if index < len(node.inputs) else None
-
-
-def names_output(node: Node, index: int) -> bool:
-    return index < len(node.outputs) and node.outputs[index] is not None
+def has_output(node: Node, index: int) -> bool:
+    return index < len(node.outputs)
 
 
 def dtype_of(node: Node, index: int = 0) -> DType:
-    value = input_of(node, index)
+    value = node.optional(index)
     return DType.UNDEFINED if value is None else value.dtype
 
 
 def shape_of(node: Node, index: int = 0) -> Shape:
-    value = input_of(node, index)
+    value = node.optional(index)
     return None if value is None else value.shape
 
 
 def dims_of(node: Node, index: int, rank: int) -> tuple[Any, ...]:
-    """The dimensions of an input that should have this rank; unknown ones if it has not."""
+    """Returns the sizes of an input that should have this rank, or unknown ones if it has not."""
     shape = shape_of(node, index)
     return shape if shape is not None and len(shape) == rank else (None,) * rank
 
@@ -63,13 +64,8 @@ def divided(dim: Any, parts: int) -> int | None:
     return dim // parts if isinstance(dim, int) and parts > 0 else None
 
 
-def broadcast(*shapes: Shape) -> Shape:
-    known = [shape for shape in shapes if shape is not None]
-    return broadcast_known(*known) if len(known) == len(shapes) else None
-
-
 def product_shape(a: Shape, b: Shape) -> Shape:
-    """The shape of numpy.matmul's result."""
+    """Returns the shape of numpy.matmul's result."""
     if not a or not b:
         return None
     return (*(broadcast(a[:-2], b[:-2]) or ()), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
@@ -78,14 +74,3 @@ def product_shape(a: Shape, b: Shape) -> Shape:
 def gemm_shape(node: Node, b_index: int) -> Shape:
     rows = dims_of(node, 0, 2)[1 if node.attributes.get("transA") else 0]
     return rows, dims_of(node, b_index, 2)[0 if node.attributes.get("transB") else 1]
-
-
-def window_counts(
-    image: Sequence[Any], kernel: Sequence[Any], attributes: Mapping[str, Any]
-) -> tuple[Any, ...]:
-    """The spatial dimensions that a convolution or a pooling leaves."""
-    if not all(isinstance(dim, int) for dim in (*image, *kernel)):
-        return (None,) * len(image)
-    names = ("strides", "dilations", "pads", "auto_pad", "ceil_mode")
-    given = {name: attributes[name] for name in names if name in attributes}
-    return tuple(axis.windows for axis in slide(image, kernel, **given))

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from onnx_light import Array, Node, Schema, kernel
+from onnx_light import Array, Node, Trait, kernel
 
 from .._support import check_shape, one_of, widened
+from .._window import window_counts
+from .._work import conv_work, product_work
 from ..arithmetic import activations
 from ..arithmetic.linear_algebra import gemm, matmul
 from ..layers.convolution import conv
@@ -21,8 +23,8 @@ from .common import (
     gemm_shape,
     like_input,
     product_shape,
+    schema_of,
     shape_of,
-    window_counts,
 )
 
 # Each activation, with the names of its parameters in the order that FusedConv lists them.
@@ -151,7 +153,7 @@ def _infer_matmul(node: Node) -> Inferred:
     def operand(index: int, name: str) -> Shape:
         if (shape := shape_of(node, index)) is None:
             return None
-        flags = (node.attributes.get(f"{flag}{name}", 0) for flag in ("trans", "transBatch"))
+        flags = (node.attribute(f"{flag}{name}") for flag in ("trans", "transBatch"))
         return tuple(shape[axis] for axis in _operand_order(len(shape), *flags))
 
     return [(dtype_of(node), product_shape(operand(0, "A"), operand(1, "B")))]
@@ -164,10 +166,13 @@ def _infer_conv(node: Node) -> Inferred:
     return [(dtype_of(node), (x[0], w[0], *window_counts(x[2:], w[2:], node.attributes)))]
 
 
-KERNELS = [bias_gelu, fast_gelu, fused_conv, fused_gemm, fused_matmul, gelu, quick_gelu]
 SCHEMAS = [
-    *(Schema(name, DOMAIN, like_input) for name in ("BiasGelu", "FastGelu", "Gelu", "QuickGelu")),
-    Schema("FusedConv", DOMAIN, _infer_conv),
-    Schema("FusedGemm", DOMAIN, lambda node: [(dtype_of(node), gemm_shape(node, 1))]),
-    Schema("FusedMatMul", DOMAIN, _infer_matmul),
+    schema_of(gelu, like_input, traits=Trait.ELEMENT_WISE),
+    schema_of(quick_gelu, like_input, traits=Trait.ELEMENT_WISE),
+    # A bias must stay a vector along the last axis, so these two cannot change their layout.
+    schema_of(bias_gelu, like_input),
+    schema_of(fast_gelu, like_input),
+    schema_of(fused_conv, _infer_conv, multiply_adds=conv_work),
+    schema_of(fused_gemm, lambda node: [(dtype_of(node), gemm_shape(node, 1))], multiply_adds=product_work),
+    schema_of(fused_matmul, _infer_matmul, multiply_adds=product_work),
 ]

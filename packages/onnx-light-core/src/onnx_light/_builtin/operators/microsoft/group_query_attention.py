@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
@@ -20,7 +20,8 @@ from .._support import (
     total,
     widen,
 )
-from .common import DOMAIN, Inferred, dims_of, divided, dtype_of, input_of, names_output, refuse, times
+from .._work import attention_work
+from .common import DOMAIN, Inferred, dims_of, divided, dtype_of, has_output, refuse, times
 from .heads import attend, wide_heads
 from .layer_norm import rms_norm
 from .rotary import rotate
@@ -50,7 +51,7 @@ class _Options:
 
 
 @dataclass(frozen=True)
-class _Step:
+class _Progress:
     """Where each sequence of the batch stands. The vectors hold absolute positions, one a sequence."""
 
     starts: Array  # of the first query
@@ -60,14 +61,14 @@ class _Step:
     rows: int  # of the cache while the step runs
 
 
-def _first_resident(ends: Array, capacity: int, window: int) -> Array:
-    """The position in row 0 of a windowed cache, which drops its slack above the window all at once."""
+def _first_cached_position(ends: Array, capacity: int, window: int) -> Array:
+    """Returns the position in row 0 of a windowed cache. When full, it drops all rows beyond the window."""
     dropped = capacity - window + 1
     return -(-np.maximum(ends - capacity, 0) // dropped) * dropped
 
 
-def _extend(past: Array | None, new: Array, step: _Step) -> Array:
-    """The past rows of each sequence, then its new ones, then zeros."""
+def _extend(past: Array | None, new: Array, step: _Progress) -> Array:
+    """Returns the past rows of each sequence, then its new ones, then zeros."""
     batch, heads, length, size = new.shape
     cache = np.zeros(checked_shape((batch, heads, step.rows, size), new.itemsize), new.dtype)
     held = (step.starts if length else step.ends) - step.bases
@@ -84,12 +85,9 @@ def _extend(past: Array | None, new: Array, step: _Step) -> Array:
 @kernel("GroupQueryAttention", DOMAIN)
 class GroupQueryAttention:
     def __init__(self, node: Node) -> None:
-        if unknown := set(node.attributes) - set(_Options.__dataclass_fields__):
-            raise Decline(f"unknown attributes {sorted(unknown)}")
         self._options = options = _Options(**node.attributes)
-        if {options.k_quant_type.upper(), options.v_quant_type.upper()} != {
-            "NONE"
-        } or options.kv_cache_bit_width:
+        quantizations = {options.k_quant_type.upper(), options.v_quant_type.upper()}
+        if quantizations != {"NONE"} or options.kv_cache_bit_width:
             raise Decline("a quantised key-value cache is not supported")
         if positive(options.num_heads, "num_heads") % positive(options.kv_num_heads, "kv_num_heads"):
             raise ValueError(f"{options.num_heads} heads cannot share {options.kv_num_heads} key heads")
@@ -98,7 +96,7 @@ class GroupQueryAttention:
             one_of(options.causal, (1,), "with a local window, causal")
         elif options.sliding_window_cache:
             raise ValueError("sliding_window_cache needs local_window_size")
-        one_of(options.qk_output, (1, 2) if names_output(node, 3) else (0, 1, 2), "qk_output")
+        one_of(options.qk_output, (1, 2) if has_output(node, 3) else (0, 1, 2), "qk_output")
 
     def __call__(
         self,
@@ -142,7 +140,7 @@ class GroupQueryAttention:
         k, v = _extend(past_key, k, step), _extend(past_value, v, step)
         y, *scores = self._attend(q, k, v, step, longest, attention_bias, head_sink)
         if options.sliding_window_cache:
-            dropped = _first_resident(step.ends, capacity, options.local_window_size) - step.bases
+            dropped = _first_cached_position(step.ends, capacity, options.local_window_size) - step.bases
             kept = np.minimum(dropped[:, None] + np.arange(capacity), step.rows - 1)[:, None, :, None]
             k, v = np.take_along_axis(k, kept, 2), np.take_along_axis(v, kept, 2)
         return tuple(output.astype(query.dtype, copy=False) for output in (y, k, v, *scores))
@@ -162,7 +160,7 @@ class GroupQueryAttention:
 
     def _locate(
         self, q: Array, k: Array, capacity: int, longest: int, seqlens_k: Array, query_seqlens: Array | None
-    ) -> _Step:
+    ) -> _Progress:
         batch, _, length, _ = q.shape
         check_shape(seqlens_k.ravel(), "seqlens_k", (batch,))
         ends = seqlens_k.ravel().astype(np.int64) + 1
@@ -176,7 +174,7 @@ class GroupQueryAttention:
             window = self._options.local_window_size
             if capacity < window:
                 raise ValueError(f"a cache of {capacity} rows cannot hold a window of {window}")
-            bases, rows = _first_resident(starts, capacity, window), capacity + length
+            bases, rows = _first_cached_position(starts, capacity, window), capacity + length
             check_range(ends - 1, "seqlens_k", 0, longest - 1)
         else:
             bases, rows = np.zeros(batch, np.int64), max(capacity, longest)
@@ -184,12 +182,19 @@ class GroupQueryAttention:
             check_range(starts + stored, "the length of a sequence, with its padding,", 0, rows)
         held = (starts if k.shape[2] else ends) - bases
         check_range(held, "the number of past tokens that seqlens_k implies", 0, capacity)
-        return _Step(starts, ends, bases, stored, rows)
+        return _Progress(starts, ends, bases, stored, rows)
 
     def _attend(
-        self, q: Array, k: Array, v: Array, step: _Step, longest: int, bias: Array | None, sinks: Array | None
+        self,
+        q: Array,
+        k: Array,
+        v: Array,
+        step: _Progress,
+        longest: int,
+        bias: Array | None,
+        sinks: Array | None,
     ) -> list[Array]:
-        """The result, and the scores if qk_output asks for them."""
+        """Returns the result, and the scores if qk_output asks for them."""
         options = self._options
         batch, heads, length, _ = q.shape
         used = int((step.ends - step.bases).max(initial=0))
@@ -203,17 +208,15 @@ class GroupQueryAttention:
             bias = np.take_along_axis(widen(bias), np.minimum(key_positions, ends - 1), 3)
         check_shape(sinks, "head_sink", (heads,))
         # A sink is one more key, whose weight is thrown away.
-        sink = (
-            widen(sinks)[:, None, None]
-            if sinks is not None
-            else 0
-            if options.smooth_softmax == 1
-            else -np.inf
-        )
-        shown = None
+        sink: Array | float = 0 if options.smooth_softmax == 1 else -np.inf
+        if sinks is not None:
+            sink = widen(sinks)[:, None, None]
+        qk_output = None
         if options.qk_output:
             refuse(**{"qk_output with sliding_window_cache": options.sliding_window_cache})
-            shown = np.zeros(checked_shape((batch, heads, length, max(longest, used)), q.itemsize), q.dtype)
+            qk_output = np.zeros(
+                checked_shape((batch, heads, length, max(longest, used)), q.itemsize), q.dtype
+            )
 
         def weigh(scores: Array, rows: slice) -> Array:
             hidden = key_positions >= ends
@@ -226,19 +229,19 @@ class GroupQueryAttention:
                 scores = options.softcap * np.tanh(scores / options.softcap)
             if bias is not None:
                 scores += np.broadcast_to(bias, (batch, heads, length, used))[:, :, rows]
-            if shown is not None and options.qk_output == 1:
-                shown[:, :, rows, :used] = np.where(hidden, 0, scores)
+            if qk_output is not None and options.qk_output == 1:
+                qk_output[:, :, rows, :used] = np.where(hidden, 0, scores)
             np.copyto(scores, -np.inf, where=hidden)
             peak = np.maximum(scores.max(axis=3, keepdims=True, initial=-np.inf), sink)
             scores -= peak
             np.exp(scores, out=scores)
             scores /= total(scores, 3) + np.exp(sink - peak)
-            if shown is not None and options.qk_output == 2:
-                shown[:, :, rows, :used] = scores
+            if qk_output is not None and options.qk_output == 2:
+                qk_output[:, :, rows, :used] = scores
             return scores
 
         y = attend(q, k[:, :, :used], v[:, :, :used], options.scale, weigh)
-        return [y] if shown is None else [y, shown]
+        return [y] if qk_output is None else [y, qk_output]
 
 
 def _capacity(past_key: Array | None, past_value: Array | None, k: Array, query: Array) -> int:
@@ -254,8 +257,8 @@ def _capacity(past_key: Array | None, past_value: Array | None, k: Array, query:
     return past_key.shape[2]
 
 
-def _positions(position_ids: Array | None, step: _Step, length: int, is_prompt: bool) -> Array:
-    """The rotary position of each token. Padding, whose result nobody reads, takes position 0."""
+def _positions(position_ids: Array | None, step: _Progress, length: int, is_prompt: bool) -> Array:
+    """Returns each token's rotary position. Padding, whose result nobody reads, takes position 0."""
     if position_ids is None:
         positions = step.starts[:, None] + np.arange(length)
         return np.where(positions < step.ends[:, None], positions, 0)
@@ -267,9 +270,9 @@ def _positions(position_ids: Array | None, step: _Step, length: int, is_prompt: 
 
 
 def _infer(node: Node) -> Inferred:
-    heads, key_heads = (node.attributes.get(name, 0) for name in ("num_heads", "kv_num_heads"))
+    heads, key_heads = node.attributes["num_heads"], node.attributes["kv_num_heads"]
     batch, length, width = dims_of(node, 0, 3)
-    packed = input_of(node, 1) is None
+    packed = node.optional(1) is None
     size = divided(width, heads + 2 * key_heads if packed else heads) or divided(dims_of(node, 3, 4)[3], 1)
     # The cache's length depends on the value of total_sequence_length, unless it is windowed.
     rows = dims_of(node, 3, 4)[2] if node.attributes.get("sliding_window_cache") else None
@@ -278,5 +281,6 @@ def _infer(node: Node) -> Inferred:
     return [(dtype_of(node), output), present, present, (dtype_of(node), (batch, heads, length, None))]
 
 
-KERNELS = [GroupQueryAttention]
-SCHEMAS = [Schema("GroupQueryAttention", DOMAIN, _infer)]
+SCHEMAS = [
+    Schema("GroupQueryAttention", DOMAIN, _infer, attributes=asdict(_Options()), multiply_adds=attention_work)
+]

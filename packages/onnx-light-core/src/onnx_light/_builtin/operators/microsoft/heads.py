@@ -14,12 +14,12 @@ from ..layers.attention import merge_heads, split_heads
 
 
 def wide_heads(x: Array, heads: int, name: str) -> Array:
-    """(batch, length, heads * size) to (batch, heads, length, size), at least float32."""
+    """Turns (batch, length, heads * size) into (batch, heads, length, size), in at least float32."""
     return split_heads(widen(x), name, heads)
 
 
 def attend(q: Array, k: Array, v: Array, scale: float, weigh: Callable[[Array, slice], Array]) -> Array:
-    """Attention on (batch, heads, length, size) tensors; several query heads may share a key head.
+    """Attends with (batch, heads, length, size) tensors; several query heads may share a key head.
 
     `weigh(scores, rows)` turns the scaled scores of some query rows into weights, and may overwrite them.
     Going by runs of rows bounds the memory that a long prompt takes. A scale of 0 means 1 / sqrt(size).

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_light import Array, DType, Node, Schema, kernel
+from onnx_light import Array, DType, Node, kernel
 
 from .._support import check_broadcast, check_rank, check_shape, widen
+from .._work import product_work
 from ..quantized.quantization import dynamic_quantize_linear, matmul_integer
-from .common import DOMAIN, Inferred, dtype_of, gemm_shape, input_of, product_shape, shape_of
+from .common import DOMAIN, Inferred, dtype_of, gemm_shape, product_shape, schema_of, shape_of
 from .qlinear import per_tensor, quantize
 
 
@@ -71,7 +72,8 @@ def qgemm(
 ) -> Array:
     check_rank(a, "A", 2)
     check_rank(b, "B", 2)
-    a, b = a.T if transA else a, b.T if transB else b
+    a = a.T if transA else a
+    b = b.T if transB else b
     sums = _sums(a, b, a_zero, b_zero)
     check_broadcast(c, "C", sums.shape)
     sums = (sums if c is None else sums + c).astype(np.float32)
@@ -89,12 +91,11 @@ def _infer_to_float(node: Node) -> Inferred:
 
 
 def _infer_qgemm(node: Node) -> Inferred:
-    return [(DType.FLOAT if input_of(node, 8) is None else dtype_of(node, 8), gemm_shape(node, 3))]
+    return [(DType.FLOAT if node.optional(8) is None else dtype_of(node, 8), gemm_shape(node, 3))]
 
 
-KERNELS = [dynamic_quantize_matmul, matmul_integer_to_float, qgemm]
 SCHEMAS = [
-    Schema("DynamicQuantizeMatMul", DOMAIN, _infer_to_float),
-    Schema("MatMulIntegerToFloat", DOMAIN, _infer_to_float),
-    Schema("QGemm", DOMAIN, _infer_qgemm),
+    schema_of(dynamic_quantize_matmul, _infer_to_float, multiply_adds=product_work),
+    schema_of(matmul_integer_to_float, _infer_to_float, multiply_adds=product_work),
+    schema_of(qgemm, _infer_qgemm, multiply_adds=product_work),
 ]

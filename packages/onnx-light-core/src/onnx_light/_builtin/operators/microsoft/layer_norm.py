@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx_light import Array, DType, Node, Schema, kernel
+from onnx_light import Array, DType, Node, Trait, kernel
 
 from .._support import (
     axis_of,
@@ -20,14 +20,14 @@ from .._support import (
     widen,
 )
 from ..layers.normalization import layer_normalization
-from .common import DOMAIN, Inferred, Shape, dims_of, dtype_of, shape_of
+from .common import DOMAIN, Inferred, Shape, dims_of, dtype_of, schema_of, shape_of
 from .qlinear import dequantize
 
 _EPSILON = 1e-12
 
 
 def rms_norm(x: Array, scale: Array, epsilon: float, axis: int = -1) -> tuple[Array, Array]:
-    """The normalised values, and the inverse root mean square that scaled them. `x` is at least float32."""
+    """Returns the normalised values and their inverse root mean square. `x` must be at least float32."""
     check_broadcast(scale, "the scale", x.shape)
     inverse = 1 / np.sqrt(mean(x * x, tuple(range(axis_of(axis, x.ndim), x.ndim))) + epsilon)
     return x * inverse * widen(scale), inverse
@@ -80,7 +80,7 @@ def skip_simplified_layer_norm(
 def _look_up(
     tables: Sequence[Array | None], input_ids: Array, position_ids: Array | None, segment_ids: Array | None
 ) -> list[Array]:
-    """The rows of the word, the position and, if there is one, the segment table."""
+    """Returns the rows of the word, the position and, if there is one, the segment table."""
     check_rank(input_ids, "input_ids", 2)
     positions = np.arange(input_ids.shape[1]) if position_ids is None else position_ids
     named = {"word": input_ids, "position": positions, "segment": segment_ids}
@@ -166,8 +166,8 @@ def _statistics_shape(shape: Shape, axis: int) -> Shape:
 
 
 def _infer_simplified(node: Node) -> Inferred:
-    statistics = _statistics_shape(shape_of(node), node.attributes.get("axis", -1))
-    return [(dtype_of(node, 1), shape_of(node)), (DType(node.attributes.get("stash_type", 1)), statistics)]
+    statistics = _statistics_shape(shape_of(node), node.attribute("axis"))
+    return [(dtype_of(node, 1), shape_of(node)), (DType(node.attribute("stash_type")), statistics)]
 
 
 def _infer_skip(node: Node) -> Inferred:
@@ -187,17 +187,10 @@ def _infer_quantized_embed(node: Node) -> Inferred:
     return [(DType.FLOAT, shape), lengths]
 
 
-KERNELS = [
-    embed_layer_norm,
-    quantized_embed_layer_norm,
-    simplified_layer_norm,
-    skip_layer_norm,
-    skip_simplified_layer_norm,
-]
 SCHEMAS = [
-    Schema("EmbedLayerNormalization", DOMAIN, _infer_embed),
-    Schema("QEmbedLayerNormalization", DOMAIN, _infer_quantized_embed),
-    Schema("SimplifiedLayerNormalization", "", _infer_simplified),
-    Schema("SkipLayerNormalization", DOMAIN, _infer_skip),
-    Schema("SkipSimplifiedLayerNormalization", DOMAIN, _infer_skip),
+    schema_of(simplified_layer_norm, _infer_simplified, traits=Trait.ROW_WISE),
+    schema_of(skip_layer_norm, _infer_skip),
+    schema_of(skip_simplified_layer_norm, _infer_skip),
+    schema_of(embed_layer_norm, _infer_embed, traits=Trait.PICKING),
+    schema_of(quantized_embed_layer_norm, _infer_quantized_embed, traits=Trait.PICKING),
 ]

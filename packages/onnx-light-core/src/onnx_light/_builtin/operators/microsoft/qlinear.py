@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from onnx_light import Array, DType, Node, Schema, kernel
+from onnx_light import Array, DType, Node, broadcast, kernel
 
 from .._support import axis_of, check_rank, scalar
+from .._window import window_counts
 from ..arithmetic.activations import leaky_relu, sigmoid, softmax
 from ..layers.pooling import average_pool, global_average_pool
 from ..quantized.quantization import dequantize_linear, quantize_linear
-from .common import DOMAIN, Inferred, broadcast, dtype_of, input_of, like_input, plus, shape_of, window_counts
+from .common import DOMAIN, Inferred, dtype_of, like_input, plus, schema_of, shape_of
 
 
 def per_tensor(values: Array, name: str) -> Array:
@@ -57,6 +59,10 @@ def _binary(
     combine = np.add if node.op_type == "QLinearAdd" else np.multiply
     y = combine(dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero))
     return quantize(y, y_scale, y_zero, a, node)
+
+
+qlinear_add = kernel("QLinearAdd", DOMAIN)(_binary)
+qlinear_mul = kernel("QLinearMul", DOMAIN)(_binary)
 
 
 @kernel("QLinearSigmoid", DOMAIN)
@@ -124,14 +130,20 @@ def qlinear_average_pool(
     y_scale: Array,
     y_zero: Array | None = None,
     *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
     channels_last: int = 0,
+    count_include_pad: int = 0,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
     node: Node,
-    **window: Any,
 ) -> Array:
     check_rank(x, "X", 3, or_more=True)
     channels = -1 if channels_last else 1
     values = np.moveaxis(dequantize(x, x_scale, x_zero), channels, 1)
-    y = average_pool(values, **window)
+    window: dict[str, Any] = {"auto_pad": auto_pad, "ceil_mode": ceil_mode, "pads": pads, "strides": strides}
+    y = average_pool(values, kernel_shape=kernel_shape, count_include_pad=count_include_pad, **window)
     return quantize(np.moveaxis(y, 1, channels), y_scale, y_zero, x, node)
 
 
@@ -175,11 +187,11 @@ def _infer_pool(node: Node) -> Inferred:
     shape, last = shape_of(node), node.attributes.get("channels_last")
     if shape is None or len(shape) < 3:
         return [(dtype_of(node), None)]
-    image = shape[1:-1] if last else shape[2:]
+    image: Sequence[Any] = shape[1:-1] if last else shape[2:]
     if node.op_type == "QLinearGlobalAveragePool":
         image = (1,) * len(image)
     else:
-        image = window_counts(image, node.attributes.get("kernel_shape", ()), node.attributes)
+        image = window_counts(image, node.attributes["kernel_shape"], node.attributes, pooling=True)
     return [(dtype_of(node), (shape[0], *image, shape[-1]) if last else (*shape[:2], *image))]
 
 
@@ -187,39 +199,26 @@ def _infer_concat(node: Node) -> Inferred:
     first = shape_of(node, 2)
     if not first:
         return [(dtype_of(node, 2), None)]
-    axis = axis_of(node.attributes.get("axis", 0), len(first))
+    axis = axis_of(node.attribute("axis"), len(first))
     shapes: list[Any] = [shape_of(node, index) for index in range(2, len(node.inputs), 3)]
     length = plus(*(shape[axis] if len(shape or ()) == len(first) else None for shape in shapes))
     return [(dtype_of(node, 2), (*first[:axis], length, *first[axis + 1 :]))]
 
 
 def _infer_quantize(node: Node) -> Inferred:
-    return [(DType.UINT8 if input_of(node, 2) is None else dtype_of(node, 2), shape_of(node))]
+    return [(DType.UINT8 if node.optional(2) is None else dtype_of(node, 2), shape_of(node))]
 
 
-KERNELS = [
-    dequantize_tensor,
-    kernel("QLinearAdd", DOMAIN)(_binary),
-    kernel("QLinearMul", DOMAIN)(_binary),
-    qlinear_average_pool,
-    qlinear_concat,
-    qlinear_global_average_pool,
-    qlinear_leaky_relu,
-    qlinear_sigmoid,
-    qlinear_softmax,
-    qlinear_where,
-    quantize_tensor,
-]
 SCHEMAS = [
-    Schema("DequantizeLinear", DOMAIN, lambda node: [(dtype_of(node, 1), shape_of(node))]),
-    Schema("QLinearAdd", DOMAIN, _infer_binary),
-    Schema("QLinearAveragePool", DOMAIN, _infer_pool),
-    Schema("QLinearConcat", DOMAIN, _infer_concat),
-    Schema("QLinearGlobalAveragePool", DOMAIN, _infer_pool),
-    Schema("QLinearLeakyRelu", DOMAIN, like_input),
-    Schema("QLinearMul", DOMAIN, _infer_binary),
-    Schema("QLinearSigmoid", DOMAIN, like_input),
-    Schema("QLinearSoftmax", DOMAIN, like_input),
-    Schema("QLinearWhere", DOMAIN, _infer_where),
-    Schema("QuantizeLinear", DOMAIN, _infer_quantize),
+    schema_of(dequantize_tensor, lambda node: [(dtype_of(node, 1), shape_of(node))]),
+    schema_of(quantize_tensor, _infer_quantize),
+    schema_of(qlinear_add, _infer_binary),
+    schema_of(qlinear_mul, _infer_binary),
+    schema_of(qlinear_average_pool, _infer_pool),
+    schema_of(qlinear_global_average_pool, _infer_pool),
+    schema_of(qlinear_concat, _infer_concat),
+    schema_of(qlinear_leaky_relu, like_input),
+    schema_of(qlinear_sigmoid, like_input),
+    schema_of(qlinear_softmax, like_input),
+    schema_of(qlinear_where, _infer_where),
 ]

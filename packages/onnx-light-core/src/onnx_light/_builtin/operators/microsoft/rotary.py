@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_light import Array, Schema, kernel
+from onnx_light import Array, kernel
 
 from .._support import check_rank, check_shape, positive
 from ..layers.attention import rotary_embedding as standard_rotary_embedding
-from .common import DOMAIN, like_input, refuse
+from .common import DOMAIN, like_input, refuse, schema_of
 
 
 def rotate(x: Array, positions: Array, cos: Array, sin: Array, interleaved: int, heads: int = 0) -> Array:
@@ -53,5 +53,4 @@ def rotary_embedding(
     return rotate(x, position_ids, cos_cache[:, :pairs], sin_cache[:, :pairs], interleaved, heads)
 
 
-KERNELS = [rotary_embedding]
-SCHEMAS = [Schema("RotaryEmbedding", DOMAIN, like_input)]
+SCHEMAS = [schema_of(rotary_embedding, like_input)]

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from onnx_light import Array, Decline, DType, Node
+from onnx_light import Array, DType, Node
 
+from ...._graph.attributes import onnx_defaults
 from .._support import one_of
 
 DOMAIN = "ai.onnx.ml"
@@ -18,11 +19,9 @@ Inferred = list[tuple[DType, tuple[Any, ...] | None]]
 T = TypeVar("T")
 
 
-def known_attributes(node: Node, names: str) -> Attributes:
-    """The node's attributes; declines a node that has any but the space-separated `names`."""
-    if unknown := set(node.attributes) - set(names.split()):
-        raise Decline(f"unknown attributes {sorted(unknown)}")
-    return node.attributes
+def with_defaults(node: Node) -> Attributes:
+    """Returns the node's attributes, with ONNX's default for each that it leaves out."""
+    return {**onnx_defaults(node.domain, node.op_type, node.opset), **node.attributes}
 
 
 def choose(name: str, value: Any, options: Mapping[Any, T]) -> T:
@@ -30,7 +29,7 @@ def choose(name: str, value: Any, options: Mapping[Any, T]) -> T:
 
 
 def vector(attributes: Attributes, name: str, dtype: Any, size: int | None = None) -> Array:
-    """A list attribute as an array, which is empty if the attribute is absent."""
+    """Returns a list attribute as an array, which is empty if the attribute is absent."""
     values = np.asarray(attributes.get(name, ()), dtype).ravel()
     if size is not None and values.size != size:
         raise ValueError(f"{name} must have {size} values, got {values.size}")
@@ -54,7 +53,7 @@ def class_labels(attributes: Attributes) -> Array:
 
 
 def samples(x: Array, features: int | None = None) -> Array:
-    """`x` as one sample a row; a vector is a single sample."""
+    """Returns `x` with one sample in each row; a vector is a single sample."""
     if x.ndim not in (1, 2):
         raise ValueError(f"expected an input of shape (samples, features), got {x.shape}")
     if features is not None and x.shape[-1] != features:

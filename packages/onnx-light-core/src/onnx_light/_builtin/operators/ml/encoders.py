@@ -6,16 +6,16 @@ from itertools import pairwise, repeat
 
 import numpy as np
 
-from onnx_light import Array, DType, Node, Schema, kernel
+from onnx_light import Array, DType, Node, Schema, Trait, kernel
 
-from .common import DOMAIN, Attributes, Inferred, input_type, known_attributes, vector
+from .common import DOMAIN, Attributes, Inferred, input_type, vector, with_defaults
 
 _LIST_TYPES = {"strings": object, "int64s": np.int64, "floats": np.float32, "tensor": None}
-_DEFAULTS = {"O": ("default_string", "_Unused"), "i": ("default_int64", -1), "f": ("default_float", -0.0)}
+_DEFAULT_ATTRIBUTES = {"O": "default_string", "i": "default_int64", "f": "default_float"}  # by NumPy's kind
 
 
 class _Index:
-    """The positions of values among keys, or -1. NaN finds NaN."""
+    """Finds the position of each value among the keys, or -1. NaN finds NaN."""
 
     def __init__(self, keys: Array, *, last_wins: bool) -> None:
         positions = np.arange(keys.size)
@@ -48,8 +48,8 @@ class _Table:
             raise ValueError(f"expected as many values as keys, got {values.size} and {keys.size}")
         if "default_tensor" in attributes:
             default = vector(attributes, "default_tensor", values.dtype, 1)
-        elif values.dtype.kind in _DEFAULTS:
-            default = np.array([attributes.get(*_DEFAULTS[values.dtype.kind])]).astype(values.dtype)
+        elif values.dtype.kind in _DEFAULT_ATTRIBUTES:
+            default = np.array([attributes[_DEFAULT_ATTRIBUTES[values.dtype.kind]]]).astype(values.dtype)
         else:
             raise ValueError(f"the values must be strings, signed integers or floats, got {values.dtype}")
         self._index = _Index(keys, last_wins=last_wins)
@@ -60,7 +60,7 @@ class _Table:
 
 
 def _one_list(attributes: Attributes, prefix: str) -> Array:
-    """The one attribute that is set among `prefix`_strings, `prefix`_int64s and their like."""
+    """Returns the one attribute that is set among `prefix`_strings, `prefix`_int64s and their like."""
     given = [suffix for suffix in _LIST_TYPES if f"{prefix}_{suffix}" in attributes]
     given = [suffix for suffix in given if len(attributes[f"{prefix}_{suffix}"])] or given[:1]
     if len(given) != 1:
@@ -82,7 +82,7 @@ class _TwoWay:
 @kernel("CategoryMapper", DOMAIN)
 class CategoryMapper(_TwoWay):
     def __init__(self, node: Node) -> None:
-        attributes = known_attributes(node, "cats_int64s cats_strings default_int64 default_string")
+        attributes = with_defaults(node)
         strings = vector(attributes, "cats_strings", object)
         super().__init__(strings, vector(attributes, "cats_int64s", np.int64), attributes)
 
@@ -90,7 +90,7 @@ class CategoryMapper(_TwoWay):
 @kernel("LabelEncoder", DOMAIN, until=1)
 class ClassIndexEncoder(_TwoWay):
     def __init__(self, node: Node) -> None:
-        attributes = known_attributes(node, "classes_strings default_int64 default_string")
+        attributes = with_defaults(node)
         strings = vector(attributes, "classes_strings", object)
         super().__init__(strings, np.arange(strings.size, dtype=np.int64), attributes)
 
@@ -98,10 +98,7 @@ class ClassIndexEncoder(_TwoWay):
 @kernel("LabelEncoder", DOMAIN, since=2)
 class LabelEncoder(_Table):
     def __init__(self, node: Node) -> None:
-        lists = " ".join(f"keys_{suffix} values_{suffix}" for suffix in _LIST_TYPES)
-        attributes = known_attributes(
-            node, f"{lists} default_float default_int64 default_string default_tensor"
-        )
+        attributes = with_defaults(node)
         keys, values = _one_list(attributes, "keys"), _one_list(attributes, "values")
         # Only version 4 says which of two equal keys counts; before it, onnxruntime takes the first.
         super().__init__(keys, values, attributes, last_wins=node.opset >= 4)
@@ -110,11 +107,11 @@ class LabelEncoder(_Table):
 @kernel("OneHotEncoder", DOMAIN)
 class OneHotEncoder:
     def __init__(self, node: Node) -> None:
-        attributes = known_attributes(node, "cats_int64s cats_strings zeros")
+        attributes = with_defaults(node)
         categories = _one_list(attributes, "cats")
         self._index = _Index(categories, last_wins=True)
         self._width = categories.size
-        self._allows_unknown = attributes.get("zeros", 1)
+        self._allows_unknown = attributes["zeros"]
 
     def __call__(self, x: Array) -> Array:
         positions = self._index(x if x.dtype == object else x.astype(np.int64, copy=False))
@@ -130,11 +127,8 @@ class OneHotColumns:
     """OneHotEncoders of strings, joined along the last axis. Each input has `counts` of the categories."""
 
     def __init__(self, node: Node) -> None:
-        attributes = known_attributes(node, "categories counts")
-        categories, counts = (
-            attributes["categories"],
-            vector(attributes, "counts", np.int64, len(node.inputs)),
-        )
+        categories = node.attributes["categories"]
+        counts = vector(node.attributes, "counts", np.int64, len(node.inputs))
         if (counts < 0).any() or counts.sum() != len(categories):
             raise ValueError(f"counts must divide {len(categories)} categories, got {counts.tolist()}")
         spans = pairwise([0, *np.cumsum(counts).tolist()])
@@ -182,10 +176,9 @@ def _infer_columns(node: Node) -> Inferred:
     return [(DType.FLOAT, None if shape is None else (*shape, len(node.attributes["categories"])))]
 
 
-KERNELS = [CategoryMapper, ClassIndexEncoder, LabelEncoder, OneHotColumns, OneHotEncoder]
 SCHEMAS = [
-    Schema("CategoryMapper", DOMAIN, _infer_two_way),
-    Schema("LabelEncoder", DOMAIN, _infer_label_encoder),
-    Schema("OneHotColumns", "onnx_light", _infer_columns),
+    Schema("CategoryMapper", DOMAIN, _infer_two_way, traits=Trait.ELEMENT_WISE),
+    Schema("LabelEncoder", DOMAIN, _infer_label_encoder, traits=Trait.ELEMENT_WISE),
+    Schema("OneHotColumns", "onnx_light", _infer_columns, attributes={"categories": None, "counts": None}),
     Schema("OneHotEncoder", DOMAIN, _infer_one_hot),
 ]

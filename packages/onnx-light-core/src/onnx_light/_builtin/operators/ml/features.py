@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx_light import Array, DType, Node, Schema, kernel
+from onnx_light import Array, DType, Node, Schema, Trait, kernel
 
 from .._support import check_range, checked_shape
-from .common import DOMAIN, Inferred, choose, input_type, known_attributes, sample_count, vector
+from .common import DOMAIN, Inferred, choose, input_type, sample_count, vector, with_defaults
 
 
 def _per_feature(name: str, values: Array, x: Array) -> Array:
@@ -24,7 +24,7 @@ def _per_feature(name: str, values: Array, x: Array) -> Array:
 @kernel("Scaler", DOMAIN)
 class Scaler:
     def __init__(self, node: Node) -> None:
-        attributes = known_attributes(node, "offset scale")
+        attributes = with_defaults(node)
         self._offset = np.array(attributes.get("offset") or [0], np.float32)
         self._scale = np.array(attributes.get("scale") or [1], np.float32)
 
@@ -54,15 +54,13 @@ def binarizer(x: Array, *, threshold: float = 0.0) -> Array:
 @kernel("Imputer", DOMAIN)
 class Imputer:
     def __init__(self, node: Node) -> None:
-        attributes = known_attributes(
-            node, "imputed_value_floats imputed_value_int64s replaced_value_float replaced_value_int64"
-        )
+        attributes = with_defaults(node)
         floats = vector(attributes, "imputed_value_floats", np.float32)
         integers = vector(attributes, "imputed_value_int64s", np.int64)
         if bool(floats.size) == bool(integers.size):
             raise ValueError("expected exactly one of imputed_value_floats and imputed_value_int64s")
         self._imputed = floats if floats.size else integers
-        self._replaced = attributes.get("replaced_value_float" if floats.size else "replaced_value_int64", 0)
+        self._replaced = attributes["replaced_value_float" if floats.size else "replaced_value_int64"]
 
     def __call__(self, x: Array) -> Array:
         if x.dtype.kind != self._imputed.dtype.kind:
@@ -113,10 +111,9 @@ def _infer_vectorizer(node: Node) -> Inferred:
     return [(DType.FLOAT, (sample_count(node), sum(node.attributes.get("inputdimensions", ())) or None))]
 
 
-KERNELS = [array_feature_extractor, binarizer, feature_vectorizer, Imputer, normalizer, Scaler]
 SCHEMAS = [
     Schema("ArrayFeatureExtractor", DOMAIN, _infer_extractor),
-    Schema("Binarizer", DOMAIN, lambda node: [input_type(node)]),
+    Schema("Binarizer", DOMAIN, lambda node: [input_type(node)], traits=Trait.ELEMENT_WISE),
     Schema("FeatureVectorizer", DOMAIN, _infer_vectorizer),
     Schema("Imputer", DOMAIN, lambda node: [input_type(node)]),
     Schema("Normalizer", DOMAIN, _infer_floats),

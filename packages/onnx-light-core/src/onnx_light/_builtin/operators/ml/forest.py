@@ -17,7 +17,8 @@ MEMBER = MODES.index("BRANCH_MEMBER")
 
 # Whether each mode holds for a value below, on and above the threshold. A set's member counts as "on".
 _HOLDS = np.array([[1, 1, 0], [1, 0, 0], [0, 1, 1], [0, 0, 1], [0, 1, 0], [1, 0, 1], [0, 1, 0]], bool)
-_MISSING = 3
+_MISSING = 3  # the fourth outcome, for NaN
+_OUTCOMES = 4
 _WALKS_PER_CHUNK = 1 << 15  # keeps the working arrays in the second-level cache
 
 
@@ -108,7 +109,7 @@ class Forest:
         self._target_count, self._aggregate = votes.target_count, aggregate
 
     def __call__(self, x: Array) -> Array:
-        """The float64 scores, of shape (samples, targets)."""
+        """Returns the float64 scores, of shape (samples, targets)."""
         if x.shape[1] < self._width:
             raise ValueError(f"expected at least {self._width} features, got {x.shape[1]}")
         if x.dtype.kind != "f":
@@ -120,7 +121,7 @@ class Forest:
         return scores
 
     def _walk(self, x: Array) -> Array:
-        """The leaf that each sample reaches in each tree. One pass takes every walk one level down."""
+        """Returns the leaf that each sample reaches in each tree. Each pass goes one level down."""
         flat, has_missing = x.ravel(), np.isnan(x).any()
         reached = np.tile(self._roots, len(x))
         walks = np.flatnonzero(reached >= 0)
@@ -133,7 +134,7 @@ class Forest:
                 outcome[asks] = self._sets.contain(at[asks], values[asks])
             if has_missing:
                 outcome[np.isnan(values)] = _MISSING
-            at = self._next[at * 4 + outcome]
+            at = self._next[at * _OUTCOMES + outcome]
             if at.min() < 0:
                 reached[walks] = at
                 going = np.flatnonzero(at >= 0)

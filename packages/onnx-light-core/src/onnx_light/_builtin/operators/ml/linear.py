@@ -12,11 +12,11 @@ from .common import (
     Inferred,
     class_labels,
     classifier_outputs,
-    known_attributes,
     matrix,
     sample_count,
     samples,
     vector,
+    with_defaults,
 )
 from .scores import both_classes, identity, post_transform, probit
 
@@ -35,8 +35,8 @@ class _Affine:
 @kernel("LinearRegressor", DOMAIN)
 class LinearRegressor:
     def __init__(self, node: Node) -> None:
-        attributes = known_attributes(node, "coefficients intercepts post_transform targets")
-        self._affine = _Affine(attributes, attributes.get("targets", 1))
+        attributes = with_defaults(node)
+        self._affine = _Affine(attributes, attributes["targets"])
         self._transform = post_transform(attributes)
 
     def __call__(self, x: Array) -> Array:
@@ -48,9 +48,7 @@ class LinearClassifier:
     """`multi_class` records how the model was trained; post_transform alone decides the scores."""
 
     def __init__(self, node: Node) -> None:
-        attributes = known_attributes(
-            node, "coefficients intercepts post_transform multi_class classlabels_ints classlabels_strings"
-        )
+        attributes = with_defaults(node)
         self._labels = class_labels(attributes)
         self._has_one_score = self._labels.size == 2 and len(attributes.get("intercepts", ())) == 1
         self._affine = _Affine(attributes, 1 if self._has_one_score else self._labels.size)
@@ -71,10 +69,9 @@ def _infer_classifier(node: Node) -> Inferred:
 
 
 def _infer_regressor(node: Node) -> Inferred:
-    return [(DType.FLOAT, (sample_count(node), node.attributes.get("targets", 1)))]
+    return [(DType.FLOAT, (sample_count(node), node.attribute("targets")))]
 
 
-KERNELS = [LinearClassifier, LinearRegressor]
 SCHEMAS = [
     Schema("LinearClassifier", DOMAIN, _infer_classifier),
     Schema("LinearRegressor", DOMAIN, _infer_regressor),

@@ -10,7 +10,7 @@ import numpy as np
 from onnx_light import Array, DType, Node, Schema, kernel
 
 from .._support import checked_shape
-from .common import DOMAIN, Inferred, choose, class_labels, known_attributes, samples
+from .common import DOMAIN, Inferred, choose, class_labels, samples
 
 _CAST_TYPES = {"TO_FLOAT": DType.FLOAT, "TO_INT64": DType.INT64, "TO_STRING": DType.STRING}
 
@@ -18,7 +18,7 @@ _CAST_TYPES = {"TO_FLOAT": DType.FLOAT, "TO_INT64": DType.INT64, "TO_STRING": DT
 @kernel("ZipMap", DOMAIN)
 class ZipMap:
     def __init__(self, node: Node) -> None:
-        self._labels = class_labels(known_attributes(node, "classlabels_int64s classlabels_strings")).tolist()
+        self._labels = class_labels(node.attributes).tolist()
 
     def __call__(self, x: Array) -> list[dict[Any, float]]:
         return list(map(dict, map(zip, repeat(self._labels), samples(x, len(self._labels)).tolist())))
@@ -29,13 +29,8 @@ class DictVectorizer:
     """Keys outside the vocabulary are skipped, as scikit-learn and onnxruntime skip them."""
 
     def __init__(self, node: Node) -> None:
-        attributes = known_attributes(node, "int64_vocabulary string_vocabulary")
-        given = [vocabulary for vocabulary in attributes.values() if vocabulary]
-        if len(given) != 1:
-            raise ValueError("expected exactly one of int64_vocabulary and string_vocabulary")
-        self._vocabulary = given[0]
-        output = node.outputs[0]
-        self._dtype = DType.UNDEFINED if output is None else output.dtype
+        self._vocabulary = _vocabulary(node)
+        self._dtype = node.outputs[0].dtype
 
     def __call__(self, x: dict[Any, Any]) -> Array:
         if x and isinstance(key := next(iter(x)), str) != isinstance(self._vocabulary[0], str):
@@ -45,8 +40,15 @@ class DictVectorizer:
         return np.array([list(map(x.get, self._vocabulary, repeat(absent)))], dtype.numpy)
 
 
+def _vocabulary(node: Node) -> list[Any]:
+    given = [words for name in ("int64_vocabulary", "string_vocabulary") if (words := node.attribute(name))]
+    if len(given) != 1:
+        raise ValueError("expected exactly one of int64_vocabulary and string_vocabulary")
+    return list(given[0])
+
+
 def _value_type(x: dict[Any, Any]) -> DType:
-    """The type of a map's values, for a model that does not state it. Python floats count as float32."""
+    """Returns the type of a map's values, where the model does not state it. Python floats are float32."""
     value = next(iter(x.values()), 0.0)
     if isinstance(value, str):
         return DType.STRING
@@ -78,10 +80,12 @@ def cast_map(
 
 
 def _infer_cast_map(node: Node) -> Inferred:
-    attributes = node.attributes
-    width = attributes.get("max_map", 1) if attributes.get("map_form") == "SPARSE" else None
-    return [(choose("cast_to", attributes.get("cast_to", "TO_FLOAT"), _CAST_TYPES), (1, width))]
+    width = node.attribute("max_map") if node.attribute("map_form") == "SPARSE" else None
+    return [(choose("cast_to", node.attribute("cast_to"), _CAST_TYPES), (1, width))]
 
 
-KERNELS = [cast_map, DictVectorizer, ZipMap]
-SCHEMAS = [Schema("CastMap", DOMAIN, _infer_cast_map)]
+SCHEMAS = [
+    Schema("CastMap", DOMAIN, _infer_cast_map),
+    Schema("DictVectorizer", DOMAIN, lambda node: [(DType.UNDEFINED, (1, len(_vocabulary(node))))]),
+    Schema("ZipMap", DOMAIN, lambda node: [(DType.UNDEFINED, None)]),
+]

@@ -33,13 +33,13 @@ def identity(scores: Array) -> Array:
 
 
 def softmax_zero(scores: Array) -> Array:
-    """Softmax over the scores that are not zero; the others stay zero."""
+    """Takes the softmax over the scores that are not zero; the others stay zero."""
     absent = np.abs(scores) <= _ZERO_SCORE
     return np.where(absent, 0, softmax(np.where(absent, -np.inf, scores)))
 
 
 def probit(scores: Array) -> Array:
-    """The standard normal quantile, with a relative error below 2e-9."""
+    """Returns the standard normal quantile, with a relative error below 2e-9."""
     p = scores.astype(np.float64)
     offset, mass = p - 0.5, np.minimum(p, 1 - p)
     centre = offset * np.polyval(_CENTRE[0], offset**2) / np.polyval(_CENTRE[1], offset**2)
@@ -59,9 +59,9 @@ TRANSFORMS: dict[str, Transform] = {
 
 
 def post_transform(attributes: Attributes) -> Transform:
-    return choose("post_transform", attributes.get("post_transform", "NONE"), TRANSFORMS)
+    return choose("post_transform", attributes["post_transform"], TRANSFORMS)
 
 
 def both_classes(score: Array, *, is_probability: bool) -> Array:
-    """Two columns from a binary model's one, which scores the second class."""
+    """Returns two columns for a binary model's one score, which scores the second class."""
     return np.stack([1 - score if is_probability else -score, score], axis=1)

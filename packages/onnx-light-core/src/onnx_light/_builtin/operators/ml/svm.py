@@ -14,15 +14,14 @@ from .common import (
     Inferred,
     class_labels,
     classifier_outputs,
-    known_attributes,
     matrix,
     sample_count,
     samples,
     vector,
+    with_defaults,
 )
 from .scores import both_classes, post_transform
 
-_SHARED_ATTRIBUTES = "coefficients kernel_params kernel_type post_transform rho support_vectors"
 _MIN_PROBABILITY = 1e-7
 
 
@@ -33,7 +32,7 @@ class _Similarity:
     """
 
     def __init__(self, attributes: Attributes, count: int) -> None:
-        self._kind = attributes.get("kernel_type", "LINEAR")
+        self._kind = attributes["kernel_type"]
         one_of(self._kind, ("LINEAR", "POLY", "RBF", "SIGMOID"), "kernel_type")
         given = attributes.get("kernel_params")
         parameters = vector(attributes, "kernel_params", np.float64, 3) if given else np.zeros(3)
@@ -55,7 +54,7 @@ class _Similarity:
 
 
 def _couple(wins: Array) -> Array:
-    """Class probabilities from wins[sample, i, j], the probability that class i beats class j.
+    """Returns class probabilities from wins[sample, i, j], the probability that class i beats class j.
 
     This is the second method of Wu, Lin and Weng (2004). Each sample stops where LIBSVM would stop it,
     since the training library's answer is that iterate and not the exact solution.
@@ -135,9 +134,7 @@ class _Hyperplanes:
 @kernel("SVMClassifier", DOMAIN)
 class SVMClassifier:
     def __init__(self, node: Node) -> None:
-        attributes = known_attributes(
-            node, f"{_SHARED_ATTRIBUTES} classlabels_ints classlabels_strings prob_a prob_b vectors_per_class"
-        )
+        attributes = with_defaults(node)
         self._labels = class_labels(attributes)
         machine = _OneAgainstOne if any(attributes.get("vectors_per_class", ())) else _Hyperplanes
         self._machine = machine(attributes, self._labels.size)
@@ -151,11 +148,11 @@ class SVMClassifier:
 @kernel("SVMRegressor", DOMAIN)
 class SVMRegressor:
     def __init__(self, node: Node) -> None:
-        attributes = known_attributes(node, f"{_SHARED_ATTRIBUTES} n_supports one_class")
-        count = attributes.get("n_supports", 0)
+        attributes = with_defaults(node)
+        count = attributes["n_supports"]
         self._similarity = _Similarity(attributes, count) if count else None
         self._planes = _Hyperplanes(attributes, 1)
-        self._one_class = attributes.get("one_class", 0)
+        self._one_class = attributes["one_class"]
         self._transform = post_transform(attributes)
         if count:
             vector(attributes, "coefficients", np.float32, count)
@@ -169,16 +166,12 @@ class SVMRegressor:
 
 def _infer_classifier(node: Node) -> Inferred:
     columns = class_labels(node.attributes).size
-    if (
-        columns != 2
-        and any(node.attributes.get("vectors_per_class", ()))
-        and not node.attributes.get("prob_a")
-    ):
+    scores_pairs = any(node.attributes.get("vectors_per_class", ())) and not node.attributes.get("prob_a")
+    if scores_pairs and columns != 2:
         columns = columns * (columns - 1) // 2
     return classifier_outputs(node, columns)
 
 
-KERNELS = [SVMClassifier, SVMRegressor]
 SCHEMAS = [
     Schema("SVMClassifier", DOMAIN, _infer_classifier),
     Schema("SVMRegressor", DOMAIN, lambda node: [(DType.FLOAT, (sample_count(node), 1))]),

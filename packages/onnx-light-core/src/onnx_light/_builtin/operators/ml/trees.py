@@ -15,24 +15,20 @@ from .common import (
     class_labels,
     classifier_outputs,
     input_type,
-    known_attributes,
     sample_count,
     samples,
     vector,
+    with_defaults,
 )
 from .forest import AGGREGATES, MEMBER, MODES, Branches, Forest, Votes
 from .scores import TRANSFORMS, both_classes, identity, post_transform, probit
 
 _LEAF = -1
 _MODE_CODES = {"LEAF": _LEAF} | {mode: code for code, mode in enumerate(MODES[:MEMBER])}
-_NODE_ATTRIBUTES = """nodes_featureids nodes_modes nodes_truenodeids nodes_falsenodeids nodes_hitrates
-    nodes_missing_value_tracks_true post_transform"""
-_ID_ATTRIBUTES = f"""{_NODE_ATTRIBUTES} nodes_treeids nodes_nodeids nodes_values nodes_values_as_tensor
-    nodes_hitrates_as_tensor base_values base_values_as_tensor"""
 
 
 def _reals(attributes: Attributes, name: str, size: int | None = None) -> Array:
-    """A list of float32, or its `_as_tensor` twin, which keeps its own precision."""
+    """Returns a list of float32, or its `_as_tensor` twin, which keeps its own precision."""
     twin = f"{name}_as_tensor"
     if twin in attributes:
         return vector(attributes, twin, None, size)
@@ -112,13 +108,9 @@ def _base_values(attributes: Attributes, size: int) -> Array:
 @kernel("TreeEnsembleRegressor", DOMAIN)
 class TreeEnsembleRegressor:
     def __init__(self, node: Node) -> None:
-        attributes = known_attributes(
-            node,
-            f"""{_ID_ATTRIBUTES} aggregate_function n_targets target_treeids target_nodeids target_ids
-            target_weights target_weights_as_tensor""",
-        )
+        attributes = with_defaults(node)
         targets = attributes.get("n_targets", 1)
-        aggregate = attributes.get("aggregate_function", "SUM")
+        aggregate = attributes["aggregate_function"]
         one_of(aggregate, AGGREGATES, "aggregate_function")
         self._forest = Forest(*_read_by_ids(attributes, "target", targets), aggregate)
         self._base = _base_values(attributes, targets)
@@ -137,11 +129,7 @@ class TreeEnsembleClassifier:
     """
 
     def __init__(self, node: Node) -> None:
-        attributes = known_attributes(
-            node,
-            f"""{_ID_ATTRIBUTES} classlabels_int64s classlabels_strings class_treeids class_nodeids class_ids
-            class_weights class_weights_as_tensor""",
-        )
+        attributes = with_defaults(node)
         self._labels = class_labels(attributes)
         branches, votes = _read_by_ids(attributes, "class", self._labels.size)
         self._forest = Forest(branches, votes, "SUM")
@@ -168,11 +156,7 @@ class TreeEnsembleClassifier:
 @kernel("TreeEnsemble", DOMAIN, since=5)
 class TreeEnsemble:
     def __init__(self, node: Node) -> None:
-        attributes = known_attributes(
-            node,
-            f"""{_NODE_ATTRIBUTES} aggregate_function n_targets tree_roots nodes_splits nodes_trueleafs
-            nodes_falseleafs leaf_targetids leaf_weights membership_values""",
-        )
+        attributes = with_defaults(node)
         modes = vector(attributes, "nodes_modes", np.int64)
         weights = vector(attributes, "leaf_weights", None)
         roots = vector(attributes, "tree_roots", np.int64)
@@ -197,11 +181,11 @@ class TreeEnsemble:
         )
         targets = vector(attributes, "leaf_targetids", np.int64, weights.size)
         votes = Votes(np.arange(weights.size), targets, weights, weights.size, attributes.get("n_targets", 1))
-        aggregate = attributes.get("aggregate_function", 1)
+        aggregate = attributes["aggregate_function"]
         self._forest = Forest(
             branches, votes, choose("aggregate_function", aggregate, dict(enumerate(AGGREGATES)))
         )
-        transform = attributes.get("post_transform", 0)
+        transform = attributes["post_transform"]
         self._transform = choose("post_transform", transform, dict(enumerate(TRANSFORMS.values())))
 
     def __call__(self, x: Array) -> Array:
@@ -217,7 +201,6 @@ def _infer_regressor(node: Node) -> Inferred:
     return [(dtype, (sample_count(node), node.attributes.get("n_targets", 1)))]
 
 
-KERNELS = [TreeEnsemble, TreeEnsembleClassifier, TreeEnsembleRegressor]
 SCHEMAS = [
     Schema("TreeEnsemble", DOMAIN, _infer_regressor),
     Schema("TreeEnsembleClassifier", DOMAIN, _infer_classifier),
