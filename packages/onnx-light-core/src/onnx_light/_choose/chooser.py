@@ -15,13 +15,16 @@ from .._graph import Node, Trait, Value
 from .._graph.attribute_forms import as_kind, kind_of
 from .._infer import Inference
 from .._infer.signatures import signature
-from .._native import Prepared, offer
+from .._native import Prepared, Resources, offer
 from .._plugins.registry import Registry
 from . import meanings
+from .folding import run_on_constants
 from .python_kernels import PythonKernels, by_dtype, with_checks
 
 _NO_NUMBERS = frozenset([DType.UNDEFINED, DType.STRING])
 _CORE = (BUILTIN, REFERENCE)
+# Every kernel gives the same bits for these. NumPy folds them fastest, and often without a copy.
+_EXACT = Trait.MOVEMENT | Trait.SHAPE_ONLY
 
 
 class NoKernel(KernelError):
@@ -38,18 +41,20 @@ class Choice:
 
 
 class Chooser:
-    """It serves the building of one plan. `python` is the session's."""
+    """It serves the building of one plan. `resources` and `python` are the session's."""
 
     def __init__(
         self,
         registry: Registry,
         inference: Inference,
         tuned: Callable[[Kernel, DType], dict[str, int]],
+        resources: Resources | None = None,
         python: PythonKernels | None = None,
     ) -> None:
         self._registry = registry
         self._inference = inference
         self._tuned = tuned
+        self._resources = resources or Resources(1, 0)
         self._python = python or PythonKernels()
         self._doubts: dict[tuple[str, str, int], str | None] = {}
         self._guards: dict[tuple[str, str, str], list[Kernel]] = {}
@@ -209,11 +214,16 @@ class Chooser:
         return None
 
     def evaluate(self, node: Node) -> Sequence[Any] | None:
-        """Computes a node whose inputs are all constant with a Python kernel, which may return views."""
+        """Computes a node whose inputs are all constant, with the kernel that a run would use."""
+        kernels = self._candidates(node)
+        if node.traits & _EXACT:
+            kernels = (kernel for kernel in kernels if not kernel.native)
         try:
-            choice = self._first((k for k in self._candidates(node) if not k.native), node)[0]
-            if choice is None or isinstance(choice.prepared, Prepared):
+            choice = self._first(kernels, node)[0]
+            if choice is None:
                 return None
+            if isinstance(choice.prepared, Prepared):
+                return run_on_constants(choice.prepared, node, self._resources)
             return choice.prepared(*(value and value.constant for value in node.inputs))
         except Exception:  # The run, which may never reach this node, reports it.
             return None
