@@ -14,9 +14,30 @@ from .._base.locks import ForkSafeLock
 from .._graph import Node
 from .._load.protos import input_types, node_proto
 
+_RECURRENT = ("GRU", "LSTM", "RNN")
+_GATES = ("activation_alpha", "activation_beta", "activations", "clip")
+# The attributes that onnx.reference accepts and does not apply, each with the value that it acts as if it had.
+_IGNORED: dict[str, dict[str, object]] = {
+    "BatchNormalization": {"spatial": 1},
+    "CastLike": {"round_mode": "up"},
+    "GRU": dict.fromkeys(_GATES),
+    "LabelEncoder": {"classes_strings": None},
+    "LSTM": {**dict.fromkeys(_GATES), "input_forget": 0},
+    "RNN": {"clip": None},
+    "StringNormalizer": {"locale": ""},
+    "TreeEnsemble": {"post_transform": 0},
+}
+
 
 def known_fault(op_type: str, opset: int, attributes: Mapping[str, Any]) -> str | None:
-    """How onnx.reference gets such a node of ai.onnx wrong, where it is known to."""
+    """Returns how onnx.reference gets such a node wrong, where it is known to."""
+    for name, assumed in _IGNORED.get(op_type, {}).items():
+        if name in attributes and attributes[name] != assumed:
+            return f"it ignores the attribute {name!r}"
+    if attributes.get("broadcast") and "axis" in attributes:
+        return "it ignores the attribute 'axis'"
+    if op_type == "RoiAlign" and opset < 16:
+        return "it applies the coordinates of opset 16 to older nodes"
     if op_type in ("Hardmax", "LogSoftmax", "Softmax") and opset < 13 and attributes.get("axis") != -1:
         return "it applies the rule of opset 13 to older nodes"
     if op_type == "BatchNormalization" and 9 <= opset < 14:
@@ -25,7 +46,21 @@ def known_fault(op_type: str, opset: int, attributes: Mapping[str, Any]) -> str 
         return "it mishandles groups"
     if op_type == "MaxPool" and attributes.get("auto_pad") in ("SAME_LOWER", b"SAME_LOWER"):
         return "it rounds the output's size down under SAME_LOWER"
+    if op_type == "MaxPool" and attributes.get("ceil_mode") and attributes.get("auto_pad") in ("VALID", b"VALID"):
+        return "it ignores the attribute 'ceil_mode' under VALID"
     return None
+
+
+def _fault_on(node: Node) -> str | None:
+    """Adds to `known_fault` what depends on the node's operands."""
+    if node.op_type in _RECURRENT and node.optional(4) is not None:
+        return "it ignores the input sequence_lens"
+    if node.op_type == "MaxPool" and len(node.outputs) > 1:
+        return "it gives wrong indices"
+    may_draw = node.op_type != "Dropout" or node.optional(2) is not None
+    if may_draw and "seed" in node.attributes:
+        return "with a seed, it draws the same values in every call"
+    return known_fault(node.op_type, node.opset, node.attributes)
 
 
 def _writable(value: Any) -> Any:
@@ -36,6 +71,7 @@ def _writable(value: Any) -> Any:
 
 
 def op_run(cls: type, node: Node) -> Callable[..., Any]:
+    """Sets up a user's OpRun class for a node."""
     run_params = {
         "log": lambda *_: None,
         "opsets": {node.domain: node.opset},
@@ -55,10 +91,10 @@ def op_run(cls: type, node: Node) -> Callable[..., Any]:
 
 
 class LastResort:
-    """onnx.reference's operator for a node."""
+    """Computes a node with onnx.reference's operator."""
 
     def __init__(self, node: Node) -> None:
-        if not node.domain and (fault := known_fault(node.op_type, node.opset, node.attributes)):
+        if fault := _fault_on(node):
             raise Decline(fault)
         proto = node_proto(node, numbered=True)
         self._inputs = list(proto.input)

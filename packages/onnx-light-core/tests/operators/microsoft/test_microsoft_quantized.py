@@ -90,11 +90,19 @@ def test_matmul_nbits_checks_its_operands():
 
 @pytest.mark.parametrize("bits", [2, 4, 8])
 @pytest.mark.parametrize("zeros", [False, True])
-@pytest.mark.parametrize("indices", [np.int64([[0, -1], [4, 4]]), np.int32([5, 2, -6])])
+@pytest.mark.parametrize("indices", [np.int64([[0, -1], [4, 4]]), np.int32([4, 2, -5])])
 def test_gather_block_quantized(bits, zeros, indices):
     zero_points = Constant(integers(np.uint8, 5, -(-3 * bits // 8))) if zeros else None
     inputs = [Constant(integers(np.uint8, 5, 12 * bits)), indices, Constant(scales(5, 3)), zero_points]
     microsoft("GatherBlockQuantized", inputs, bits=bits, block_size=32).matches_onnxruntime()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, ml_dtypes.int4])
+@pytest.mark.parametrize("index", [5, -6, 2**40])
+def test_gather_block_quantized_refuses_an_index_out_of_range(dtype, index):
+    data = Constant(np.ones((5, 16 if dtype == np.uint8 else 32), dtype))
+    inputs = [data, np.int64([0, index]), Constant(scales(5, 1))]
+    microsoft("GatherBlockQuantized", inputs, block_size=32).fails(rf"must lie in \[-5, 4\], got {index}")
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
