@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
+from single_node import SingleNode
 
 import onnx_light
 from onnx_light import DType
@@ -210,3 +211,10 @@ def test_gemm(dtype):
             assert agree("Gemm", a, b, c, transA=trans_a, transB=trans_b, alpha=0.5, beta=2.0, rtol=1e-6)
     assert not agree("Gemm", data((2, 3), dtype), data((2, 3), dtype))
     assert not agree("Gemm", data((2, 3), dtype), data((3, 2), dtype), data(3, dtype))
+
+
+def test_a_long_gemm_does_not_drift():
+    a = np.full((1, 2**21), 0.1, np.float32)
+    node = SingleNode("", "Gemm", [a, np.ones_like(a)], version=21, transB=1)
+    (got,) = onnx_light.InferenceSession(node.model, libraries=["onnx_light"]).run(None, node.feeds)
+    np.testing.assert_allclose(got, a.sum(dtype=np.float64), rtol=2e-6)

@@ -84,6 +84,21 @@ def test_top_k(largest, axis, k):
     check("TopK", x, np.int64([k]), axis=axis, largest=largest)
 
 
+@pytest.mark.parametrize("empty", [(0, 0), (0, 3), (0, 7)])
+@pytest.mark.parametrize("position", [0, 1, 2])
+def test_concat_skips_an_input_with_no_length_whatever_its_other_sizes(empty, position):
+    parts = [data(np.float32, 2, 3), data(np.float32, 1, 3)]
+    wanted = np.concatenate(parts)
+    parts.insert(position, np.empty(empty, np.float32))
+    np.testing.assert_array_equal(run("Concat", *parts, axis=0)[0], wanted, strict=True)
+
+
+def test_concat_of_empty_inputs():
+    assert run("Concat", np.empty((0, 3)), np.empty((0, 4)), axis=0)[0].shape == (0, 3)
+    with pytest.raises(onnx_light.OnnxLightError, match="cannot join"):
+        run("Concat", np.empty((2, 3)), np.empty((5, 0)), axis=0)
+
+
 def test_edges_count_as_non_zero():
     check("NonZero", EDGES)
 

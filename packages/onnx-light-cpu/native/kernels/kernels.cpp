@@ -1,8 +1,16 @@
 #include "kernels/kernels.h"
 
+#include <algorithm>
+
 #include "simd/target.h"
 
 namespace onnx_light_cpu {
+
+int PositionOf(const std::string& name, std::initializer_list<const char*> names) {
+  const auto found = std::find(names.begin(), names.end(), name);
+  if (found == names.end()) throw Declined("it does not know '" + name + "'");
+  return static_cast<int>(found - names.begin());
+}
 
 const KernelList& Kernels() {
   static const KernelList* const kernels = [] {

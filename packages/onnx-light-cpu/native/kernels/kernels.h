@@ -33,6 +33,9 @@ void AddVisionKernels(KernelList& list);
 
 inline const float* FloatsOrNull(const Tensor& tensor) { return tensor ? tensor.AsFloat() : nullptr; }
 
+// Returns the position of `name` among `names`, and declines any other name.
+int PositionOf(const std::string& name, std::initializer_list<const char*> names);
+
 // Declines unless every input that is given is float.
 inline void NeedFloats(const KernelContext& context) {
   for (size_t i = 0; i < context.num_inputs(); ++i) {

@@ -5,7 +5,7 @@
 
 namespace onnx_light_cpu::OL_TARGET {
 
-// In the high half of each lane, rounded to nearest even. The low half is left over.
+// Leaves the value, rounded to nearest even, in the high half of each lane. The low half means nothing.
 OL_INLINE UVec RoundedToBfloat16(Vec value) {
   const UVec bits = (UVec)value;
   return value != value ? bits | 0x400000u : bits + 0x7FFFu + (bits >> 16 & 1);
@@ -15,7 +15,7 @@ OL_INLINE Vec Paired(Vec first, Vec second) {
   return (Vec)(RoundedToBfloat16(first) >> 16 | (RoundedToBfloat16(second) & 0xFFFF0000u));
 }
 
-// sum += both products of each lane. Only where HasBfloat16(); the instruction takes subnormals for zero.
+// Adds both products of each lane to `sum`. Call it only if HasBfloat16(). It takes subnormals for zero.
 OL_INLINE void AccumulatePairs(Vec& sum, UVec a, UVec b) {
 #if defined(OL_AVX512)
   __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));

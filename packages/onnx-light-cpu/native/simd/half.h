@@ -1,4 +1,4 @@
-// A vector of floats from and to IEEE half precision.
+// Converts a vector of floats from and to IEEE half precision.
 #pragma once
 
 #include "simd/vec.h"
@@ -36,7 +36,7 @@ OL_INLINE void StoreHalves(uint16_t* to, Vec value) {
   const Vec size = Lesser(Splat(65536.0f), Abs(value));
   const UVec bits = (UVec)size;
   const UVec normal = (bits - (112u << 23) + 0xFFFu + (bits >> 13 & 1)) >> 13;
-  const UVec subnormal = (UVec)(size + 0.5f) - (UVec)Splat(0.5f);  // the sum's last place is 2^-24
+  const UVec subnormal = (UVec)(size + 0.5f) - (UVec)Splat(0.5f);  // The sum's last place is 2^-24.
   const UVec magnitude = size != size ? UVec{} + 0x7E00u : size < 0x1p-14f ? subnormal : normal;
   *halves = __builtin_convertvector(magnitude | ((UVec)value >> 16 & 0x8000u), Halves);
 #endif

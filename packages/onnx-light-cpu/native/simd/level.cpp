@@ -1,8 +1,9 @@
-// Which instruction set runs.
+// Decides which instruction set runs.
 #include <onnx_light/api.h>
 
 #include <cctype>
 #include <cstdlib>
+#include <iterator>
 
 #include "simd/target.h"
 
@@ -39,7 +40,7 @@ SimdLevel Capped(SimdLevel supported) {
   std::string name = setting ? setting : "";
   for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   if (name.empty()) return supported;
-  for (int i = 0; i < 6; ++i) {
+  for (size_t i = 0; i < std::size(kNames); ++i) {
     if (name != kNames[i]) continue;
     // NEON and SSE2 stand at the same height.
     const auto height = [](SimdLevel level) { return level == SimdLevel::kNeon ? SimdLevel::kSse2 : level; };
@@ -66,9 +67,10 @@ bool HasBfloat16() { return ActiveLevel() == SimdLevel::kAvx512; }
 bool HasByteDots() {
   if (ActiveLevel() == SimdLevel::kAvx512) return __builtin_cpu_supports("avx512vnni");
 #if defined(OL_KNOWS_AVX_VNNI)
+  constexpr unsigned kAvxVnniBit = 1u << 4;  // It is in EAX of CPUID's leaf 7, subleaf 1.
   unsigned features = 0, unused = 0;
   return ActiveLevel() == SimdLevel::kAvx2 && Capped(SimdLevel::kAvx512) == SimdLevel::kAvx512 &&
-         __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && (features >> 4 & 1);
+         __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && (features & kAvxVnniBit);
 #else
   return false;
 #endif

@@ -5,6 +5,8 @@
 
 namespace onnx_light_cpu {
 
+constexpr int64_t kCacheLineBytes = 64;
+
 [[gnu::always_inline]] constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 [[gnu::always_inline]] constexpr int64_t RoundUp(int64_t a, int64_t unit) { return CeilDiv(a, unit) * unit; }
 

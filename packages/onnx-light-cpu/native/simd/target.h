@@ -10,16 +10,20 @@
 
 namespace onnx_light_cpu {
 
+// The widest target has this many floats in a vector.
+constexpr int kMaxLanes = 16;
+
 enum class SimdLevel { kNone, kSse2, kAvx, kAvx2, kAvx512, kNeon };
 
-// The processor's best, capped by ONNX_LIGHT_CPU_SIMD. Throws if that names no level.
+// Returns the processor's best level, capped by ONNX_LIGHT_CPU_SIMD. Throws if that names no level.
 SimdLevel ActiveLevel();
 const char* ActiveLevelName();
-// Extensions of the active level.
-bool HasByteDots();  // VNNI, or NEON's dot products. A cap of avx2 excludes VNNI's 256-bit form.
-bool HasBfloat16();  // AVX-512's
+// Returns whether the active level has VNNI, or NEON's dot products. A cap of avx2 excludes AVX-VNNI.
+bool HasByteDots();
+// Returns whether the active level has AVX-512's bfloat16 instructions.
+bool HasBfloat16();
 
-// Whether the toolchain knows that form.
+// Older compilers do not know AVX-VNNI.
 #if __has_include(<avxvnniintrin.h>)
 #define OL_KNOWS_AVX_VNNI 1
 #endif

@@ -14,7 +14,7 @@
 #define OL_LANES_avx512 16
 #define OL_LANES OL_PASTE(OL_LANES_, OL_TARGET)
 
-// Which intrinsics match the vector type.
+// One of these macros says which intrinsics match the vector type.
 #if OL_LANES == 16 && !defined(ONNX_LIGHT_CPU_EMULATE_AVX512)
 #define OL_AVX512 1
 #include <immintrin.h>
@@ -43,7 +43,7 @@ constexpr int kRegisters = 16;
 #endif
 
 typedef float Vec __attribute__((vector_size(4 * kLanes)));
-typedef int32_t IVec __attribute__((vector_size(4 * kLanes)));  // also what comparisons give: 0 or -1
+typedef int32_t IVec __attribute__((vector_size(4 * kLanes)));  // Comparisons give 0 or -1 in it.
 typedef uint32_t UVec __attribute__((vector_size(4 * kLanes)));
 typedef float UnalignedVec __attribute__((vector_size(4 * kLanes), aligned(4)));
 
@@ -51,11 +51,11 @@ constexpr float kInfinity = __builtin_inff();
 
 OL_INLINE int64_t Least(int64_t a, int64_t b) { return a < b ? a : b; }
 
-OL_INLINE Vec Splat(float value) { return value - Vec{}; }  // adding would lose the sign of -0
+OL_INLINE Vec Splat(float value) { return value - Vec{}; }  // Adding would lose the sign of -0.
 OL_INLINE Vec Load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
 OL_INLINE void Store(float* to, Vec value) { *reinterpret_cast<UnalignedVec*>(to) = value; }
 
-// Set in the first `count` lanes.
+// Returns a mask that is set in the first `count` lanes.
 OL_INLINE IVec FirstLanes(int64_t count) {
   IVec index{};
   OL_UNROLL for (int i = 0; i < kLanes; ++i) index[i] = i;
@@ -87,7 +87,7 @@ OL_INLINE void StoreFirst(float* to, Vec value, int64_t count) {
 #endif
 }
 
-// For any `count` from 0 up.
+// These take any `count` from 0 up, and touch at most kLanes floats.
 OL_INLINE Vec LoadUpTo(const float* from, int64_t count) {
   return count >= kLanes ? Load(from) : LoadFirst(from, count);
 }
@@ -95,7 +95,7 @@ OL_INLINE void StoreUpTo(float* to, Vec value, int64_t count) {
   count >= kLanes ? Store(to, value) : StoreFirst(to, value, count);
 }
 
-// Past the caches, to an address that is aligned to the vector. StreamFence() ends a series of these.
+// Stores past the caches, to an address that is aligned to the vector. StreamFence() ends a series of these.
 OL_INLINE void Stream(float* to, Vec value) {
 #if defined(OL_AVX512)
   _mm512_stream_ps(to, value);
@@ -113,7 +113,7 @@ OL_INLINE void StreamFence() {
 #endif
 }
 
-// a * b + c, rounded once where the target can.
+// Returns a * b + c, rounded once where the target can.
 OL_INLINE Vec Fma(Vec a, Vec b, Vec c) {
 #if defined(OL_AVX512)
   return _mm512_fmadd_ps(a, b, c);
@@ -145,7 +145,8 @@ OL_INLINE Vec CopySign(Vec magnitude, Vec sign) {
   return (Vec)((UVec)Abs(magnitude) | ((UVec)sign & 0x80000000u));
 }
 
-// One instruction on x86. With a NaN on either side the result is `b`, so put the value to keep there.
+// Greater and Lesser are one instruction on x86. With a NaN on either side the result is `b`, so put the
+// value to keep there.
 OL_INLINE Vec Greater(Vec a, Vec b) {
 #if defined(OL_AVX512)
   return _mm512_maskz_max_ps(0xFFFF, a, b);

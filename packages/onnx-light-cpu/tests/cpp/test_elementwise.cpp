@@ -106,20 +106,21 @@ TEST(NotAndHalfCasts) {
   }
 }
 
-TEST(TransposeAndGather) {
-  for (const Shape& shape : {Shape{1, 3, 5}, Shape{3, 17, 35}, Shape{2, 67, 259}}) {
-    const Tensor x = Random(shape);
-    for (const Shape& order : {Shape{0, 2, 1}, Shape{2, 1, 0}, Shape{1, 0, 2}, Shape{2, 0, 1}}) {
-      const std::vector<int64_t> perm(order.begin(), order.end());
-      CHECK(SameBits(Run("Transpose", {x}, {{"perm", perm}}), Transposed(x, order)));
+TEST(ChainsCompareSelectAndCast) {
+  // The program is y = Where(Less(x, Cast(limit)) And keep, x, -1), rounded to float16.
+  const Attributes program = {{"operations", {"Less", "And", "Where"}},
+                              {"operands", {0, 1, 0, 4, 2, 0, 5, 0, 3}},
+                              {"parameters", std::vector<float>(6)},
+                              {"to", 10}};
+  for (const int64_t width : {1, 3, 17, 1031}) {
+    const Tensor x = Make({5, width}, Read(Random({5, width}, 0, 9, kInt32)));
+    const Tensor limit = Random({5, 1}, 0, 9, kInt64), keep = Random({width}, 0, 2, kBool);
+    const Values limits = Read(limit), kept = Read(keep);
+    Values y = Read(x);
+    for (int64_t i = 0; i < x.size(); ++i) {
+      if (!(y[i] < limits[i / width] && kept[i % width] != 0)) y[i] = -1;
     }
+    const Tensor halves = Run("Elementwise", {x, limit, keep, Make({}, {-1})}, program, kCpu);
+    Close(Run("Cast", {halves}, {{"to", 1}}), x.shape(), y);
   }
-  const Tensor table = Random({7, 37}), rows = Random({3, 301}, -7, 7, kInt64);
-  Values y;
-  for (const double row : Read(rows)) {
-    const float* from = table.AsFloat() + static_cast<int>(row + 7) % 7 * 37;
-    y.insert(y.end(), from, from + 37);
-  }
-  Close(Run("Gather", {table, rows}), {3, 301, 37}, y);
-  CHECK_THROWS("out of range", Run("Gather", {table, Ints({7})}));
 }

@@ -86,3 +86,10 @@ def test_bad_boxes(count, overlap, message):
     y = g("NonMaxSuppression", g.input((1, count, 4)), g.input((1, 1, 5)), [2], overlap)
     with pytest.raises(onnx_light.OnnxLightError, match=message):
         g.session(y).run(None, g.feeds)
+
+
+def test_linear_resize_copies_the_pixels_beyond_the_edges_exactly():
+    g = Graph()
+    x = g.normal(200, 4)
+    (y,) = g.session(g("Resize", g.input(x), None, None, [200, 28], mode="linear")).run(None, g.feeds)
+    np.testing.assert_array_equal(y[:, [0, 1, 2, -3, -2, -1]], x[:, [0, 0, 0, -1, -1, -1]])

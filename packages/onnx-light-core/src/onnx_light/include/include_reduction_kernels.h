@@ -45,7 +45,7 @@ class ReduceOverAxes : public KernelBase {
 
 }  // namespace detail
 
-// The int64 position of the extreme along one axis, which must not be empty. NaN beats every number.
+// Gives the int64 position of the extreme along one axis, which must not be empty. NaN beats every number.
 class ArgReduce : public KernelBase {
  public:
   enum class Mode { kMax, kMin };
@@ -76,7 +76,7 @@ class ArgMin : public ArgReduce {
   explicit ArgMin(const KernelContext& ctx) : ArgReduce(ctx, Mode::kMin) {}
 };
 
-// 0 for an empty set.
+// An empty set gives 0.
 class ReduceL1L2 : public detail::ReduceOverAxes {
  public:
   enum class Mode { kL1, kL2, kSumSquare };
@@ -101,7 +101,7 @@ class ReduceSumSquare : public ReduceL1L2 {
   explicit ReduceSumSquare(const KernelContext& ctx) : ReduceL1L2(ctx, Mode::kSumSquare) {}
 };
 
-// Minus infinity for an empty set.
+// An empty set gives minus infinity.
 class ReduceLogSumOp : public detail::ReduceOverAxes {
  public:
   enum class Mode { kLogSum, kLogSumExp };
@@ -139,21 +139,21 @@ class ReduceMin : public ReduceMinMax {
   explicit ReduceMin(const KernelContext& ctx) : ReduceMinMax(ctx, Mode::kMin) {}
 };
 
-// 0 for an empty set. The mean of integers is exact and rounds toward zero.
+// An empty set gives 0. The mean of integers is exact and rounds toward zero.
 class ReduceMean : public detail::ReduceOverAxes {
  public:
   static constexpr const char* name = "onnx_kernels:CPU:ai.onnx:ReduceMean";
   explicit ReduceMean(const KernelContext& ctx) : ReduceOverAxes(ctx, detail::Fold::kMean) {}
 };
 
-// 1 for an empty set.
+// An empty set gives 1.
 class ReduceProd : public detail::ReduceOverAxes {
  public:
   static constexpr const char* name = "onnx_kernels:CPU:ai.onnx:ReduceProd";
   explicit ReduceProd(const KernelContext& ctx) : ReduceOverAxes(ctx, detail::Fold::kProd) {}
 };
 
-// 0 for an empty set.
+// An empty set gives 0.
 class ReduceSum : public detail::ReduceOverAxes {
  public:
   static constexpr const char* name = "onnx_kernels:CPU:ai.onnx:ReduceSum";

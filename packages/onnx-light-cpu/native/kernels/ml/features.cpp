@@ -64,12 +64,15 @@ struct Imputer : KernelBase {
     const float replaced_float = context.Float("replaced_value_float", 0);
     const int64_t replaced_integer = context.Int("replaced_value_int64", 0);
     if constexpr (std::is_integral_v<T>) {
-      imputed = integers, replaced = replaced_integer;
+      imputed = integers;
+      replaced = replaced_integer;
     } else {
-      imputed.assign(floats.begin(), floats.end()), replaced = replaced_float;
+      imputed.assign(floats.begin(), floats.end());
+      replaced = replaced_float;
     }
     NeedWellFormed(!imputed.empty() && floats.empty() != integers.empty());
-    if ((uniform = imputed.size() == 1)) imputed.resize(kRun, T{imputed[0]});
+    uniform = imputed.size() == 1;
+    if (uniform) imputed.resize(kRun, T{imputed[0]});
   }
 
   void Run(KernelCall& call) const override {
@@ -79,7 +82,9 @@ struct Imputer : KernelBase {
     ForRuns(call, input, uniform, imputed.size(), [=](int64_t start, int64_t count) {
       for (int64_t j = 0; j < count; ++j) {
         const T value = x[start + j], other = filler[j];
-        y[start + j] = (value == mark) | ((mark != mark) & (value != value)) ? other : value;
+        // A mark of NaN matches NaN. Bitwise operators keep the loop free of branches.
+        const bool missing = (value == mark) | ((mark != mark) & (value != value));
+        y[start + j] = missing ? other : value;
       }
     });
   }
@@ -104,10 +109,13 @@ struct Binarizer : KernelBase {
   double threshold;
 };
 
-// In double, so that the squares of floats cannot overflow.
+// This works in double, so that the squares of floats cannot overflow.
 struct Normalizer : KernelBase {
+  enum Kind { kMax, kL1, kL2 };
+
   explicit Normalizer(const KernelContext& context)
-      : KernelBase(context), order(PositionOf(context.String("norm", "MAX"), {"MAX", "L1", "L2"})) {}
+      : KernelBase(context),
+        kind(static_cast<Kind>(PositionOf(context.String("norm", "MAX"), {"MAX", "L1", "L2"}))) {}
 
   void Run(KernelCall& call) const override {
     const Tensor input = call.Input(0);
@@ -115,7 +123,7 @@ struct Normalizer : KernelBase {
     float* y = call.Output(0, kFloat, input.shape()).AsFloat();
     if (width == 0) return;
     WithNumbers(input, [&](const auto* x) {
-      ForRows(call, rows, 4 * width, [&](int64_t begin, int64_t end) {
+      ForRows(call, rows, kExpCost * width, [&](int64_t begin, int64_t end) {
         for (int64_t i = begin * width; i < end * width; i += width) {
           const double norm = Norm(x + i, width), divisor = norm == 0 ? 1 : norm;
           for (int64_t j = i; j < i + width; ++j)
@@ -127,16 +135,16 @@ struct Normalizer : KernelBase {
 
   template <class T>
   double Norm(const T* x, int64_t count) const {
-    if (order == 0) return static_cast<double>(x[Winner(x, count)]);
+    if (kind == kMax) return static_cast<double>(x[ArgMax(x, count)]);
     double sum = 0;
     for (int64_t j = 0; j < count; ++j) {
       const auto value = static_cast<double>(x[j]);
-      sum += order == 1 ? std::abs(value) : value * value;
+      sum += kind == kL1 ? std::abs(value) : value * value;
     }
-    return order == 1 ? sum : std::sqrt(sum);
+    return kind == kL1 ? sum : std::sqrt(sum);
   }
 
-  int order;
+  Kind kind;
 };
 
 // The indices are flattened, and a vector gives one row.
@@ -166,7 +174,8 @@ struct ArrayFeatureExtractor : KernelBase {
   }
 };
 
-// The position of a value among keys, or -1.
+// Finds the position of a value among keys, or gives -1. The position of a repeated key is its first, or with
+// `last_wins` its last: positions are then stored negated, so that the last sorts first.
 class Index {
  public:
   Index(const std::vector<int64_t>& keys, bool last_wins) {
@@ -187,7 +196,7 @@ class Index {
 struct OneHotEncoder : KernelBase {
   explicit OneHotEncoder(const KernelContext& context)
       : KernelBase(context),
-        index(context.Ints("cats_int64s"), true),
+        index(context.Ints("cats_int64s"), /*last_wins=*/true),
         allows_unknown(context.Int("zeros", 1) != 0) {
     NeedWellFormed(index.size() > 0);
   }
@@ -199,7 +208,7 @@ struct OneHotEncoder : KernelBase {
     shape.push_back(width);
     float* y = call.Output(0, kFloat, shape).AsFloat();
     WithNumbers(input, [&](const auto* x) {
-      ForRows(call, input.size(), 16 + width / 4, [&](int64_t begin, int64_t end) {
+      ForRows(call, input.size(), kSearchCost + width / 4, [&](int64_t begin, int64_t end) {
         std::fill(y + begin * width, y + end * width, 0.0f);
         for (int64_t i = begin; i < end; ++i) {
           const bool fits =
@@ -216,11 +225,11 @@ struct OneHotEncoder : KernelBase {
   bool allows_unknown;
 };
 
-// Between lists of int64 or float.
+// Maps between lists of int64 or float.
 struct LabelEncoder : KernelBase {
   explicit LabelEncoder(const KernelContext& context)
       : KernelBase(context),
-        index(Keys(context), context.opset() >= 4),
+        index(Keys(context), /*last_wins=*/context.opset() >= 4),
         integers(context.Ints("values_int64s")),
         floats(context.Floats("values_floats")) {
     NeedWellFormed(integers.empty() != floats.empty() &&
@@ -235,7 +244,8 @@ struct LabelEncoder : KernelBase {
   static int64_t KeyOf(float value) {
     uint32_t bits;
     std::memcpy(&bits, &value, sizeof(bits));
-    return value != value ? -1 : value == 0 ? 0 : int64_t{bits};
+    if (std::isnan(value)) return -1;
+    return value == 0 ? 0 : int64_t{bits};
   }
 
   static std::vector<int64_t> Keys(const KernelContext& context) {
@@ -251,7 +261,7 @@ struct LabelEncoder : KernelBase {
   void Encode(KernelCall& call, const std::vector<T>& values) const {
     const Tensor x = call.Input(0);
     T* y = call.Output(0, DataTypeOf<T>(), x.shape()).template As<T>();
-    ForRows(call, x.size(), 16, [&](int64_t begin, int64_t end) {
+    ForRows(call, x.size(), kSearchCost, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         y[i] = values[1 + index(x.dtype() == kInt64 ? x.AsInt64()[i] : KeyOf(x.AsFloat()[i]))];
       }
@@ -259,7 +269,8 @@ struct LabelEncoder : KernelBase {
   }
 
   Index index;
-  std::vector<int64_t> integers;  // both with the default in front
+  // Both lists of values have the default in front.
+  std::vector<int64_t> integers;
   std::vector<float> floats;
   bool gives_floats;
 };

@@ -12,14 +12,16 @@ namespace {
 
 // A step takes about 12 cycles and 6 instructions, so eight fill a core; x86 has no registers for more.
 constexpr int kWalks = 8;
-constexpr int kLevelsPerCheck = 4;  // of whether all walks have ended, which is a branch that mispredicts
-constexpr int64_t kBlockBytes =
-    96 << 10;  // the keys and totals of the rows that share one pass over the trees
-constexpr int64_t kMostBlockRows = 256;
+// Checking whether all walks have ended is a branch that mispredicts, so it is done only this often.
+constexpr int kLevelsPerCheck = 4;
+// A block of rows shares one pass over the trees. Its keys and totals stay in the second-level cache.
+constexpr int64_t kBlockBytes = 96 << 10;
+constexpr int64_t kMaxBlockRows = 256;
 
 template <class T>
 using KeyOf = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
 
+// Maps a number to its key without a branch. Both zeros get the key kSign.
 template <class T>
 KeyOf<T> ToKey(T value) {
   constexpr KeyOf<T> kSign = KeyOf<T>{1} << (8 * sizeof(T) - 1);
@@ -33,6 +35,7 @@ KeyOf<T> ToKey(T value) {
 template <class T>
 struct Tests {
   using Key = KeyOf<T>;
+  static constexpr Key kNan = 0;
   struct Test {
     Key low, high;
     int64_t feature, inside, outside;
@@ -40,12 +43,12 @@ struct Tests {
 
   explicit Tests(const Ensemble& ensemble) : all(ensemble.branches.size()) {
     for (size_t i = 0; i < ensemble.branches.size(); ++i) {
-      const Test test = For(ensemble.branches[i], ensemble);
+      const Test test = TestFor(ensemble.branches[i], ensemble);
       all[i] = test;
     }
   }
 
-  // The most tests on a way down from each one.
+  // Returns, for each test, the length of the longest way down from it.
   std::vector<int> Depths() const {
     std::vector<int> parents(all.size()), depths(all.size());
     const auto each_child = [&](size_t i, const auto& action) {
@@ -74,20 +77,22 @@ struct Tests {
   std::vector<Test> all;
 
  private:
-  Test For(const Ensemble::Branch& branch, const Ensemble& ensemble) {
+  Test TestFor(const Ensemble::Branch& branch, const Ensemble& ensemble) {
     const Mode mode = branch.mode;
     const bool negated = mode == Mode::kAtLeast || mode == Mode::kAbove || mode == Mode::kUnequal;
     const int64_t feature = branch.feature,
                   missing = branch.missing_is_true ? branch.if_true : branch.if_false;
     const int64_t yes = negated ? branch.if_false : branch.if_true,
                   no = negated ? branch.if_true : branch.if_false;
+    const auto if_missing = [&](int64_t otherwise) { return Test{kNan, kNan, feature, missing, otherwise}; };
     if (mode < Mode::kEqual) {
-      if (std::isnan(branch.threshold)) return {0, 0, feature, missing, branch.if_false};
+      if (std::isnan(branch.threshold)) return if_missing(branch.if_false);
       // A double threshold may lie between two floats, and be rounded either way.
       const auto rounded = static_cast<T>(branch.threshold);
       const bool inclusive = mode == Mode::kAtMost || mode == Mode::kAbove;
       const bool beyond = inclusive ? rounded > branch.threshold : rounded >= branch.threshold;
-      return {missing != yes, ToKey(rounded) - beyond, feature, yes, no};
+      const Key low = missing == yes ? kNan : kNan + 1, high = beyond ? ToKey(rounded) - 1 : ToKey(rounded);
+      return {low, high, feature, yes, no};
     }
     std::vector<Key> keys;
     for (const double member :
@@ -95,12 +100,12 @@ struct Tests {
       if (static_cast<T>(member) == member) keys.push_back(ToKey(static_cast<T>(member)));
     }
     std::sort(keys.begin(), keys.end());
-    if (keys.empty()) return {0, 0, feature, missing, no};
+    if (keys.empty()) return if_missing(no);
     const Test search = Search(keys.data(), keys.size(), feature, yes, no);
-    return missing == no ? search : Test{0, 0, feature, missing, Add(search)};
+    return missing == no ? search : if_missing(Add(search));
   }
 
-  // By bisection, among sorted keys.
+  // Makes the tests of a binary search among sorted keys, and returns the first.
   Test Search(const Key* keys, size_t count, int64_t feature, int64_t yes, int64_t no) {
     if (count == 1) return {*keys, *keys, feature, yes, no};
     const size_t half = count / 2;
@@ -114,10 +119,10 @@ struct Tests {
   }
 };
 
-// What reaching each leaf does to the totals of a row.
-class Ballots {
+// Holds the leaves' weights, and aggregates those that a row reaches into its totals.
+class LeafWeights {
  public:
-  Ballots(const Ensemble& ensemble, Aggregate aggregate)
+  LeafWeights(const Ensemble& ensemble, Aggregate aggregate)
       : aggregate_(aggregate),
         trees_(std::max<size_t>(ensemble.roots.size(), 1)),
         starts_(ensemble.leaves + 1) {
@@ -127,11 +132,13 @@ class Ballots {
     int64_t total = 0, most = 1;
     for (const Ensemble::Vote& vote : ensemble.votes) {
       DeclineUnless(sums() || !std::isnan(vote.weight), "a weight is NaN");
-      if (counts(vote)) ++total, most = std::max(most, ++sizes[vote.leaf]);
+      if (!counts(vote)) continue;
+      ++total;
+      most = std::max(most, ++sizes[vote.leaf]);
     }
     // Zeros give all leaves equally many votes where that is cheap, so that the loop over them is predicted.
     const bool padded = sums() && most * ensemble.leaves <= 2 * (total + ensemble.leaves);
-    single_ = padded && most == 1;
+    one_vote_each_ = padded && most == 1;
     for (int64_t i = 0; i < ensemble.leaves; ++i) {
       for (int64_t j = 0; j < (padded ? most : sizes[i]); ++j) votes_.push_back({0, j % ensemble.targets});
       starts_[i + 1] = votes_.size();
@@ -142,11 +149,11 @@ class Ballots {
     }
   }
 
-  void Open(double* totals, int64_t count) const { std::fill_n(totals, count, sums() ? 0 : NAN); }
+  void Start(double* totals, int64_t count) const { std::fill_n(totals, count, sums() ? 0 : NAN); }
 
   // The votes of leaf i go to the totals at i * step.
-  void Cast(const uint32_t* leaves, int64_t count, double* totals, int64_t step) const {
-    if (single_) {
+  void Accumulate(const uint32_t* leaves, int64_t count, double* totals, int64_t step) const {
+    if (one_vote_each_) {
       for (int64_t i = 0; i < count; ++i)
         totals[i * step + votes_[leaves[i]].target] += votes_[leaves[i]].weight;
       return;
@@ -155,7 +162,9 @@ class Ballots {
       const Vote *vote = votes_.data() + starts_[leaves[i]], *end = votes_.data() + starts_[leaves[i] + 1];
       if (sums()) {
         for (; vote != end; ++vote) totals[vote->target] += vote->weight;
+        continue;
       }
+      // A total that is still NaN has had no vote, and fails both comparisons.
       for (; vote != end; ++vote) {
         double& total = totals[vote->target];
         if (!(aggregate_ == Aggregate::kMin ? total <= vote->weight : total >= vote->weight))
@@ -164,9 +173,12 @@ class Ballots {
     }
   }
 
-  void Close(double* totals, int64_t count) const {
-    for (int64_t i = 0; aggregate_ == Aggregate::kAverage && i < count; ++i) totals[i] /= trees_;
-    for (int64_t i = 0; !sums() && i < count; ++i) totals[i] = std::isnan(totals[i]) ? 0 : totals[i];
+  void Finish(double* totals, int64_t count) const {
+    if (aggregate_ == Aggregate::kAverage) {
+      for (int64_t i = 0; i < count; ++i) totals[i] /= trees_;
+    } else if (!sums()) {
+      for (int64_t i = 0; i < count; ++i) totals[i] = std::isnan(totals[i]) ? 0 : totals[i];
+    }
   }
 
  private:
@@ -178,7 +190,7 @@ class Ballots {
 
   Aggregate aggregate_;
   double trees_;
-  bool single_;
+  bool one_vote_each_;
   std::vector<size_t> starts_;
   std::vector<Vote> votes_;
 };
@@ -187,14 +199,15 @@ template <class T>
 class TypedForest : public Forest {
  public:
   TypedForest(const Ensemble& ensemble, Aggregate aggregate)
-      : trees_(ensemble.roots.size()), targets_(ensemble.targets), ballots_(ensemble, aggregate) {
+      : trees_(ensemble.roots.size()), targets_(ensemble.targets), weights_(ensemble, aggregate) {
     const Tests<T> tests(ensemble);
     const std::vector<int> depths = tests.Depths();
     for (const auto& test : tests.all) features_.push_back(test.feature);
     std::sort(features_.begin(), features_.end());
     features_.erase(std::unique(features_.begin(), features_.end()), features_.end());
     NeedWellFormed(features_.empty() || (features_[0] >= 0 && features_.back() <= INT32_MAX));
-    DeclineUnless(tests.all.size() + trees_ + ensemble.leaves < 1 << 28, "there are too many nodes");
+    constexpr size_t kMaxNodes = 1 << 28;  // With more, a position in nodes_ might not fit a key.
+    DeclineUnless(tests.all.size() + trees_ + ensemble.leaves < kMaxNodes, "there are too many nodes");
 
     const int64_t roots = RoundUp(trees_, kWalks);
     nodes_.resize(Position(roots + 2 * tests.all.size()));
@@ -203,14 +216,18 @@ class TypedForest : public Forest {
       const size_t position = Position(placed++);
       Key* node = &nodes_[position];
       if (code < 0) {
-        node[kLow] = ~code, node[kSpan] = kAll, node[kNext] = position;
+        node[kLow] = ~code;
+        node[kSpan] = kAll;
+        node[kNext] = position;
         return;
       }
       const auto& test = tests.all[code];
       const auto column =
           std::lower_bound(features_.begin(), features_.end(), test.feature) - features_.begin();
-      node[kLow] = test.low, node[kSpan] = test.high - test.low;
-      node[kColumn] = column * kWalks, node[kNext] = Position(roots + 2 * code);
+      node[kLow] = test.low;
+      node[kSpan] = test.high - test.low;
+      node[kColumn] = column * kWalks;
+      node[kNext] = Position(roots + 2 * code);
     };
     for (int64_t i = 0; i < roots; ++i) {
       const int64_t root = i < trees_ ? ensemble.roots[i] : ~0;
@@ -218,7 +235,10 @@ class TypedForest : public Forest {
       depths_.push_back(root < 0 ? 0 : depths[root]);
       steps_ += depths_.back();
     }
-    for (const auto& test : tests.all) place(test.inside), place(test.outside);
+    for (const auto& test : tests.all) {
+      place(test.inside);
+      place(test.outside);
+    }
   }
 
   void Score(KernelCall& call, const Tensor& x, const Sink& sink) const override {
@@ -227,17 +247,19 @@ class TypedForest : public Forest {
             features_.empty() ? 0 : features_.back() + 1, " features, got ", width);
     if (rows == 0) return;
     const T* values = Converted<T>(call, x);
-    constexpr int64_t kWorthAThread = 8192;  // steps
-    const int64_t threads = rows * (steps_ + used + targets_) < kWorthAThread ? 1 : call.threads();
-    const int64_t fitting = kBlockBytes / (used * static_cast<int64_t>(sizeof(Key)) + targets_ * 8);
+    constexpr int64_t kParallelSteps = 8192;  // Fewer steps take less time than waking a thread.
+    const int64_t threads = rows * (steps_ + used + targets_) < kParallelSteps ? 1 : call.threads();
+    const int64_t fitting =
+        kBlockBytes / (used * static_cast<int64_t>(sizeof(Key)) + targets_ * int64_t{sizeof(double)});
     const int64_t blocks =
-        RoundUp(CeilDiv(rows, std::clamp<int64_t>(fitting, kWalks, kMostBlockRows)), threads);
+        RoundUp(CeilDiv(rows, std::clamp<int64_t>(fitting, kWalks, kMaxBlockRows)), threads);
     const int64_t share = CeilDiv(rows, blocks), block = share < kWalks ? share : RoundUp(share, kWalks);
-    const int64_t key_count = RoundUp(RoundUp(block, kWalks) * used + 1, 16),
-                  total_count = RoundUp(block * targets_, 8);
-    const int64_t tasks = CeilDiv(rows, block), rooms = tasks > 1 ? call.threads() : 1;
-    Key* keys = call.Scratch<Key>(key_count * rooms);
-    double* totals = call.Scratch<double>(total_count * rooms);
+    // Each thread's buffers are whole cache lines. A leaf reads key 0, even if no feature is used.
+    const int64_t key_count = RoundUp(RoundUp(block, kWalks) * used + 1, kCacheLineBytes / sizeof(Key));
+    const int64_t total_count = RoundUp(block * targets_, kCacheLineBytes / sizeof(double));
+    const int64_t tasks = CeilDiv(rows, block), buffers = tasks > 1 ? call.threads() : 1;
+    Key* keys = call.Scratch<Key>(key_count * buffers);
+    double* totals = call.Scratch<double>(total_count * buffers);
     call.ParallelFor(tasks, [&](int64_t task, int thread) {
       const int64_t first = task * block, count = std::min(block, rows - first);
       ScoreBlock(values + first * width, width, count, keys + thread * key_count,
@@ -264,21 +286,21 @@ class TypedForest : public Forest {
       Key* to = keys_of(row);
       for (int64_t j = 0; j < used; ++j) to[j * kWalks] = ToKey(x[row * width + features_[j]]);
     }
-    ballots_.Open(totals, rows * targets_);
-    uint32_t leaves[kMostBlockRows];
+    weights_.Start(totals, rows * targets_);
+    uint32_t leaves[kMaxBlockRows];
     for (int64_t tree = 0; grouped && tree < trees_; ++tree) {
       for (int64_t row = 0; row < grouped; row += kWalks)
-        Walk<true>(tree, depths_[tree], keys + row * used, leaves + row);
-      ballots_.Cast(leaves, grouped, totals, targets_);
+        Walk</*kManyRows=*/true>(tree, depths_[tree], keys + row * used, leaves + row);
+      weights_.Accumulate(leaves, grouped, totals, targets_);
     }
     for (int64_t tree = 0; grouped < rows && tree < trees_; tree += kWalks) {
       const int depth = *std::max_element(&depths_[tree], &depths_[tree] + kWalks);
       for (int64_t row = grouped; row < rows; ++row) {
-        Walk<false>(tree, depth, keys_of(row), leaves);
-        ballots_.Cast(leaves, std::min<int64_t>(kWalks, trees_ - tree), totals + row * targets_, 0);
+        Walk</*kManyRows=*/false>(tree, depth, keys_of(row), leaves);
+        weights_.Accumulate(leaves, std::min<int64_t>(kWalks, trees_ - tree), totals + row * targets_, 0);
       }
     }
-    ballots_.Close(totals, rows * targets_);
+    weights_.Finish(totals, rows * targets_);
   }
 
   template <bool kManyRows>
@@ -293,7 +315,8 @@ class TypedForest : public Forest {
     const Key* nodes = nodes_.data();
     const auto step = [nodes](size_t at, const Key* row) {
       size_t next = nodes[at + kNext] + (row[nodes[at + kColumn]] - nodes[at + kLow] > nodes[at + kSpan]);
-      __asm__("" : "+r"(next));  // or the compiler moves the walks into vectors, lane by lane
+      // Without this, the compiler moves the walks into vectors, lane by lane.
+      __asm__("" : "+r"(next));
       return next;
     };
     size_t at[] = {Position(tree) + (kManyRows ? 0 : Position(kWalk))...};
@@ -305,7 +328,7 @@ class TypedForest : public Forest {
   }
 
   int64_t trees_, targets_, steps_ = 0;
-  Ballots ballots_;
+  LeafWeights weights_;
   std::vector<int64_t> features_;
   std::vector<Key> nodes_;
   std::vector<int> depths_;

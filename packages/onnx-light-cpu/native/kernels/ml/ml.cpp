@@ -1,4 +1,4 @@
-// Linear models, and the functions of machine_learning.h.
+// Linear models, and the functions of ml.h.
 #include "kernels/ml/ml.h"
 
 #include <algorithm>
@@ -12,7 +12,8 @@ namespace onnx_light_cpu {
 namespace {
 
 void SoftmaxOfNonZero(float* scores, int64_t count) {
-  const auto absent = [](float score) { return std::abs(score) <= 1e-7f; };
+  constexpr float kZero = 1e-7f;  // onnxruntime takes scores up to this size for 0.
+  const auto absent = [](float score) { return std::abs(score) <= kZero; };
   double peak = -INFINITY, total = 0;
   for (int64_t i = 0; i < count; ++i) peak = absent(scores[i]) ? peak : std::max<double>(peak, scores[i]);
   for (int64_t i = 0; i < count; ++i) total += absent(scores[i]) ? 0 : std::exp(scores[i] - peak);
@@ -21,7 +22,7 @@ void SoftmaxOfNonZero(float* scores, int64_t count) {
   }
 }
 
-// x * coefficients^T + intercepts.
+// Computes x * coefficients^T + intercepts.
 class Affine {
  public:
   Affine(const KernelContext& context, int64_t columns) : intercepts_(context.Floats("intercepts")) {
@@ -72,7 +73,7 @@ struct LinearClassifier : KernelBase {
         has_one_score(labels.size() == 2 && context.Floats("intercepts").size() == 1),
         affine(context, has_one_score ? 1 : static_cast<int64_t>(labels.size())),
         transform(PostTransform(context)) {
-    context.Has("multi_class");  // it only records how the model was trained
+    context.Has("multi_class");  // It only records how the model was trained.
   }
 
   void Run(KernelCall& call) const override {
@@ -80,19 +81,20 @@ struct LinearClassifier : KernelBase {
     int64_t* winners = call.Output(0, kInt64, {rows}).AsInt64();
     float* scores = call.Output(1, kFloat, {rows, classes}).AsFloat();
     if (rows == 0) return;
-    affine(call, rows, scores + has_one_score, classes);
-    ForRows(call, rows, 4 * classes + 16, [&](int64_t begin, int64_t end) {
+    affine(call, rows, has_one_score ? scores + 1 : scores, classes);
+    ForRows(call, rows, kExpCost * classes + kSearchCost, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         float* row = scores + i * classes;
         if (has_one_score) row[0] = transform == Transform::kNone ? 1 - row[1] : -row[1];
-        winners[i] = labels[has_one_score ? row[1] > 0 : Winner(row, classes)];
+        const int64_t winner = has_one_score ? (row[1] > 0 ? 1 : 0) : ArgMax(row, classes);
+        winners[i] = labels[winner];
       }
       Apply(transform, scores + begin * classes, end - begin, classes);
     });
   }
 
   std::vector<int64_t> labels;
-  bool has_one_score;  // that of the second class
+  bool has_one_score;  // The one score is that of the second class.
   Affine affine;
   Transform transform;
 };
@@ -112,26 +114,20 @@ std::vector<int64_t> ClassLabels(const KernelContext& context, const char* attri
   return labels;
 }
 
-int PositionOf(const std::string& name, std::initializer_list<const char*> names) {
-  for (const auto& known : names) {
-    if (name == known) return static_cast<int>(&known - names.begin());
-  }
-  throw Declined("it does not know '" + name + "'");
-}
-
 Transform PostTransform(const KernelContext& context) {
   return static_cast<Transform>(
       PositionOf(context.String("post_transform", "NONE"), {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"}));
 }
 
 void Apply(Transform transform, float* scores, int64_t rows, int64_t columns) {
-  if (transform == Transform::kSoftmax) SoftmaxLoops().rows(scores, scores, rows, columns, false);
+  if (transform == Transform::kSoftmax)
+    SoftmaxLoops().rows(scores, scores, rows, columns, /*logarithm=*/false);
   if (transform == Transform::kLogistic) {
     static const Activation sigmoid = ActivationNamed("Sigmoid");
     sigmoid.Apply(scores, scores, rows * columns);
   }
-  for (int64_t i = 0; transform == Transform::kSoftmaxZero && i < rows; ++i) {
-    SoftmaxOfNonZero(scores + i * columns, columns);
+  if (transform == Transform::kSoftmaxZero) {
+    for (int64_t i = 0; i < rows; ++i) SoftmaxOfNonZero(scores + i * columns, columns);
   }
 }
 

@@ -33,7 +33,7 @@ void WithNumbers(const Tensor& x, const Action& action) {
   }
 }
 
-// The tensor's own memory, or a converted copy in scratch memory.
+// Returns the tensor's own memory, or a converted copy in scratch memory.
 template <class T>
 const T* Converted(KernelCall& call, const Tensor& x) {
   if (x.dtype() == DataTypeOf<T>()) return x.As<T>();
@@ -44,22 +44,25 @@ const T* Converted(KernelCall& call, const Tensor& x) {
   return copy;
 }
 
-// A vector is a single sample. `features` is -1 for any number.
+// Returns the number of rows. A vector is a single sample. `features` is -1 for any number.
 int64_t CountSamples(const Tensor& x, int64_t features = -1);
 
-// Shares out rows that cost about `cost` simple operations each.
+// A vectorized exponential or a division, and a binary search, cost about this many simple operations.
+constexpr int64_t kExpCost = 4, kSearchCost = 16;
+
+// Shares rows between threads. Each row costs about `cost` simple operations.
 template <class Body>
 void ForRows(KernelCall& call, int64_t rows, int64_t cost, const Body& body) {
-  constexpr int64_t kWorthAThread = 16384;
-  call.ParallelRanges(rows, kWorthAThread / (cost + 1), body);
+  constexpr int64_t kGrain = 16384;  // This many simple operations take longer than waking a thread.
+  call.ParallelRanges(rows, kGrain / (cost + 1), body);
 }
 
-// A classifier's integer labels. A rewrite numbers those that are strings.
+// Returns a classifier's integer labels. A rewrite numbers those that are strings.
 std::vector<int64_t> ClassLabels(const KernelContext& context, const char* attribute);
 
-// The first of the highest scores; NaN is the highest.
+// Returns the position of the first of the highest scores. NaN is the highest.
 template <class T>
-int64_t Winner(const T* scores, int64_t count) {
+int64_t ArgMax(const T* scores, int64_t count) {
   int64_t best = 0;
   T peak = scores[0];
   for (int64_t i = 0; i < count; ++i) {
@@ -70,13 +73,10 @@ int64_t Winner(const T* scores, int64_t count) {
   return best;
 }
 
-// In the order of TreeEnsemble's codes. PROBIT is left to the core.
+// These are in the order of TreeEnsemble's codes. PROBIT is left to the core.
 enum class Transform { kNone, kSoftmax, kLogistic, kSoftmaxZero };
 
 Transform PostTransform(const KernelContext& context);
 void Apply(Transform transform, float* scores, int64_t rows, int64_t columns);
-
-// The position of `name` among `names`; declines any other.
-int PositionOf(const std::string& name, std::initializer_list<const char*> names);
 
 }  // namespace onnx_light_cpu

@@ -29,7 +29,7 @@ void AddAndRound(const double* totals, const std::vector<double>& base, int64_t 
   }
 }
 
-// TreeEnsembleRegressor, and TreeEnsemble, whose output has the type of its input.
+// This serves TreeEnsembleRegressor, and TreeEnsemble, whose output has the type of its input.
 struct Regressor : KernelBase {
   explicit Regressor(const KernelContext& context) : KernelBase(context) {
     if (context.op_type() == "TreeEnsemble") {
@@ -95,7 +95,7 @@ struct Classifier : KernelBase {
     int64_t* winners = call.Output(0, kInt64, {rows}).AsInt64();
     float* scores = call.Output(1, kFloat, {rows, classes}).AsFloat();
     Score(*forest, call, [&](int64_t first, int64_t count, const double* totals) {
-      // Rounded first, so that the label agrees with the scores that the caller sees.
+      // The scores are rounded first, so that the label agrees with the scores that the caller sees.
       AddAndRound(totals, base, count, scores + first * classes);
       for (int64_t i = first; i < first + count; ++i) winners[i] = labels[Decide(scores + i * classes)];
       Apply(transform, scores + first * classes, count, classes);
@@ -103,17 +103,21 @@ struct Classifier : KernelBase {
   }
 
   int64_t Decide(float* scores) const {
-    if (only_column < 0) return Winner(scores, labels.size());
+    if (only_column < 0) return ArgMax(scores, labels.size());
     const float score = scores[only_column];
-    if (derives_other) scores[0] = is_probability ? 1 - score : -score, scores[1] = score;
-    return score > (is_probability ? 0.5f : 0.0f);
+    if (derives_other) {
+      scores[0] = is_probability ? 1 - score : -score;
+      scores[1] = score;
+    }
+    const float boundary = is_probability ? 0.5f : 0.0f;
+    return score > boundary ? 1 : 0;
   }
 
   std::vector<int64_t> labels;
   Transform transform;
   std::unique_ptr<Forest> forest;
   std::vector<double> base;
-  int64_t only_column;
+  int64_t only_column;  // In a binary model all votes may go to this column. Otherwise it is -1.
   bool is_probability, derives_other;
 };
 

@@ -7,7 +7,7 @@
 
 namespace onnx_light_cpu {
 
-// Both in the order of TreeEnsemble's codes.
+// Both are in the order of TreeEnsemble's codes.
 enum class Mode { kAtMost, kBelow, kAtLeast, kAbove, kEqual, kUnequal, kMember };
 enum class Aggregate { kAverage, kSum, kMin, kMax };
 
@@ -18,7 +18,7 @@ struct Ensemble {
     bool missing_is_true;
     int64_t feature, if_true, if_false;
     double threshold;
-    size_t set;  // for kMember
+    size_t set;  // For kMember, this indexes `sets`.
   };
   struct Vote {
     int64_t leaf, target;
@@ -33,11 +33,11 @@ struct Ensemble {
   bool has_double_thresholds = false;
 };
 
-// TreeEnsembleClassifier and TreeEnsembleRegressor, whose votes have the prefix "class" or "target".
+// Reads a TreeEnsembleClassifier or TreeEnsembleRegressor, whose votes have the prefix "class" or "target".
 Ensemble ReadByIds(const KernelContext& context, const std::string& prefix, int64_t targets);
-// TreeEnsemble.
+// Reads a TreeEnsemble.
 Ensemble ReadByPositions(const KernelContext& context);
-// A list of floats, or its `_as_tensor` twin.
+// Reads a list of floats, or its `_as_tensor` twin.
 std::vector<double> ReadReals(const KernelContext& context, const std::string& name);
 
 class Forest {
@@ -47,7 +47,7 @@ class Forest {
     virtual void Take(int64_t first, int64_t count, double* totals) const = 0;
   };
 
-  // For inputs of this type. Declines trees that form a cycle.
+  // Makes a forest for inputs of this type. Declines trees that form a cycle.
   static std::unique_ptr<Forest> Make(const Ensemble& ensemble, Aggregate aggregate, DataType input);
   virtual ~Forest() = default;
   virtual void Score(KernelCall& call, const Tensor& x, const Sink& sink) const = 0;

@@ -9,15 +9,16 @@ namespace {
 
 using Ints = std::vector<int64_t>;
 
-constexpr int64_t kMostTargets = 1 << 20;
+// A row's totals take memory for each target, so an absurd number is declined.
+constexpr int64_t kMaxTargets = 1 << 20;
 
-Ints Sized(const KernelContext& context, const std::string& name, size_t size) {
+Ints IntsOfSize(const KernelContext& context, const std::string& name, size_t size) {
   Ints values = context.Ints(name.c_str());
   NeedWellFormed(values.size() == size);
   return values;
 }
 
-int64_t Below(int64_t index, int64_t count) {
+int64_t CheckedIndex(int64_t index, int64_t count) {
   NeedWellFormed(index >= 0 && index < count);
   return index;
 }
@@ -35,15 +36,17 @@ bool IsDouble(const KernelContext& context, const char* name) {
   return x && x.dtype() == kDouble;
 }
 
-// With what both encodings give alike: all but the mode and the children.
+// Reads what both encodings give alike, which is all but the mode and the children.
 std::vector<Ensemble::Branch> Splits(const KernelContext& context, const std::vector<double>& thresholds) {
-  context.Has("nodes_hitrates");  // only a hint
-  const Ints features = Sized(context, "nodes_featureids", thresholds.size());
+  context.Has("nodes_hitrates");  // It is only a hint.
+  const Ints features = IntsOfSize(context, "nodes_featureids", thresholds.size());
   const Ints missing = context.Ints("nodes_missing_value_tracks_true");
   NeedWellFormed(!thresholds.empty() && (missing.empty() || missing.size() == thresholds.size()));
   std::vector<Ensemble::Branch> splits(thresholds.size());
   for (size_t i = 0; i < splits.size(); ++i) {
-    splits[i] = {Mode::kAtMost, !missing.empty() && missing[i] != 0, features[i], 0, 0, thresholds[i], 0};
+    splits[i].missing_is_true = !missing.empty() && missing[i] != 0;
+    splits[i].feature = features[i];
+    splits[i].threshold = thresholds[i];
   }
   return splits;
 }
@@ -63,7 +66,7 @@ class NodeIndex {
     return found->second;
   }
 
-  // For each tree in the order of their ids, the first node that has no parent.
+  // Returns, for each tree in the order of their ids, the first node that has no parent.
   std::vector<size_t> Roots(const std::vector<char>& has_parent) const {
     std::vector<size_t> roots;
     int64_t tree = 0;
@@ -97,11 +100,11 @@ Ensemble ReadByIds(const KernelContext& context, const std::string& prefix, int6
   std::vector<Ensemble::Branch> splits = Splits(context, ReadReals(context, "nodes_values"));
   const size_t size = splits.size();
   const std::vector<std::string> modes = context.Strings("nodes_modes");
-  NeedWellFormed(modes.size() == size && targets > 0 && targets <= kMostTargets);
-  const Ints trees = Sized(context, "nodes_treeids", size),
-             if_true = Sized(context, "nodes_truenodeids", size),
-             if_false = Sized(context, "nodes_falsenodeids", size);
-  const NodeIndex find(trees, Sized(context, "nodes_nodeids", size));
+  NeedWellFormed(modes.size() == size && targets > 0 && targets <= kMaxTargets);
+  const Ints trees = IntsOfSize(context, "nodes_treeids", size),
+             if_true = IntsOfSize(context, "nodes_truenodeids", size),
+             if_false = IntsOfSize(context, "nodes_falsenodeids", size);
+  const NodeIndex find(trees, IntsOfSize(context, "nodes_nodeids", size));
 
   Ints codes(size);
   for (size_t i = 0, branches = 0; i < size; ++i) {
@@ -121,13 +124,13 @@ Ensemble ReadByIds(const KernelContext& context, const std::string& prefix, int6
   for (const size_t root : find.Roots(has_parent)) ensemble.roots.push_back(codes[root]);
 
   const std::vector<double> weights = ReadReals(context, prefix + "_weights");
-  const Ints vote_trees = Sized(context, prefix + "_treeids", weights.size()),
-             vote_nodes = Sized(context, prefix + "_nodeids", weights.size()),
-             ids = Sized(context, prefix + "_ids", weights.size());
-  const int64_t unreached = ensemble.leaves++;  // it gets the votes that are filed under branches
+  const Ints vote_trees = IntsOfSize(context, prefix + "_treeids", weights.size()),
+             vote_nodes = IntsOfSize(context, prefix + "_nodeids", weights.size()),
+             ids = IntsOfSize(context, prefix + "_ids", weights.size());
+  const int64_t unreached = ensemble.leaves++;  // It gets the votes that are filed under branches.
   for (size_t i = 0; i < weights.size(); ++i) {
     const int64_t code = codes[find(vote_trees[i], vote_nodes[i])];
-    ensemble.votes.push_back({code < 0 ? ~code : unreached, Below(ids[i], targets), weights[i]});
+    ensemble.votes.push_back({code < 0 ? ~code : unreached, CheckedIndex(ids[i], targets), weights[i]});
   }
   return ensemble;
 }
@@ -135,23 +138,24 @@ Ensemble ReadByIds(const KernelContext& context, const std::string& prefix, int6
 Ensemble ReadByPositions(const KernelContext& context) {
   Ensemble ensemble;
   ensemble.targets = context.Int("n_targets", 1);
-  NeedWellFormed(ensemble.targets > 0 && ensemble.targets <= kMostTargets);
+  NeedWellFormed(ensemble.targets > 0 && ensemble.targets <= kMaxTargets);
   ensemble.has_double_thresholds = IsDouble(context, "nodes_splits");
   ensemble.branches = Splits(context, TensorValues(context, "nodes_splits"));
   const int64_t size = ensemble.branches.size();
-  for (const int64_t root : context.Ints("tree_roots")) ensemble.roots.push_back(Below(root, size));
+  for (const int64_t root : context.Ints("tree_roots")) ensemble.roots.push_back(CheckedIndex(root, size));
 
   const std::vector<double> weights = TensorValues(context, "leaf_weights");
-  for (const int64_t target : Sized(context, "leaf_targetids", weights.size())) {
-    ensemble.votes.push_back({ensemble.leaves, Below(target, ensemble.targets), weights[ensemble.leaves]});
+  for (const int64_t target : IntsOfSize(context, "leaf_targetids", weights.size())) {
+    ensemble.votes.push_back(
+        {ensemble.leaves, CheckedIndex(target, ensemble.targets), weights[ensemble.leaves]});
     ++ensemble.leaves;
   }
 
   const auto children = [&](const std::string& side) {
-    Ints ids = Sized(context, "nodes_" + side + "nodeids", size);
-    const Ints is_leaf = Sized(context, "nodes_" + side + "leafs", size);
+    Ints ids = IntsOfSize(context, "nodes_" + side + "nodeids", size);
+    const Ints is_leaf = IntsOfSize(context, "nodes_" + side + "leafs", size);
     for (int64_t i = 0; i < size; ++i)
-      ids[i] = is_leaf[i] ? ~Below(ids[i], ensemble.leaves) : Below(ids[i], size);
+      ids[i] = is_leaf[i] ? ~CheckedIndex(ids[i], ensemble.leaves) : CheckedIndex(ids[i], size);
     return ids;
   };
   const Ints if_true = children("true"), if_false = children("false");
@@ -160,16 +164,19 @@ Ensemble ReadByPositions(const KernelContext& context) {
   size_t sets = 0;
   for (int64_t i = 0; i < size; ++i) {
     Ensemble::Branch& branch = ensemble.branches[i];
-    branch.mode = static_cast<Mode>(Below(modes.As<uint8_t>()[i], static_cast<int>(Mode::kMember) + 1));
+    branch.mode =
+        static_cast<Mode>(CheckedIndex(modes.As<uint8_t>()[i], static_cast<int>(Mode::kMember) + 1));
     branch.if_true = if_true[i];
     branch.if_false = if_false[i];
     if (branch.mode == Mode::kMember) branch.set = sets++;
   }
 
+  // A NaN ends each set.
   bool ended = true;
   for (const double member : TensorValues(context, "membership_values")) {
     if (ended) ensemble.sets.emplace_back();
-    if (!(ended = std::isnan(member))) ensemble.sets.back().push_back(member);
+    ended = std::isnan(member);
+    if (!ended) ensemble.sets.back().push_back(member);
   }
   NeedWellFormed(sets == 0 || sets == ensemble.sets.size());
   return ensemble;

@@ -4,7 +4,7 @@
 
 namespace onnx_light_cpu {
 
-// From `count` dense matrices of rows x columns to as many of columns x rows, on all threads.
+// Transposes `count` dense matrices of rows x columns, on all threads.
 void TransposeMatrices(KernelCall& call, const float* from, float* to, int64_t count, int64_t rows,
                        int64_t columns);
 

@@ -47,7 +47,7 @@ struct Position {
   static OL_INLINE Vec Join(Vec a, Vec b) { return kLast ? Greater(a, b) : Lesser(a, b); }
 };
 
-// The values of one set are neighbours.
+// Reduces the values of one result, which are neighbours.
 template <class Rule>
 OL_INLINE float Line(const float* x, int64_t count, Vec extreme) {
   Vec position{}, joined = Splat(Rule::kNeutral);
@@ -71,10 +71,11 @@ OL_INLINE float Line(const float* x, int64_t count, Vec extreme) {
   return Across(joined, [](Vec a, Vec b) OL_LAMBDA { return Rule::Join(a, b); });
 }
 
-// The sets are neighbours. Memory is read along kRows rows at once, and the results stay in the first cache.
+// Here the results are neighbours. Memory is read along kRows rows at once, and the results stay in the
+// first-level cache.
 template <class Rule, int kRows>
 OL_INLINE void Rows(const ReductionBlock& block, int64_t row, const float* extremes, float* results) {
-  const int64_t step = block.step, sets = block.sets;
+  const int64_t step = block.step, width = block.results;
   const float* x = block.x + row * step;
   const auto add = [&](int64_t j, int64_t left) OL_LAMBDA {
     const Vec extreme = Rule::kUsesExtreme ? Load(extremes + j) : Vec{};
@@ -88,20 +89,20 @@ OL_INLINE void Rows(const ReductionBlock& block, int64_t row, const float* extre
     Store(results + j, Rule::Join(Load(results + j), terms[0]));
   };
   int64_t j = 0;
-  for (; j + kLanes <= sets; j += kLanes) add(j, kLanes);
-  if (j < sets) add(j, sets - j);
+  for (; j + kLanes <= width; j += kLanes) add(j, kLanes);
+  if (j < width) add(j, width - j);
 }
 
 template <class Rule>
 void Run(const ReductionBlock& block, const float* extremes, float* results) {
   if (block.step == 1) {
-    for (int64_t s = 0; s < block.sets; ++s) {
+    for (int64_t s = 0; s < block.results; ++s) {
       const Vec extreme = Rule::kUsesExtreme ? Splat(extremes[s]) : Vec{};
       results[s] = Line<Rule>(block.x + s * block.spacing, block.count, extreme);
     }
     return;
   }
-  for (int64_t j = 0; j < block.sets; j += kLanes) Store(results + j, Splat(Rule::kNeutral));
+  for (int64_t j = 0; j < block.results; j += kLanes) Store(results + j, Splat(Rule::kNeutral));
   int64_t row = 0;
   for (; row + 4 <= block.count; row += 4) Rows<Rule, 4>(block, row, extremes, results);
   for (; row < block.count; ++row) Rows<Rule, 1>(block, row, extremes, results);

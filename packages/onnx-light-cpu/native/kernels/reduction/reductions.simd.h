@@ -1,5 +1,4 @@
-// One pass over a block of values, in float. kernels/reductions.cpp keeps blocks short and joins them in
-// double.
+// One pass over a block of values, in float. reductions.cpp keeps blocks short and joins them in double.
 #pragma once
 
 #include "simd/target.h"
@@ -10,24 +9,26 @@ enum class Pass {
   kSum,
   kAbsoluteSum,
   kSquareSum,
-  kProduct,  // NaN if a partial product is zero or subnormal, and so may have lost digits
-  kMax,      // both propagate NaN
+  // This gives NaN if a partial product is zero or subnormal, and so may have lost digits.
+  kProduct,
+  // These two propagate NaN.
+  kMax,
   kMin,
-  // These take each set's extreme from an earlier pass.
-  kExponentialSum,  // of x - extreme
-  kFirstPosition,   // of the extreme or of a NaN
+  // These take each result's extreme from an earlier pass.
+  kExponentialSum,  // It sums exp(x - extreme).
+  kFirstPosition,   // It finds the extreme, or a NaN.
   kLastPosition,
   kNone,
 };
 
-// Value i of set s is x[s * spacing + i * step]. One of the two distances is 1, and `count` is 1 to 2^24.
+// Value i of result r is x[r * spacing + i * step]. One of the two distances is 1, and `count` is 1 to 2^24.
 struct ReductionBlock {
   const float* x;
-  int64_t sets, spacing, count, step;
+  int64_t results, spacing, count, step;
 };
 
 struct ReductionsTable {
-  // `extremes` and `results` have one entry a set, and room for a whole number of vectors.
+  // `extremes` and `results` have one entry a result, and room for a whole number of vectors.
   void (*passes[static_cast<int>(Pass::kNone)])(const ReductionBlock& block, const float* extremes,
                                                 float* results);
 };

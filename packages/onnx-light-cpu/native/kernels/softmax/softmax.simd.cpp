@@ -27,8 +27,8 @@ float Exponentials(const float* x, float* y, int64_t count, float peak) {
   }));
 }
 
-// The peaks' own 1s are counted apart from the other terms, or a log-probability near 0 would lose its
-// digits.
+// A largest value's exponential is exactly 1. Those are counted apart from the other terms, or a
+// log-probability near 0 would lose its digits.
 OL_INLINE Vec BelowPeak(Vec shifted) { return shifted == 0.0f ? Vec{} : ExpOfNegative(shifted); }
 OL_INLINE Vec AtPeak(Vec shifted) { return shifted == 0.0f ? Splat(1) : Vec{}; }
 

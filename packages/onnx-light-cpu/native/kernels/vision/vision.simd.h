@@ -8,10 +8,11 @@ namespace onnx_light_cpu {
 enum BoxField { kLowY, kLowX, kHighY, kHighX, kArea, kBoxFields };
 
 struct VisionTable {
-  // Whether the intersection over union of `box` with any of `count` others is above the threshold. Each
-  // field of the others is an array; they lie `step` apart and are readable up to a multiple of 16.
+  // Returns whether the intersection over union of `box` with any of `count` others is above the threshold.
+  // Each field of the others is an array; they lie `step` apart and are readable up to a multiple of
+  // kMaxLanes.
   bool (*overlaps)(const float* box, const float* others, int64_t step, int64_t count, float threshold);
-  // y = a * a_weight + b * b_weight.
+  // Sets y = a * a_weight + b * b_weight.
   void (*blend)(const float* a, float a_weight, const float* b, float b_weight, float* y, int64_t count);
 };
 

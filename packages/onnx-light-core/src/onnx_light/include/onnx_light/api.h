@@ -24,7 +24,7 @@ class Declined : public Error {
 
 namespace detail {
 
-inline const OlApi* api = nullptr;  // one copy in each plugin
+inline const OlApi* api = nullptr;  // Each plugin has its own copy.
 
 inline void Append(std::string& text, const char* part) { text += part; }
 inline void Append(std::string& text, const std::string& part) { text += part; }

@@ -11,7 +11,7 @@ namespace onnx_light::core::runtime {
 struct Parameter {
   const char* name;
   int64_t default_value, minimum, maximum;
-  std::vector<int64_t> candidates;  // the values that calibration tries
+  std::vector<int64_t> candidates;  // Calibration tries these values.
 };
 
 // One kernel's registration. Strings are not copied: pass literals.
@@ -50,13 +50,13 @@ class KernelEntry {
     kernel_.domain = domain;
     return *this;
   }
-  // Inclusive; 0 has no end.
+  // Both ends are included, and an `until` of 0 means that there is no end.
   KernelEntry& Opsets(int since, int until = 0) {
     kernel_.since = since;
     kernel_.until = until;
     return *this;
   }
-  // Of the first input.
+  // Limits the element types of the first input.
   KernelEntry& Dtypes(std::initializer_list<DataType> dtypes) {
     for (const DataType dtype : dtypes) kernel_.dtypes |= uint64_t{1} << dtype;
     return *this;

@@ -6,7 +6,8 @@
 
 namespace onnx_light::core::runtime {
 
-// A new reference to the capsule that `onnx_light.native_kernels` takes, or null with a Python error set.
+// Returns a new reference to the capsule that `onnx_light.native_kernels` takes, or null with a Python error
+// set.
 inline PyObject* ExportKernels(const KernelList& kernels) {
   // PyCapsule_Import would import only the package, which need not have loaded its extension yet.
   PyObject* runtime = PyImport_ImportModule("onnx_light._native");
@@ -16,7 +17,8 @@ inline PyObject* ExportKernels(const KernelList& kernels) {
   Py_XDECREF(capsule);
   Py_XDECREF(runtime);
   if (!api) return nullptr;
-  if (api->abi_version == OL_ABI_VERSION) detail::api = api;  // otherwise `native_kernels` refuses the list
+  // With another version, `native_kernels` refuses the list.
+  if (api->abi_version == OL_ABI_VERSION) detail::api = api;
   return PyCapsule_New(const_cast<OlKernelList*>(kernels.get()), OL_KERNELS_CAPSULE, nullptr);
 }
 

@@ -10,14 +10,14 @@ struct ReductionOptions {
   Shape axes;
   bool keepdims = true, noop_with_empty_axes = false, select_last_index = false;
 
-  // For the Reduce operators.
+  // Reads the attributes of the Reduce operators.
   static ReductionOptions OverAxes(const KernelContext& context) {
     return {context.Ints("axes"), context.Int("keepdims", 1) != 0,
-            context.Int("noop_with_empty_axes", 0) != 0, false};
+            context.Int("noop_with_empty_axes", 0) != 0, /*select_last_index=*/false};
   }
-  // For ArgMax and ArgMin.
+  // Reads the attributes of ArgMax and ArgMin.
   static ReductionOptions AlongAxis(const KernelContext& context) {
-    return {Shape{context.Int("axis", 0)}, context.Int("keepdims", 1) != 0, false,
+    return {Shape{context.Int("axis", 0)}, context.Int("keepdims", 1) != 0, /*noop_with_empty_axes=*/false,
             context.Int("select_last_index", 0) != 0};
   }
   // Newer opsets give the axes as an input, which may be omitted.
@@ -38,21 +38,29 @@ class ReductionLayout {
     for (const int64_t axis : options.axes) {
       Require(chosen[NormalizeAxis(axis, rank)]++ == 0, "axes ", options.axes, " name an axis twice");
     }
+    // The axes from `tail` on are kept, and make up the width.
     int tail = rank;
     while (tail > 0 && (!chosen[tail - 1] || shape[tail - 1] == 1)) --tail;
     const Shape strides = shape.Strides();
     for (int axis = 0; axis < rank; ++axis) {
       if (!chosen[axis] || options.keepdims) output.push_back(chosen[axis] ? 1 : shape[axis]);
       if (axis >= tail) continue;
-      (chosen[axis] ? reduced_ : kept_).push_back(shape[axis]);
-      (chosen[axis] ? reduced_strides_ : kept_strides_).push_back(strides[axis]);
+      if (chosen[axis]) {
+        reduced_.push_back(shape[axis]);
+        reduced_strides_.push_back(strides[axis]);
+      } else {
+        kept_.push_back(shape[axis]);
+        kept_strides_.push_back(strides[axis]);
+      }
     }
-    groups = kept_.Product(), length = reduced_.Product(), width = shape.Product(tail, rank);
+    groups = kept_.Product();
+    length = reduced_.Product();
+    width = shape.Product(tail, rank);
     Coalesce(kept_, &kept_strides_, 1);
     Coalesce(reduced_, &reduced_strides_, 1);
   }
 
-  // Whether the whole input is laid out as [groups, length, width].
+  // Returns whether the whole input is laid out as [groups, length, width].
   bool adjacent() const { return reduced_.size() == 1; }
 
   // Calls block(offset, first, rows) for each run of adjacent rows among rows begin to end - 1 of a group.

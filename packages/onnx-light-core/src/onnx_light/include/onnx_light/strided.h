@@ -21,7 +21,8 @@ inline void Coalesce(Shape& shape, Shape* strides, int operands) {
   for (int k = 0; k < operands; ++k) strides[k] = kept ? strides[k].Slice(0, kept) : Shape{0};
 }
 
-// The offset of the element that is number `index` in row-major order over the first `rank` dimensions.
+// Returns the offset of the element that is number `index` in row-major order over the first `rank`
+// dimensions.
 inline int64_t OffsetOf(int64_t index, const Shape& shape, const Shape& strides, int rank) {
   int64_t offset = 0;
   for (int axis = rank - 1; axis > 0; --axis) {
@@ -45,6 +46,7 @@ void ForEachRow(const Shape& shape, const Shape* strides, int64_t begin, int64_t
   for (int64_t at = begin; at < end; ++at) {
     row(offsets);
     for (int axis = outer - 1; axis >= 0; --axis) {
+      // The index counts like an odometer: an axis advances, or goes back to 0 and carries.
       const int64_t step = ++index[axis] < shape[axis] ? 1 : 1 - shape[axis];
       for (int k = 0; k < kOperands; ++k) offsets[k] += step * strides[k][axis];
       if (step == 1) break;

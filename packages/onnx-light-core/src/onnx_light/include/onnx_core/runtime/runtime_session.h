@@ -14,7 +14,7 @@ class RuntimeSession {
   // Threads may share a session if each has its own context. On an Error the context is unchanged.
   void Run(RuntimeContext& context) const;
 
-  // "<library>:CPU:<domain>:<op_type>" for each node, as last run; "" for one that has not.
+  // Returns "<library>:CPU:<domain>:<op_type>" for each node as it last ran, or "" if it has not run.
   std::vector<std::string> UsedKernels() const;
 
  private:

@@ -15,7 +15,7 @@ class KernelCall {
   size_t num_inputs() const { return call_->num_inputs; }
   size_t num_outputs() const { return call_->num_outputs; }
   int threads() const { return call_->threads; }
-  // False if omitted.
+  // The tensor tests false if the input is omitted.
   Tensor Input(size_t i) const { return Tensor::Borrow(i < num_inputs() ? call_->inputs[i] : nullptr); }
 
   bool Wanted(size_t i) const { return Api().output_wanted(call_, i) != 0; }
@@ -34,7 +34,7 @@ class KernelCall {
   T* Scratch(int64_t count) {
     return static_cast<T*>(Checked(Api().scratch(call_, CheckedProduct(count, sizeof(T)))));
   }
-  // For KernelBase::Pack.
+  // These two are for KernelBase::Pack.
   template <class T>
   T* Keep(int64_t count) {
     return static_cast<T*>(Checked(Api().keep(call_, CheckedProduct(count, sizeof(T)))));
@@ -53,13 +53,16 @@ class KernelCall {
   // Calls body(begin, end) on pieces of 0 to count - 1, each at least `grain` long if there are several.
   template <class Body>
   void ParallelRanges(int64_t count, int64_t grain, const Body& body) {
-    // A few pieces a thread, so that one that is held up can be relieved.
-    const int64_t most = threads() > 1 ? 4 * threads() : 1, fit = count / (grain > 1 ? grain : 1);
-    const int64_t pieces = fit < 1 ? 1 : fit < most ? fit : most;
+    constexpr int kPiecesPerThread = 4;  // With several, the others can relieve a thread that is held up.
+    const int64_t most = threads() > 1 ? kPiecesPerThread * threads() : 1;
+    int64_t pieces = count / (grain > 1 ? grain : 1);
+    if (pieces > most) pieces = most;
+    if (pieces < 1) pieces = 1;
+    // The first `longer` pieces have one item more.
     const int64_t length = count / pieces, longer = count % pieces;
     ParallelFor(count > 0 ? pieces : 0, [&](int64_t piece, int) {
       const int64_t begin = piece * length + (piece < longer ? piece : longer);
-      body(begin, begin + length + (piece < longer));
+      body(begin, begin + (piece < longer ? length + 1 : length));
     });
   }
 

@@ -30,16 +30,16 @@ class KernelContext {
   DataType output_dtype(size_t i) const {
     return static_cast<DataType>(has_output(i) ? node_->outputs[i]->dtype : 0);
   }
-  // -1 when unknown.
+  // A rank or a dimension is -1 when it is unknown.
   int input_rank(size_t i) const { return Input(i) ? Input(i)->rank : -1; }
   int64_t input_dim(size_t i, int axis) const {
     return axis >= 0 && axis < input_rank(i) ? Input(i)->shape[axis] : -1;
   }
   bool is_constant(size_t i) const { return Input(i) && Input(i)->is_constant; }
-  // False unless the input is a constant of up to 16 KiB. Pack sees the larger ones.
+  // The tensor tests false unless the input is a constant of up to 16 KiB. Pack sees the larger ones.
   Tensor constant(size_t i) const { return Tensor::Borrow(Input(i) ? Input(i)->constant : nullptr); }
 
-  // Also the way to accept an attribute that makes no difference to this kernel.
+  // This is also the way to accept an attribute that makes no difference to this kernel.
   bool Has(const char* name) const { return Find(name) != nullptr; }
   int64_t Int(const char* name, int64_t fallback) const {
     const OlAttribute* found = One(name, OL_ATTRIBUTE_INTS);
@@ -69,7 +69,7 @@ class KernelContext {
     return found ? Tensor::Borrow(found->tensor).Retained() : Tensor();
   }
 
-  // The active value of a parameter that the kernel declared when it was registered.
+  // Returns the active value of a parameter that the kernel declared when it was registered.
   int64_t Tuned(const char* name) const {
     const OlTuning* tuning = kernel_ ? kernel_->tuning : nullptr;
     for (size_t i = 0; tuning && i < tuning->num_parameters; ++i) {
@@ -79,19 +79,21 @@ class KernelContext {
     Fail("the kernel declares no tuning parameter '", name, "'");
   }
 
-  // The name of an attribute that nobody asked for, or null.
+  // Returns the name of an attribute that nobody asked for, or null.
   const char* UnreadAttribute() const {
     for (size_t i = 0; node_ && i < node_->num_attributes; ++i) {
-      if (i >= 64 || !(read_ >> i & 1)) return node_->attributes[i]->name;
+      if (i >= kMaxAttributes || !(read_ >> i & 1)) return node_->attributes[i]->name;
     }
     return nullptr;
   }
 
  private:
+  static constexpr size_t kMaxAttributes = 64;  // `read_` has a bit for each.
+
   const OlValueInfo* Input(size_t i) const { return i < num_inputs() ? node_->inputs[i] : nullptr; }
 
   const OlAttribute* Find(const char* name) const {
-    for (size_t i = 0; node_ && i < node_->num_attributes && i < 64; ++i) {
+    for (size_t i = 0; node_ && i < node_->num_attributes && i < kMaxAttributes; ++i) {
       if (std::strcmp(node_->attributes[i]->name, name) != 0) continue;
       read_ |= uint64_t{1} << i;
       return node_->attributes[i];

@@ -8,7 +8,7 @@
 
 namespace onnx_light::core::runtime {
 
-// The product of two sizes, or an Error if one is negative or the product overflows.
+// Multiplies two sizes. Throws an Error if one is negative or the product overflows.
 inline int64_t CheckedProduct(int64_t a, int64_t b) {
   const bool small = (static_cast<uint64_t>(a | b) >> 31) == 0;
   if (!small && (a < 0 || b < 0 || (b != 0 && a > std::numeric_limits<int64_t>::max() / b))) {
@@ -20,7 +20,7 @@ inline int64_t CheckedProduct(int64_t a, int64_t b) {
 // A list of at most OL_MAX_RANK integers that never allocates.
 class Shape {
  public:
-  Shape() { dims_[0] = 0; }  // the rest stays uninitialised: shapes are made in every step
+  Shape() { dims_[0] = 0; }  // The rest stays uninitialised, since every step makes shapes.
   Shape(const int64_t* first, const int64_t* last) { append(first, last); }
   Shape(std::initializer_list<int64_t> dims) : Shape(dims.begin(), dims.end()) {}
   Shape(const std::vector<int64_t>& dims) : Shape(dims.data(), dims.data() + dims.size()) {}
@@ -54,7 +54,7 @@ class Shape {
   }
   Shape Slice(int first, int last) const { return Shape(dims_ + first, dims_ + last); }
 
-  // Of dimensions first to last - 1.
+  // Multiplies dimensions first to last - 1.
   int64_t Product(int first, int last) const {
     int64_t product = 1;
     for (int i = first; i < last; ++i) product = CheckedProduct(product, dims_[i]);
@@ -62,7 +62,7 @@ class Shape {
   }
   int64_t Product() const { return Product(0, size_); }
 
-  // Of a dense row-major tensor of this shape, in elements.
+  // Returns the strides of a dense row-major tensor of this shape, in elements.
   Shape Strides() const {
     Shape strides = Filled(size_, 1);
     for (int i = size_ - 1; i > 0; --i) strides[i - 1] = CheckedProduct(strides[i], dims_[i]);
@@ -87,13 +87,13 @@ class Shape {
   int64_t dims_[OL_MAX_RANK];
 };
 
-// An axis counted from the front; negative ones count from the back.
+// Returns an axis counted from the front. A negative one counts from the back.
 inline int NormalizeAxis(int64_t axis, int rank) {
   Require(axis >= -rank && axis < rank, "axis ", axis, " is out of range for rank ", rank);
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 
-// The shape that NumPy's broadcasting gives.
+// Returns the shape that NumPy's broadcasting gives.
 inline Shape Broadcast(const Shape& a, const Shape& b) {
   Shape result = a.size() >= b.size() ? a : b;
   const Shape& shorter = a.size() >= b.size() ? b : a;
@@ -105,7 +105,7 @@ inline Shape Broadcast(const Shape& a, const Shape& b) {
   return result;
 }
 
-// The strides that read a tensor as if it had the shape `target`: 0 where it repeats.
+// Returns the strides that read a tensor as if it had the shape `target`. They are 0 where it repeats.
 inline Shape BroadcastStrides(const Shape& shape, const Shape& strides, const Shape& target) {
   const int offset = target.size() - shape.size();
   Shape result = Shape::Filled(target.size(), 0);

@@ -49,7 +49,7 @@ constexpr DataType DataTypeOf() {
 class Tensor {
  public:
   Tensor() = default;
-  // Uninitialised.
+  // The elements are uninitialised.
   Tensor(DataType dtype, const Shape& shape)
       : tensor_(Checked(Api().tensor_create(dtype, shape.size(), shape.begin()))), owned_(true) {}
   static Tensor Borrow(const OlTensor* tensor) {
@@ -57,10 +57,11 @@ class Tensor {
     result.tensor_ = tensor;
     return result;
   }
-  // A handle that keeps the tensor alive.
+  // Returns a handle that keeps the tensor alive.
   Tensor Retained() const {
     Tensor result = Borrow(tensor_);
-    if ((result.owned_ = tensor_ != nullptr)) Api().tensor_retain(tensor_);
+    result.owned_ = tensor_ != nullptr;
+    if (result.owned_) Api().tensor_retain(tensor_);
     return result;
   }
   Tensor(const Tensor& other) : tensor_(other.tensor_), owned_(other.owned_) {
@@ -96,7 +97,7 @@ class Tensor {
     return From(name, shape, values);
   }
 
-  // False for an omitted input.
+  // An omitted input tests false.
   explicit operator bool() const { return tensor_ != nullptr; }
   const OlTensor* get() const { return tensor_; }
 
@@ -124,7 +125,7 @@ class Tensor {
   double* AsDouble() const { return As<double>(); }
   int64_t* AsInt64() const { return As<int64_t>(); }
 
-  // The values of a short int64 or int32 tensor, such as a shape or a list of axes.
+  // Returns the values of a short int64 or int32 tensor, such as a shape or a list of axes.
   Shape Ints() const {
     if (dtype() != kInt32) return Shape(AsInt64(), AsInt64() + size());
     Shape values;

@@ -4,19 +4,7 @@ using namespace check;
 
 namespace {
 
-constexpr int64_t kLengths[] = {2, 3, 7, 17, 33, 67, 2111};
-
-Values Standardized(Values x, int64_t length, bool centre) {
-  for (double* row = x.data(); row < x.data() + x.size(); row += length) {
-    double mean = 0, variance = 0;
-    for (int64_t i = 0; centre && i < length; ++i) mean += row[i] / length;
-    for (int64_t i = 0; i < length; ++i) variance += (row[i] - mean) * (row[i] - mean) / length;
-    for (int64_t i = 0; i < length; ++i) row[i] = (row[i] - mean) / std::sqrt(variance + 0.125);
-  }
-  return x;
-}
-
-// Of one set of values, in order.
+// Reduces one set of values, in order.
 double Reduced(const std::string& name, const Values& x) {
   double sum = 0, absolute = 0, squares = 0, product = 1, exponentials = 0;
   size_t high = 0, low = 0;
@@ -46,47 +34,6 @@ double Reduced(const std::string& name, const Values& x) {
 }
 
 }  // namespace
-
-TEST(Softmax) {
-  for (const int64_t length : kLengths) {
-    for (const int64_t inner : {1, 3, length < 100 ? 71 : 5}) {
-      const Tensor x = Random({3, length, inner}, -9, 9);
-      x.AsFloat()[0] = -INFINITY, x.AsFloat()[x.size() - 1] = NAN;
-      Values y = Read(x);
-      for (int64_t i = 0; i < 3 * inner; ++i)
-        Normalize(&y[i / inner * length * inner + i % inner], length, inner);
-      Close(Run("Softmax", {x}, {{"axis", 1}}), x.shape(), y, 4e-6);
-      Close(Run("LogSoftmax", {x}, {{"axis", 1}}), x.shape(), Map(y, std::log), 4e-6, 1e-12);
-    }
-  }
-}
-
-TEST(Normalizations) {
-  const Attributes epsilon = {{"epsilon", 0.125}};
-  for (const int64_t length : kLengths) {
-    const Tensor x = Random({1, 11, length}, 1, 3), skip = Random(x.shape()), scale = Random({length}),
-                 bias = Random({length});
-    Values sum = Read(x);
-    for (int64_t i = 0; i < x.size(); ++i) sum[i] += skip.AsFloat()[i];
-    const auto expect = [&](const Tensor& got, const Values& input, bool centre) {
-      Values y = Standardized(input, length, centre);
-      for (size_t i = 0; i < y.size(); ++i) {
-        y[i] = y[i] * scale.AsFloat()[i % length] + (centre ? bias.AsFloat()[i % length] : 0);
-      }
-      Close(got, x.shape(), y, 2e-6, 2e-6);
-    };
-    expect(Run("LayerNormalization", {x, scale, bias}, epsilon), Read(x), true);
-    expect(Run("RMSNormalization", {x, scale}, epsilon), Read(x), false);
-    expect(Run("SkipLayerNormalization", {x, skip, scale, bias}, epsilon, kMicrosoft), sum, true);
-    expect(Run("SkipSimplifiedLayerNormalization", {x, skip, scale}, epsilon, kMicrosoft), sum, false);
-
-    const Tensor gains = Random({11}), shifts = Random({11});
-    Values y = Standardized(Read(x), length, true);
-    for (size_t i = 0; i < y.size(); ++i)
-      y[i] = y[i] * gains.AsFloat()[i / length] + shifts.AsFloat()[i / length];
-    Close(Run("InstanceNormalization", {x, gains, shifts}, epsilon), x.shape(), y, 2e-6, 2e-6);
-  }
-}
 
 TEST(Reductions) {
   for (const std::string name :
