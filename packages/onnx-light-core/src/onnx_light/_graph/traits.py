@@ -12,7 +12,11 @@ class Trait(enum.Flag):
     ELEMENT_WISE = enum.auto()
     """Each element of the result depends only on the operands' elements at that place, after broadcasting."""
     ROW_WISE = enum.auto()
-    """It treats each row alone. A row lies along the attribute `axis`, or along the axes from there on."""
+    """It treats each row alone. A row lies along the attribute `axis`, or along the axes from there on.
+
+    Without an attribute `axis`, a row is the last axis. Other inputs of rank 2 or more broadcast against the
+    first.
+    """
     RANDOM = enum.auto()
     """Equal inputs may give other results, so its nodes are never folded or merged."""
     VIEW = enum.auto()

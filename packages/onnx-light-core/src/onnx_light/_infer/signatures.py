@@ -3,26 +3,16 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
+from dataclasses import dataclass, field
 
 from .._base.dtypes import DType
 from .._base.errors import ModelError
-from .._graph import Graph, Node
+from .._graph import Node
+from .._graph.attributes import onnx_definition
 
-_MOST_SETTLED = 64
-_KINDS: dict[str, tuple[Any, Any]] = {
-    "INT": (int, None),
-    "FLOAT": (float | int, None),
-    "STRING": (str, None),
-    "TENSOR": (np.ndarray, None),
-    "GRAPH": (Graph, None),
-    "INTS": (list, int),
-    "FLOATS": (list, float | int),
-    "STRINGS": (list, str),
-}
+# These bound the memory of `Signature.checked`, which lives as long as the process.
+_MOST_REMEMBERED = 64
+_LONGEST_REMEMBERED = 16
 
 
 @dataclass(frozen=True)
@@ -35,51 +25,51 @@ class Signature:
     required_inputs: tuple[int, ...]
     max_inputs: int
     max_outputs: int
-    attributes: dict[str, str]
     required_attributes: tuple[str, ...]
-    settled: dict[tuple[object, ...], list[DType]]
+    checked: dict[tuple[object, ...], list[DType]] = field(default_factory=dict)
     """The output types, by input types, captures and output count that have passed the checks."""
 
 
 @functools.lru_cache(maxsize=4096)
 def signature(domain: str, op_type: str, opset: int) -> Signature | None:
-    from onnx import defs
-
-    try:
-        schema: Any = defs.get_schema(op_type, opset, domain)
-    except (defs.SchemaError, TypeError):
+    """Returns None if ONNX does not define the operator at this opset."""
+    definition = onnx_definition(domain, op_type, opset)
+    if definition is None:
         return None
-    inputs, outputs, attributes = schema.inputs, schema.outputs, schema.attributes  # each read copies them
+    inputs, outputs = definition.inputs, definition.outputs  # Each read of these makes a copy.
     fixed: dict[str | None, DType] = {}
     for formal in {formal.type_str: formal for formal in (*inputs, *outputs)}.values():
         (only, *others) = formal.types
         if not others and only.startswith("tensor("):
-            fixed[formal.type_str] = DType.__members__.get(only[7:-1].upper(), DType.UNDEFINED)
-    optional = defs.OpSchema.FormalParameterOption.Optional
+            name = only.removeprefix("tensor(").removesuffix(")").upper()
+            fixed[formal.type_str] = DType.__members__.get(name, DType.UNDEFINED)
+    leading = inputs[: definition.min_input]
     return Signature(
-        tuple(formal.type_str if formal.is_homogeneous else None for formal in inputs),
-        tuple(formal.type_str if formal.is_homogeneous else None for formal in outputs),
-        fixed,
-        tuple(i for i, formal in enumerate(inputs[: schema.min_input]) if formal.option != optional),
-        schema.max_input,
-        schema.max_output,
-        {name: attribute.type.name for name, attribute in attributes.items()},
-        tuple(name for name, attribute in attributes.items() if attribute.required),
-        {},
+        inputs=tuple(formal.type_str if formal.is_homogeneous else None for formal in inputs),
+        outputs=tuple(formal.type_str if formal.is_homogeneous else None for formal in outputs),
+        fixed=fixed,
+        required_inputs=tuple(i for i, formal in enumerate(leading) if formal.option.name != "Optional"),
+        max_inputs=definition.max_input,
+        max_outputs=definition.max_output,
+        required_attributes=tuple(name for name, formal in definition.attributes.items() if formal.required),
     )
 
 
 def checked_dtypes(node: Node, declared: Signature) -> list[DType]:
-    """The output types that follow from the inputs', UNDEFINED for the others. Raises ModelError."""
+    """Returns the output types that follow from the inputs', and UNDEFINED for the others.
+
+    It raises ModelError if the node does not suit the definition.
+    """
+    for name in declared.required_attributes:
+        if name not in node.attributes:
+            raise ModelError(f"{node} lacks the attribute {name!r}, which is required")
     key = *[value and value.dtype for value in node.inputs], node.captures, len(node.outputs)
-    dtypes = declared.settled.get(key)
+    dtypes = declared.checked.get(key)
     if dtypes is None:
         _check_counts(node, declared)
-    _check_attributes(node, declared)
-    if dtypes is None:
         dtypes = _output_dtypes(node, declared)
-        if len(declared.settled) < _MOST_SETTLED and len(key) < 16:
-            declared.settled[key] = dtypes
+        if len(declared.checked) < _MOST_REMEMBERED and len(key) < _LONGEST_REMEMBERED:
+            declared.checked[key] = dtypes
     return dtypes
 
 
@@ -92,16 +82,6 @@ def _check_counts(node: Node, declared: Signature) -> None:
     for index in declared.required_inputs:
         if index >= count or node.inputs[index] is None:
             raise ModelError(f"{node} lacks input {index}, which is required")
-
-
-def _check_attributes(node: Node, declared: Signature) -> None:
-    for name in declared.required_attributes:
-        if name not in node.attributes:
-            raise ModelError(f"{node} lacks the attribute {name!r}, which is required")
-    for name, value in node.attributes.items():
-        outer, inner = _KINDS.get(declared.attributes.get(name, ""), (object, None))
-        if not isinstance(value, outer) or (inner and value and not isinstance(value[0], inner)):
-            raise ModelError(f"{node}: attribute {name!r} must be {declared.attributes[name]}")
 
 
 def _output_dtypes(node: Node, declared: Signature) -> list[DType]:

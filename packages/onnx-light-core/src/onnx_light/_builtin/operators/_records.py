@@ -69,8 +69,6 @@ def input_shape(node: Node, index: int = 0) -> Shape:
 
 def broadcast_shape(node: Node) -> PartialShape:
     """The rule for a result that has the shape to which all inputs broadcast."""
-    if node.attributes.get("broadcast"):  # Before opset 7, only the second operand could stretch.
-        return input_shape(node)
     return broadcast(*[input_shape(node, index) for index in range(len(node.inputs))])
 
 

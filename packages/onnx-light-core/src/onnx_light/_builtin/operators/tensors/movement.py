@@ -47,14 +47,14 @@ _BEYOND_ANY_AXIS = 2**56  # No axis is this long, so a slice that ends here ends
 
 @kernel("Transpose")
 def transpose(x: Array, *, perm: list[int] | None = None) -> Array:
-    if perm is not None and sorted(perm) != list(range(x.ndim)):
+    if perm and sorted(perm) != list(range(x.ndim)):
         raise ValueError(f"perm must be a permutation of the {x.ndim} axes, got {perm}")
-    return x.transpose(perm)
+    return x.transpose(perm or None)
 
 
 def _transpose_shape(node: Node) -> PartialShape:
     order = node.attributes.get("perm")
-    if order is None:
+    if not order:
         return input_shape(node)[::-1]
     shape = sizes_of(node, 0, len(order))
     return [shape[axis] for axis in order]

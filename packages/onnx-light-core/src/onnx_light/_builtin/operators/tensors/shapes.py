@@ -102,7 +102,7 @@ record("Flatten", _flatten_shape, traits=_VIEW)
 
 @kernel("Squeeze")
 def squeeze(x: Array, axes: Ints | None = None) -> Array:
-    if axes is None:
+    if axes is None or not ints(axes):
         return x.squeeze()
     chosen = axes_of(axes, x.ndim)
     if any(x.shape[axis] != 1 for axis in chosen):
@@ -114,8 +114,6 @@ def _squeeze_shape(node: Node) -> PartialShape:
     shape = input_shape(node)
     if axes := axes_of(known_argument(node, "axes", 1), len(shape)):
         return [dim for axis, dim in enumerate(shape) if axis not in axes]
-    if "axes" in node.attributes or node.optional(1):
-        raise ValueError("runtimes disagree on an empty list of axes")
     if not all(isinstance(dim, int) for dim in shape):
         raise ValueError("a symbolic size may be 1")
     return [dim for dim in shape if dim != 1]
