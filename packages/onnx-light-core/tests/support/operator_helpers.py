@@ -1,17 +1,17 @@
 """Runs one node, or a graph in ONNX's text form, here and in onnxruntime."""
 
-import os
 from typing import NamedTuple
 
 import numpy as np
 import onnx
-import onnx.parser
-from onnx import helper, numpy_helper
+from model_builder import assemble, one_node, parse_nodes
+from model_builder import f32 as f32
+from model_builder import i64 as i64
+from model_builder import normal as normal
+from model_builder import strings as strings
 
 import onnx_light
 from onnx_light._builtin.operators import KERNELS
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 NEWEST = onnx.defs.onnx_opset_version()
 BUILT_IN = {"libraries": ["onnx_light"]}
@@ -20,43 +20,8 @@ NUMPY = {**BUILT_IN, "kernels": KERNELS, "optimize": False}
 SETTINGS = {"optimized": {}, "unoptimized": {"optimize": False}, "built_in": BUILT_IN, "numpy": NUMPY}
 
 
-def f32(*values):
-    return np.array(values, np.float32)
-
-
-def i64(*values):
-    return np.array(values, np.int64)
-
-
-def strings(*values):
-    return np.array(values, object)
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
-
-
 def integers(low, high, *shape, dtype=np.int64):
     return np.random.default_rng(shape).integers(low, high, shape).astype(dtype)
-
-
-def _declare(name, array):
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
-
-
-def _model(nodes, feeds, outputs, opset, constants=None, ml_opset=None):
-    graph = helper.make_graph(
-        nodes,
-        "test",
-        [_declare(name, array) for name, array in feeds.items()],
-        [helper.make_empty_tensor_value_info(name) for name in outputs],
-        [numpy_helper.from_array(np.asarray(array), name) for name, array in (constants or {}).items()],
-    )
-    imports = [
-        helper.make_opsetid("", opset),
-        *([helper.make_opsetid("ai.onnx.ml", ml_opset)] if ml_opset else []),
-    ]
-    return helper.make_model(graph, opset_imports=imports, ir_version=10)
 
 
 def open_session(model, settings):
@@ -83,11 +48,8 @@ class Call(NamedTuple):
     until: int
 
     def model(self, opset):
-        feeds = {f"x{i}": x for i, x in enumerate(self.inputs) if x is not None}
-        names = ["" if x is None else f"x{i}" for i, x in enumerate(self.inputs)]
-        outputs = [f"y{i}" for i in range(self.outputs)]
-        node = helper.make_node(self.op_type, names, outputs, **self.attributes)
-        return _model([node], feeds, outputs, opset), feeds
+        node, feeds = one_node(self.op_type, self.inputs, range(self.outputs), self.attributes)
+        return assemble([node], feeds, dict.fromkeys(node.output), {"": opset}), feeds
 
     def run(self, opset=None, settings=NUMPY):
         model, feeds = self.model(opset or self.until)
@@ -112,8 +74,8 @@ def call(op_type, *inputs, outputs=1, since=7, until=NEWEST, **attributes):
 
 def run_graph(body, outputs, feeds, settings, constants=None, opset=20, ml_opset=None):
     """`body` lists nodes in ONNX's text form; `outputs` is a string of names."""
-    nodes = onnx.parser.parse_graph(f"test () => () {{ {body} }}").node
-    model = _model(nodes, feeds, outputs.split(), opset, constants, ml_opset)
+    opsets = {"": opset, "ai.onnx.ml": ml_opset} if ml_opset else {"": opset}
+    model = assemble(parse_nodes(body), feeds, dict.fromkeys(outputs.split()), opsets, constants)
     return open_session(model, settings).run(None, feeds)
 
 

@@ -3,8 +3,8 @@
 import sys
 import textwrap
 
+import model_builder
 import numpy as np
-import onnx.parser
 import pytest
 
 from onnx_light import hookimpl, kernel
@@ -15,8 +15,7 @@ X = np.array([-2, -1, 3], np.float32)
 
 
 def parse(text, opset=18, custom=1):
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "my": {custom}, "local": 1]>'
-    return onnx.parser.parse_model(header + text)
+    return model_builder.parse(text, {"": opset, "my": custom, "local": 1})
 
 
 def unary(op_type, element="float", **opsets):

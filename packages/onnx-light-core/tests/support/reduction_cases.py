@@ -1,6 +1,7 @@
 """Checks that every native implementation of the reductions must pass, against NumPy in float64."""
 
 import numpy as np
+from model_builder import assemble, tensor_type
 from onnx import helper
 
 import onnx_light
@@ -39,13 +40,12 @@ class Reduction:
 
     def __init__(self, library, op_type, dtype=np.float32, *, opset=18, threads=2, **attributes):
         self.op_type, self.attributes = op_type, attributes
-        inputs = [helper.make_tensor_value_info("x", onnx_light.DType.of(np.dtype(dtype)), None)]
+        inputs = {"x": tensor_type(dtype, None)}
         if op_type in FOLDS and opset >= 18:
-            inputs.append(helper.make_tensor_value_info("axes", onnx_light.DType.INT64, [None]))
-        self.names = [value.name for value in inputs]
+            inputs["axes"] = tensor_type(np.int64, [None])
+        self.names = list(inputs)
         node = helper.make_node(op_type, self.names, ["y"], **attributes)
-        graph = helper.make_graph([node], op_type, inputs, [helper.make_empty_tensor_value_info("y")])
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+        model = assemble([node], inputs, {"y": None}, {"": opset})
         self.session = onnx_light.InferenceSession(model, libraries=[library], threads=threads)
         assert [(step.library, step.native) for step in self.session.explain()] == [(library, True)]
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnxruntime
 import pytest
-from onnx import helper, numpy_helper
+from model_builder import assemble, one_node
+from onnx import helper
 
 import onnx_light
 from onnx_light import DType, Node, Value
@@ -47,11 +48,10 @@ class Map:
     value_type: DType
 
 
-def _declare(name, x):
-    if isinstance(x, Map):
-        values = helper.make_tensor_type_proto(x.value_type, [])
-        return helper.make_value_info(name, helper.make_map_type_proto(x.key_type, values))
-    return helper.make_tensor_value_info(name, DType.of(x.dtype), x.shape)
+def _declared(x):
+    if not isinstance(x, Map):
+        return x
+    return helper.make_map_type_proto(x.key_type, helper.make_tensor_type_proto(x.value_type, []))
 
 
 class SingleNode:
@@ -62,34 +62,18 @@ class SingleNode:
         self.outputs = range(outputs) if isinstance(outputs, int) else outputs
         self.domain, self.op_type, self.opset = domain, op_type, version
         self.attributes = {name: value for name, value in attributes.items() if value is not None}
-        named = {f"x{i}": x for i, x in enumerate(self.inputs) if x is not None}
-        fed = {name: x for name, x in named.items() if not isinstance(x, Constant)}
+        node, named = one_node(op_type, self.inputs, self.outputs, self.attributes, domain)
+        constants = {name: x.value for name, x in named.items() if isinstance(x, Constant)}
+        fed = {name: x for name, x in named.items() if name not in constants}
         self.feeds = {name: x.value if isinstance(x, Map) else x for name, x in fed.items()}
-        node = helper.make_node(
-            op_type,
-            ["" if x is None else f"x{i}" for i, x in enumerate(inputs)],
-            [f"y{i}" if i in self.outputs else "" for i in range(max(self.outputs) + 1)],
-            domain=domain,
-            **{
-                name: numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-                for name, value in self.attributes.items()
-            },
-        )
-        graph = helper.make_graph(
+        result = helper.make_tensor_type_proto(output_type, None) if output_type else None
+        self.model = assemble(
             [node],
-            op_type,
-            [_declare(name, x) for name, x in fed.items()],
-            [
-                helper.make_tensor_value_info(name, output_type, None)
-                if output_type
-                else helper.make_empty_tensor_value_info(name)
-                for name in node.output
-                if name
-            ],
-            [numpy_helper.from_array(np.asarray(x.value), n) for n, x in named.items() if n not in fed],
-        )
-        opsets = [helper.make_opsetid(*entry) for entry in {"": 21, domain: version}.items()]
-        self.model = helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+            {name: _declared(x) for name, x in fed.items()},
+            dict.fromkeys(filter(None, node.output), result),
+            {"": 21, domain: version},
+            constants,
+        ).SerializeToString()
 
     def run(self, libraries=None):
         session = onnx_light.InferenceSession(self.model, libraries=libraries)

@@ -2,17 +2,14 @@
 
 import numpy as np
 import onnx
-from onnx import numpy_helper, parser
+from model_builder import parse
 
 from onnx_light._cli import main
-
-HEADER = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3, "my.domain": 1]>\n'
 
 
 def model(text, **weights):
     """From ONNX's text form. A node that it leaves unnamed is called after its operator and first output."""
-    proto = parser.parse_model(HEADER + text)
-    proto.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
+    proto = parse(text, {"": 21, "ai.onnx.ml": 3, "my.domain": 1}, weights)
     for node in proto.graph.node:
         node.name = node.name or f"{node.op_type.lower()}_{node.output[0]}"
     return proto

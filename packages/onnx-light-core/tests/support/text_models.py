@@ -7,13 +7,11 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
-import onnx.parser
-from onnx import numpy_helper
+from model_builder import f32, parse
 
 import onnx_light
 
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "local" : 1]>\n'
-FUNCTION = '<domain: "local", opset_import: ["" : 21, "local" : 1]>\n'
 
 ENDLESS = """g (bool go, float[2] x) => (float[2] y) {
     y = Loop("", go, x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) {
@@ -24,15 +22,7 @@ ENDLESS = """g (bool go, float[2] x) => (float[2] y) {
 
 
 def model(graph, *functions, **initializers):
-    made = onnx.parser.parse_model(HEADER + graph + "".join(f"\n{FUNCTION}{text}" for text in functions))
-    made.graph.initializer.extend(
-        numpy_helper.from_array(array, name) for name, array in initializers.items()
-    )
-    return made
-
-
-def f32(*values):
-    return np.array(values, np.float32)
+    return parse(graph, {"": 21, "local": 1}, initializers, functions)
 
 
 def assert_same(got, expected):

@@ -13,7 +13,6 @@ from types import ModuleType
 
 from onnx_light import Kernel, Schema
 
-from . import _pending
 from ._records import RECORDS
 
 
@@ -38,7 +37,7 @@ def _gather() -> tuple[list[Kernel], list[Schema]]:
         kernels += members.get("KERNELS", ())
         schemas += members.get("SCHEMAS", ())
     # A kernel is found twice where one family imports it from another.
-    return list(dict.fromkeys(kernels)), [*_pending.SCHEMAS, *RECORDS, *schemas]
+    return list(dict.fromkeys(kernels)), [*RECORDS, *schemas]
 
 
 KERNELS, SCHEMAS = _gather()

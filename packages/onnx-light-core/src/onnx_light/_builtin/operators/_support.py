@@ -21,8 +21,8 @@ P = ParamSpec("P")
 BLOCK = 1 << 22
 # A float32 sum of this many terms is off by at most 2e-6 of their size, in any order.
 _SHORT_SUM = 64
-# BLAS spreads this many terms over several accumulators. Shorter blocks would slow ordinary layers down.
-_PRODUCT_BLOCK = 4096
+# A float32 product of this depth is off by about 1e-5 at worst. Shorter blocks would slow ordinary layers.
+_PRODUCT_BLOCK = 2048
 
 
 @functools.cache
