@@ -17,10 +17,12 @@ using Npy = py::detail::npy_api;
 
 static_assert(sizeof(Py_intptr_t) == sizeof(int64_t), "onnx-light needs a 64-bit Python");
 
-inline PyObject* numpy_dtypes[64] = {};  // by ONNX number; never freed
+// NumPy's dtypes, indexed by ONNX's numbers. They are never freed.
+inline PyObject* numpy_dtypes[kDtypeCount] = {};
 
 inline void SetDtypes(const py::dict& table) {
-  for (const auto item : table) numpy_dtypes[item.first.cast<size_t>() % 64] = item.second.inc_ref().ptr();
+  for (const auto item : table)
+    numpy_dtypes[item.first.cast<size_t>() % kDtypeCount] = item.second.inc_ref().ptr();
 }
 
 // Messages may quote a model's bytes, or be cut in the middle of a character.
@@ -29,16 +31,22 @@ inline py::str Text(const std::string& text) {
       PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
 }
 
-// The ONNX type of a plain, dense and aligned array in native byte order; 0 for anything else.
+inline py::tuple ShapeTuple(const int64_t* sizes, size_t rank) {
+  py::tuple shape(rank);
+  for (size_t i = 0; i < rank; ++i) shape[i] = sizes[i];
+  return shape;
+}
+
+// Returns the ONNX type of a plain, dense and aligned array in native byte order, and 0 for anything else.
 inline int32_t NativeDtype(py::handle object) {
   if (Py_TYPE(object.ptr()) != Npy::get().PyArray_Type_) return 0;
   const auto* array = py::detail::array_proxy(object.ptr());
   constexpr int kDense = Npy::NPY_ARRAY_C_CONTIGUOUS_ | Npy::NPY_ARRAY_ALIGNED_;
   if ((array->flags & kDense) != kDense) return 0;
-  for (int32_t code = 1; code < 64; ++code) {
+  for (int32_t code = 1; code < kDtypeCount; ++code) {
     if (numpy_dtypes[code] == array->descr) return code;
   }
-  for (int32_t code = 1; code < 64; ++code) {  // an equal dtype may be another object, as after unpickling
+  for (int32_t code = 1; code < kDtypeCount; ++code) {  // Unpickling makes a new, equal dtype.
     if (numpy_dtypes[code] && Npy::get().PyArray_EquivTypes_(numpy_dtypes[code], array->descr)) return code;
   }
   return 0;
@@ -71,8 +79,8 @@ inline py::object NewArray(const Value& value, void* data, int flags) {
   return py::reinterpret_steal<py::object>(array);
 }
 
-// An array over a dense tensor's memory, which lives until the array dies.
-inline py::object Lend(const Value& value, bool writeable) {
+// Returns an array over a dense tensor's memory, which lives until the array dies.
+inline py::object WrapAsArray(const Value& value, bool writeable) {
   py::object array = NewArray(value, value.data, writeable ? Npy::NPY_ARRAY_WRITEABLE_ : 0);
   PyObject* owner = PyCapsule_New(const_cast<Value*>(&value), nullptr, [](PyObject* capsule) {
     Release(static_cast<const Value*>(PyCapsule_GetPointer(capsule, nullptr)));
@@ -83,21 +91,22 @@ inline py::object Lend(const Value& value, bool writeable) {
   return array;
 }
 
-// For kernels and observers: read-only, without a copy unless it is strided. None for null.
-inline py::object Peek(const std::shared_ptr<BufferPool>& pool, const Value* value) {
+// Returns a value as kernels and observers see it, or None for null. Only a strided tensor is copied.
+inline py::object ReadOnlyView(const std::shared_ptr<BufferPool>& pool, const Value* value) {
   if (!value) return py::none();
   auto* foreign = static_cast<PyObject*>(value->release_foreign == ReleaseObject ? value->foreign : nullptr);
   if (value->opaque() ||
       (foreign && !(py::detail::array_proxy(foreign)->flags & Npy::NPY_ARRAY_WRITEABLE_))) {
     return py::reinterpret_borrow<py::object>(foreign);
   }
-  return Lend(value->strides ? *DenseCopy(pool, *value) : *value, false);
+  return WrapAsArray(value->strides ? *DenseCopy(pool, *value) : *value, false);
 }
 
-// For the caller: an array that nothing else can reach.
-inline py::object Surrender(const std::shared_ptr<BufferPool>& pool, const Value& value) {
+// Returns an array for the caller of a run, which nothing else can reach.
+inline py::object ToOwnedArray(const std::shared_ptr<BufferPool>& pool, const Value& value) {
+  constexpr size_t kMostCopiedBytes = 4096;  // Up to here, a copy costs less than a capsule.
   const size_t bytes = value.bytes();
-  if (bytes <= 4096 && !value.strides) {  // cheaper than a capsule
+  if (bytes <= kMostCopiedBytes && !value.strides) {
     py::object array = NewArray(value, nullptr, 0);
     if (bytes) std::memcpy(py::detail::array_proxy(array.ptr())->data, value.data, bytes);
     return array;
@@ -106,23 +115,16 @@ inline py::object Surrender(const std::shared_ptr<BufferPool>& pool, const Value
   const bool lend = value.exclusive() && !value.strides && value.root().bytes() <= 2 * bytes;
   const ValueRef result = lend ? ValueRef(Retain(&value)) : DenseCopy(pool, value);
   Value& root = const_cast<Value&>(result->root());
-  if (root.pool) root.pool->Refund(std::exchange(root.block.charged, 0));  // results are not the session's
-  return Lend(*result, true);
+  // Results do not count against the session's memory limit.
+  if (root.pool) root.pool->Refund(std::exchange(root.block.charged, 0));
+  return WrapAsArray(*result, true);
 }
 
 // A tensor that stays inside the runtime between runs, where kernels may grow it in place.
 struct StateTensor {
   explicit StateTensor(const Value& tensor) : value(AsState(tensor)) {}
-  explicit StateTensor(py::handle array) {
-    Require(NativeDtype(array) != 0, "state must be a dense array of numbers");
-    value = AsState(*DenseCopy(std::make_shared<BufferPool>(), *ToValue(array)));
-  }
-  py::tuple Dimensions() const {
-    py::tuple shape(value->rank);
-    for (int i = 0; i < value->rank; ++i) shape[i] = value->shape[i];
-    return shape;
-  }
-  py::object Copy() const { return Lend(*DenseCopy(std::make_shared<BufferPool>(), *value), true); }
+  py::tuple Dimensions() const { return ShapeTuple(value->shape, value->rank); }
+  py::object Copy() const { return WrapAsArray(*DenseCopy(std::make_shared<BufferPool>(), *value), true); }
 
   ValueRef value;
 };

@@ -34,7 +34,7 @@ inline py::object CallPython(py::handle function, const py::tuple& arguments) {
   return py::reinterpret_steal<py::object>(result);
 }
 
-// Set while this thread runs a plan. PyGILState_Ensure would crash once the interpreter is gone.
+// This is set while this thread runs a plan. PyGILState_Ensure would crash once the interpreter is gone.
 inline thread_local PyThreadState* paused_state = nullptr;
 
 class WithoutGil {
@@ -50,7 +50,7 @@ class WithoutGil {
   PyThreadState *state_, *outer_;
 };
 
-// On any thread, whether or not it has the GIL already.
+// Holds the GIL for a scope. It works on any thread, whether or not that has the GIL already.
 class WithGil {
  public:
   WithGil() {

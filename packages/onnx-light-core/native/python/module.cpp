@@ -2,7 +2,9 @@
 #include <pybind11/pybind11.h>
 
 #include "../kernels/builtins.h"
+#include "../runtime/thread_pool.h"
 #include "arrays.h"
+#include "mapped_file.h"
 #include "nodes.h"
 #include "python_plan.h"
 
@@ -42,6 +44,62 @@ py::object Offer(const py::capsule& kernel, py::handle node, py::handle tuning) 
   return prepared ? py::cast(std::move(prepared)) : py::object(Text(reason));
 }
 
+// A `with` block in which Python code computes as the steps of a run do.
+class Computing {
+ public:
+  explicit Computing(const Resources& resources)
+      : mode_(resources.floating_point), threads_(resources.threads) {}
+
+  void Enter() {
+    outer_mode_ = FloatingPointMode::Current();
+    mode_.Apply();
+    ticket_ = BlasThreads::Get().Enter(threads_);
+  }
+
+  void Exit(const py::args&) {
+    BlasThreads::Get().Leave(ticket_);
+    outer_mode_.Apply();
+  }
+
+ private:
+  FloatingPointMode mode_, outer_mode_ = mode_;
+  int threads_;
+  uint64_t ticket_ = 0;
+};
+
+void DefineBlas(py::module_& m) {
+  m.def("add_blas_library", [](uintptr_t get, uintptr_t set, bool per_thread) {
+    BlasThreads::Get().AddLibrary(get, set, per_thread);
+  });
+  m.def("blas_users", [] {
+    // Making Python objects may start the collector, and so let other threads change the users.
+    const std::vector<BlasThreads::User> users = BlasThreads::Get().users();
+    py::dict threads;
+    for (const auto& user : users) threads[py::int_(user.ticket)] = user.thread;
+    return threads;
+  });
+  m.def("begin_fork", [] { BlasThreads::Get().BeginFork(); });
+  m.def("end_fork", [](bool in_child) { BlasThreads::Get().EndFork(in_child); }, py::arg("in_child"));
+  py::class_<Computing>(m, "Computing")
+      .def(py::init<const Resources&>())
+      .def("__enter__", &Computing::Enter)
+      .def("__exit__", &Computing::Exit);
+}
+
+void DefineMappedFile(py::module_& m) {
+#ifndef _WIN32
+  py::class_<MappedFile>(m, "MappedFile", py::buffer_protocol())
+      .def(py::init<int, size_t>())
+      .def_buffer(&MappedFile::Buffer)
+      .def_property_readonly("truncated", &MappedFile::truncated)
+      .def("evict", &MappedFile::Evict)
+      .def_static("catch_truncation", &MappedFile::CatchTruncation);
+#else
+  // Files are read there and never mapped, so the class has no instances.
+  m.attr("MappedFile") = py::module_::import("builtins").attr("type")("MappedFile", py::tuple(), py::dict());
+#endif
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_native, m) {
@@ -54,13 +112,16 @@ PYBIND11_MODULE(_native, m) {
   m.def("set_dtypes", &SetDtypes);
   m.def("list_kernels", &ListKernels);
   m.def("offer", &Offer);
+  m.def("set_usable_cores", &SetUsableCores);
 
   py::class_<Prepared, std::shared_ptr<Prepared>>(m, "Prepared");
   py::class_<Resources, std::shared_ptr<Resources>>(m, "Resources")
-      .def(py::init<int, size_t>())
-      .def_readonly("threads", &Resources::threads);
+      .def(py::init<int, size_t, bool>(), py::arg("threads"), py::arg("memory_limit"),
+           py::arg("flush_denormals") = false)
+      .def_readonly("threads", &Resources::threads)
+      .def_property_readonly("flush_denormals",
+                             [](const Resources& self) { return self.floating_point.flushes_denormals(); });
   py::class_<StateTensor>(m, "StateTensor")
-      .def(py::init<py::handle>())
       .def_property_readonly("shape", &StateTensor::Dimensions)
       .def("numpy", &StateTensor::Copy);
   py::class_<Control>(m, "Control")
@@ -71,6 +132,8 @@ PYBIND11_MODULE(_native, m) {
   py::class_<PythonPlan>(m, "Plan")
       .def(py::init<std::shared_ptr<Resources>, py::object, py::object>())
       .def("add_input", &PythonPlan::AddInput)
+      .def("require_nonzero", &PythonPlan::RequireNonzero)
+      .def("report_shapes", &PythonPlan::ReportShapes)
       .def("add_constant", &PythonPlan::AddConstant)
       .def("pack", &PythonPlan::Pack)
       .def("add_step", &PythonPlan::AddStep)
@@ -83,6 +146,8 @@ PYBIND11_MODULE(_native, m) {
                              {control.is_none() ? nullptr : control.cast<Control*>(), on_step, times, kept});
            })
       .def("run_nested", &PythonPlan::RunNested);
+  DefineBlas(m);
+  DefineMappedFile(m);
 }
 
 }  // namespace onnx_light::python

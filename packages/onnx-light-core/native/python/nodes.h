@@ -18,6 +18,8 @@ inline const AttributeNames& names() {
   return all;
 }
 
+constexpr size_t kLargestOfferedConstant = 16 << 10;  // abi.h promises this for OlValueInfo::constant.
+
 inline NodeDescription::Operand DescribeOperand(py::handle value) {
   NodeDescription::Operand operand;
   if (value.is_none()) return operand;
@@ -34,7 +36,7 @@ inline NodeDescription::Operand DescribeOperand(py::handle value) {
   const py::object constant = value.attr(names().constant);
   operand.is_constant = !constant.is_none() && ElementSize(operand.dtype) != 0;
   if (NativeDtype(constant)) operand.constant = ToValue(constant);
-  if (operand.constant && operand.constant->bytes() > 16384) operand.constant = ValueRef();
+  if (operand.constant && operand.constant->bytes() > kLargestOfferedConstant) operand.constant = ValueRef();
   return operand;
 }
 
@@ -59,10 +61,13 @@ inline NodeDescription::Attribute DescribeAttribute(py::handle name, py::handle 
     }
   }
   const size_t count = py::len(items);
-  attribute.type = attribute.ints.size() == count      ? OL_ATTRIBUTE_INTS
-                   : attribute.floats.size() == count  ? OL_ATTRIBUTE_FLOATS
-                   : attribute.strings.size() == count ? OL_ATTRIBUTE_STRINGS
-                                                       : 0;
+  if (attribute.ints.size() == count) {
+    attribute.type = OL_ATTRIBUTE_INTS;
+  } else if (attribute.floats.size() == count) {
+    attribute.type = OL_ATTRIBUTE_FLOATS;
+  } else if (attribute.strings.size() == count) {
+    attribute.type = OL_ATTRIBUTE_STRINGS;
+  }
   return attribute;
 }
 
@@ -72,8 +77,9 @@ inline NodeDescription DescribeNode(py::handle node, py::handle tuning) {
   described.op_type = node.attr(names().op_type).cast<std::string>();
   described.opset = node.attr(names().opset).cast<int32_t>();
   for (const py::handle value : node.attr(names().inputs)) described.inputs.push_back(DescribeOperand(value));
-  for (const py::handle value : node.attr(names().outputs))
+  for (const py::handle value : node.attr(names().outputs)) {
     described.outputs.push_back(DescribeOperand(value));
+  }
   for (const auto item : py::dict(node.attr(names().attributes))) {
     described.attributes.push_back(DescribeAttribute(item.first, item.second));
   }

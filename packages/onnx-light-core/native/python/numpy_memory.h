@@ -7,10 +7,11 @@
 
 namespace onnx_light::python {
 
-// Why this thread's last array was refused; NumPy itself only raises MemoryError.
+// This says why this thread's last array was refused, since NumPy itself only raises MemoryError.
 inline thread_local std::string refusal;
 
-// NumPy's PyDataMem_Handler, spelled out so that building needs no NumPy, and then the pool it charges.
+// An allocator for NumPy that charges a pool. It starts with NumPy's PyDataMem_Handler, which is spelled out
+// here so that building needs no NumPy.
 class NumpyAllocator {
  public:
   // Each array holds a reference to the capsule.
@@ -21,7 +22,7 @@ class NumpyAllocator {
   }
 
  private:
-  static constexpr size_t kHeader = 16;  // holds the size, which realloc is not told
+  static constexpr size_t kHeader = 16;  // It holds the size, which NumPy does not pass to realloc.
 
   explicit NumpyAllocator(std::shared_ptr<BufferPool> pool) : pool_(std::move(pool)) {}
 
@@ -84,7 +85,7 @@ class NumpyAllocator {
 inline PyObject* (*set_numpy_allocator)(PyObject*) = nullptr;
 
 inline void ImportNumpyAllocatorApi() {
-  constexpr size_t kSetHandler = 304;  // its place in NumPy's function table, which is part of NumPy's ABI
+  constexpr size_t kSetHandler = 304;  // This place in NumPy's function table is part of NumPy's ABI.
   const py::capsule table = py::module_::import("numpy._core.multiarray").attr("_ARRAY_API");
   set_numpy_allocator = reinterpret_cast<PyObject* (*)(PyObject*)>(table.get_pointer<void*>()[kSetHandler]);
 }

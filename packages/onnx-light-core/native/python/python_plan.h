@@ -1,83 +1,23 @@
 // A plan as Python sees it: one call checks the feeds, runs without the GIL and hands the outputs over.
 #pragma once
 
-#include <chrono>
-
-#include "../runtime/plan.h"
 #include "python_step.h"
+#include "run_observer.h"
 
 namespace onnx_light::python {
 
-// Raised with (step, message, the exception of a Python kernel or None). Step -1 is the run itself.
+// This is raised with (step, message, the exception of a Python kernel or None). Step -1 is the run itself.
 inline PyObject* StepFailed() {
   static PyObject* const type = PyErr_NewException("onnx_light._native.StepFailed", nullptr, nullptr);
   return type;
 }
 
-// Raised, before anything runs, if dimensions that the model gives one name are not equal.
+// This is raised, before anything runs, if the feeds break what the plan assumes of its named dimensions:
+// that those of one name are equal, or that one is not 0.
 inline PyObject* DimensionsDiffer() {
   static PyObject* const type = PyErr_NewException("onnx_light._native.DimensionsDiffer", nullptr, nullptr);
   return type;
 }
-
-struct Control {
-  std::atomic<bool> terminate{false};
-};
-
-// The Control of the run that this thread is inside, which subgraphs obey too.
-inline thread_local const Control* current_control = nullptr;
-
-// Each may be null or None.
-struct RunExtras {
-  const Control* control = nullptr;
-  py::handle on_step = {};  // called with (step, inputs, outputs)
-  py::handle times = {};    // a list that receives (start, end) of every step, in seconds
-  py::handle kept = {};     // the positions of outputs to return as StateTensor
-};
-
-inline bool Given(py::handle object) { return object && !object.is_none(); }
-
-class RunObserver : public Observer {
- public:
-  explicit RunObserver(const RunExtras& extras)
-      : extras_(extras), outer_(std::exchange(current_control, extras.control)) {}
-  ~RunObserver() override { current_control = outer_; }
-
-  bool needed() const { return extras_.control || Given(extras_.on_step) || Given(extras_.times); }
-  bool ReadsValues() const override { return Given(extras_.on_step); }
-  void CheckTerminated(size_t step) const {
-    if (extras_.control && extras_.control->terminate) throw StepError(step, "the run was terminated");
-  }
-  void BeforeStep(size_t step) override {
-    CheckTerminated(step);
-    Stamp();
-  }
-  void AfterStep(size_t step, const Call& call) override {
-    Stamp();
-    if (!ReadsValues()) return;
-    const WithGil gil;
-    py::list inputs, outputs;
-    for (size_t i = 0; i < call.num_inputs; ++i) inputs.append(Peek(call.pool, call.input(i)));
-    for (size_t i = 0; i < call.num_outputs; ++i) outputs.append(Peek(call.pool, call.outputs[i].get()));
-    CallPython(extras_.on_step, py::make_tuple(step, inputs, outputs));
-  }
-  void ReportTimes() const {
-    for (size_t i = 0; i + 1 < stamps_.size(); i += 2) {
-      extras_.times.attr("append")(py::make_tuple(stamps_[i], stamps_[i + 1]));
-    }
-  }
-
- private:
-  void Stamp() {
-    if (!Given(extras_.times)) return;
-    stamps_.push_back(
-        std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count());
-  }
-
-  const RunExtras& extras_;
-  const Control* outer_;
-  std::vector<double> stamps_;
-};
 
 class PythonPlan {
  public:
@@ -89,26 +29,41 @@ class PythonPlan {
     if (pool->limited()) allocator_ = NumpyAllocator::Capsule(pool);
   }
 
-  // `dims` is None for any rank. A dimension is its size, -1 for any, or -2 - n for the size named n.
+  // `dims` is None for any rank. A dimension is its size, -1 for any, or kFirstName - n for the name n.
   int AddInput(py::object name, int32_t dtype, py::handle dims) {
     Input input{std::move(name), dtype, !dims.is_none(), {}};
     if (input.ranked) input.dims = Integers<int64_t>(dims);
     for (const int64_t dim : input.dims) {
-      if (dim <= -2) named_sizes_ = std::max(named_sizes_, static_cast<size_t>(-1 - dim));
+      if (dim <= kFirstName) name_count_ = std::max(name_count_, static_cast<size_t>(kFirstName - dim + 1));
     }
     inputs_.push_back(std::move(input));
     return plan_.AddInput();
   }
 
+  // Makes a run raise DimensionsDiffer if the size with this name is 0.
+  void RequireNonzero(size_t name) {
+    Require(name < name_count_, "no input has the named size ", name);
+    nonzero_names_.push_back(name);
+  }
+
+  // After each run, `callback` gets a list with an entry for each input and then for each output of each
+  // step: (dtype, shape), or None if that is not a tensor of numbers.
+  void ReportShapes(py::object callback) { on_shapes_ = std::move(callback); }
+
   int AddConstant(py::handle value) { return plan_.AddConstant(ToValue(value)); }
 
-  py::list Pack(Prepared& kernel, py::handle constants) {
+  // Returns the positions of the inputs that the kernel no longer needs, and of those that it holds on to.
+  py::tuple Pack(Prepared& kernel, py::handle constants) {
     std::vector<ValueRef> values;
-    for (const py::handle constant : constants)
+    for (const py::handle constant : constants) {
       values.push_back(NativeDtype(constant) ? ToValue(constant) : ValueRef());
-    py::list released;
+    }
+    py::list released, retained;
     for (const size_t input : kernel.Pack(plan_.resources(), arena_, values)) released.append(input);
-    return released;
+    for (size_t input = 0; input < values.size(); ++input) {
+      if (values[input] && values[input]->references > 1) retained.append(input);
+    }
+    return py::make_tuple(released, retained);
   }
 
   int AddStep(py::handle kernel, py::handle inputs, py::handle dtypes) {
@@ -123,51 +78,31 @@ class PythonPlan {
     try {
       std::vector<ValueRef> inputs;
       inputs.reserve(inputs_.size());
-      if (!ReadFeeds(feeds, inputs)) {
-        inputs.clear();
-        for (const py::handle value : CallPython(coerce_, py::make_tuple(feeds)))
-          inputs.push_back(Import(value));
-        CheckTypes(inputs);
-      }
+      if (!ReadFeeds(feeds, inputs)) CoerceFeeds(feeds, inputs);
       CheckNamedSizes(inputs);
-      const auto& pool = plan_.resources().pool;
-      pool->Age();
-      std::vector<ValueRef> results = Execute(inputs, extras, allocator_);
-      py::list outputs(results.size());
-      if (Given(extras.kept)) {
-        for (const size_t i : Integers<size_t>(extras.kept)) {
-          Require(i < results.size() && results[i] && !results[i]->opaque(), "output ", i,
-                  " cannot be state");
-          ValueRef result = std::move(results[i]);
-          if (result->root().foreign) result = DenseCopy(pool, *result);  // it may be the caller's array
-          outputs[i] = py::cast(StateTensor(*result));
-        }
-      }
-      for (size_t i = 0; i < results.size(); ++i) {
-        const ValueRef result = std::move(results[i]);
-        if (!result) continue;
-        outputs[i] = result->opaque() ? CallPython(own_, py::make_tuple(Peek(pool, result.get())))
-                                      : Surrender(pool, *result);
-      }
-      return outputs;
+      plan_.resources().pool->BeginRun();
+      return HandOver(Execute(inputs, extras, allocator_), extras.kept);
     } catch (const core::runtime::Error& error) {
-      RaiseFailure(-1, error.what());
+      RaiseFailure(kWholeRun, error.what());
     }
   }
 
-  // For subgraphs: inputs by position, outputs read-only.
+  // Runs a subgraph. Its inputs come by position, and its outputs are read-only.
   py::list RunNested(py::handle values) const {
     std::vector<ValueRef> inputs;
     for (const py::handle value : values) inputs.push_back(ToValue(value));
     CheckTypes(inputs);
     py::list outputs;
     for (const ValueRef& result : Execute(inputs, {current_control}, {})) {
-      outputs.append(Peek(plan_.resources().pool, result.get()));
+      outputs.append(ReadOnlyView(plan_.resources().pool, result.get()));
     }
     return outputs;
   }
 
  private:
+  static constexpr int64_t kFirstName = -2;
+  static constexpr int64_t kWholeRun = -1;  // It stands for the step where no step is at fault.
+
   struct Input {
     py::object name;
     int32_t dtype;
@@ -192,7 +127,7 @@ class PythonPlan {
     return state ? value.cast<const StateTensor&>().value : ToValue(value);
   }
 
-  // True if the feeds are exactly the inputs, each already in the form it is declared with.
+  // Returns false unless the feeds are exactly the inputs, each already in the form it is declared with.
   bool ReadFeeds(py::handle feeds, std::vector<ValueRef>& values) const {
     if (!PyDict_CheckExact(feeds.ptr()) ||
         static_cast<size_t>(PyDict_GET_SIZE(feeds.ptr())) != inputs_.size()) {
@@ -211,6 +146,13 @@ class PythonPlan {
     return true;
   }
 
+  void CoerceFeeds(py::handle feeds, std::vector<ValueRef>& values) const {
+    const FloatingPointScope mode(plan_.resources().floating_point);  // Numbers in lists are rounded.
+    values.clear();
+    for (const py::handle value : CallPython(coerce_, py::make_tuple(feeds))) values.push_back(Import(value));
+    CheckTypes(values);
+  }
+
   // Native kernels were chosen for these types, and rely on them.
   void CheckTypes(const std::vector<ValueRef>& values) const {
     Require(values.size() == inputs_.size(), "expected ", inputs_.size(), " inputs");
@@ -221,47 +163,78 @@ class PythonPlan {
           py::str("input {!r}: expected {}, got {}")
               .format(inputs_[i].name, py::handle(numpy_dtypes[expected]),
                       found ? py::str(numpy_dtypes[found]) : py::str("no tensor of numbers"));
-      RaiseFailure(-1, std::string(text).c_str());
+      RaiseFailure(kWholeRun, std::string(text).c_str());
     }
   }
 
+  [[noreturn]] static void RaiseDimensionsDiffer() {
+    PyErr_SetNone(DimensionsDiffer());
+    throw py::error_already_set();
+  }
+
   void CheckNamedSizes(const std::vector<ValueRef>& values) const {
-    std::vector<int64_t> sizes(named_sizes_, -1);
-    for (size_t k = 0; k < inputs_.size(); ++k) {
-      const auto& dims = inputs_[k].dims;
-      for (size_t i = 0; i < dims.size() && static_cast<int>(i) < values[k]->rank; ++i) {
-        if (dims[i] > -2) continue;
-        int64_t& size = sizes[-2 - dims[i]];
-        if (size >= 0 && size != values[k]->shape[i]) {
-          PyErr_SetNone(DimensionsDiffer());
-          throw py::error_already_set();
-        }
-        size = values[k]->shape[i];
+    std::vector<int64_t> sizes(name_count_, -1);
+    for (size_t input = 0; input < inputs_.size(); ++input) {
+      const auto& dims = inputs_[input].dims;
+      const Value& value = *values[input];
+      for (size_t axis = 0; axis < dims.size() && static_cast<int>(axis) < value.rank; ++axis) {
+        if (dims[axis] > kFirstName) continue;
+        int64_t& size = sizes[kFirstName - dims[axis]];
+        if (size >= 0 && size != value.shape[axis]) RaiseDimensionsDiffer();
+        size = value.shape[axis];
       }
+    }
+    for (const size_t name : nonzero_names_) {
+      if (sizes[name] == 0) RaiseDimensionsDiffer();
     }
   }
 
   std::vector<ValueRef> Execute(const std::vector<ValueRef>& inputs, const RunExtras& extras,
                                 py::handle allocator) const {
-    RunObserver observer(extras);
+    RunObserver observer(extras, on_shapes_, inputs);
     std::vector<ValueRef> results;
     try {
-      observer.CheckTerminated(static_cast<size_t>(-1));
+      observer.CheckTerminated(static_cast<size_t>(kWholeRun));
       const UsingAllocator limited(allocator);
       const WithoutGil released;
       results = plan_.Run(inputs, observer.needed() ? &observer : nullptr);
     } catch (const StepError& error) {
       RaiseFailure(static_cast<int64_t>(error.step), error.what());
     }
-    observer.ReportTimes();
+    observer.Report();
     return results;
+  }
+
+  // Turns the results into Python objects. Those at the positions `kept` stay inside the runtime.
+  py::list HandOver(std::vector<ValueRef> results, py::handle kept) const {
+    const auto& pool = plan_.resources().pool;
+    py::list outputs(results.size());
+    if (Given(kept)) {
+      for (const size_t i : Integers<size_t>(kept)) {
+        Require(i < results.size() && results[i] && !results[i]->opaque(), "output ", i, " cannot be state");
+        ValueRef result = std::move(results[i]);
+        if (result->root().foreign) result = DenseCopy(pool, *result);  // It may be the caller's array.
+        outputs[i] = py::cast(StateTensor(*result));
+      }
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      const ValueRef result = std::move(results[i]);
+      if (!result) continue;
+      if (result->opaque()) {
+        outputs[i] = CallPython(own_, py::make_tuple(ReadOnlyView(pool, result.get())));
+      } else {
+        outputs[i] = ToOwnedArray(pool, *result);
+      }
+    }
+    return outputs;
   }
 
   Plan plan_;
   std::shared_ptr<Arena> arena_ = std::make_shared<Arena>();
-  py::object coerce_, own_, allocator_;
+  py::object coerce_, own_, allocator_, on_shapes_;
   std::vector<Input> inputs_;
-  size_t named_sizes_ = 0;
+  size_t name_count_ = 0;
+  std::vector<size_t> nonzero_names_;
 };
 
 }  // namespace onnx_light::python

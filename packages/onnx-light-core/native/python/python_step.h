@@ -2,11 +2,12 @@
 #pragma once
 
 #include "../runtime/prepared.h"
+#include "blas_threads.h"
 #include "numpy_memory.h"
 
 namespace onnx_light::python {
 
-// What the Python step that failed last on this thread raised.
+// This is the exception of the Python step that failed last on this thread.
 inline thread_local PyObject* raised = nullptr;
 
 inline py::object TakeRaised() {
@@ -25,11 +26,14 @@ inline void RefuseVastEmpty(const Value* value) {
 // The callable takes the inputs and returns a tuple with one item for each output.
 inline int RunPythonStep(const void* function, OlCall* raw) {
   Call& call = static_cast<Call&>(*raw);
+  // A kernel may load or call a library that changes the mode, which must not reach the later steps.
+  const FloatingPointScope restore_mode(FloatingPointMode::Current());
   const WithGil gil;
   try {
+    const BlasLimit blas(call.threads);
     for (size_t i = 0; i < call.num_inputs; ++i) RefuseVastEmpty(call.input(i));
     py::tuple arguments(call.num_inputs);
-    for (size_t i = 0; i < call.num_inputs; ++i) arguments[i] = Peek(call.pool, call.input(i));
+    for (size_t i = 0; i < call.num_inputs; ++i) arguments[i] = ReadOnlyView(call.pool, call.input(i));
     const py::tuple results = CallPython(static_cast<PyObject*>(const_cast<void*>(function)), arguments);
     for (size_t i = 0; i < call.num_outputs; ++i) call.outputs[i] = ToValue(py::object(results[i]));
     return OL_OK;

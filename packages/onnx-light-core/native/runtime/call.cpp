@@ -1,5 +1,6 @@
 #include "call.h"
 
+#include <algorithm>
 #include <cstdio>
 
 #include "thread_pool.h"
@@ -37,7 +38,7 @@ const OlTensor* TensorCreate(int32_t dtype, int32_t rank, const int64_t* shape) 
   return OrNull([&] {
     static const auto* const pool = [] {
       auto* made = new std::shared_ptr<BufferPool>(std::make_shared<BufferPool>());
-      (*made)->Close();  // no run ages this pool, so it keeps nothing
+      (*made)->Close();  // No run would ever free its idle blocks, so it must keep none.
       return made;
     }();
     return NewTensor(*pool, dtype, rank, shape).Detach();
@@ -45,14 +46,14 @@ const OlTensor* TensorCreate(int32_t dtype, int32_t rank, const int64_t* shape) 
 }
 
 int OutputWanted(OlCall* call, size_t index) {
-  return index < call->num_outputs && (index >= 64 || !(Of(call).unwanted >> index & 1));
+  return index < call->num_outputs && !Of(call).unread_outputs.Has(index);
 }
 
 const OlTensor* Output(OlCall* raw, size_t index, int32_t dtype, int32_t rank, const int64_t* shape,
                        int32_t reuse) {
   return OrNull([&] {
     Call& call = Of(raw);
-    if (reuse >= 0 && reuse < 64 && (call.dying >> reuse & 1)) {
+    if (reuse >= 0 && call.last_reads.Has(reuse)) {
       const Value& old = *call.input(reuse);
       if (old.exclusive() && !old.strides && !old.state && ElementSize(old.dtype) == ElementSize(dtype) &&
           old.size == Shape(shape, shape + rank).Product()) {
@@ -87,7 +88,7 @@ const OlTensor* OutputGrown(OlCall* call, size_t index, size_t input, int32_t ax
 
 void* Scratch(OlCall* call, size_t bytes) {
   return OrNull([&]() -> void* {
-    return Of(call).scratch.emplace_back(Of(call).pool->Take(bytes < 64 ? 64 : bytes)).data;
+    return Of(call).scratch.emplace_back(Of(call).pool->Take(std::max(bytes, kCacheLine))).data;
   });
 }
 

@@ -7,6 +7,19 @@
 
 namespace onnx_light::internal {
 
+// A set of the positions of a step's inputs or outputs. Those from 64 on are never in it.
+class Positions {
+ public:
+  void Add(size_t position) {
+    if (position < kCapacity) bits_ |= uint64_t{1} << position;
+  }
+  bool Has(size_t position) const { return position < kCapacity && (bits_ >> position & 1); }
+
+ private:
+  static constexpr size_t kCapacity = 64;
+  uint64_t bits_ = 0;
+};
+
 struct Call : OlCall {
   Call(const std::shared_ptr<BufferPool>& buffers, int thread_count) : OlCall{}, pool(buffers) {
     struct_size = sizeof(OlCall);
@@ -22,11 +35,11 @@ struct Call : OlCall {
 
   const std::shared_ptr<BufferPool>& pool;
   ValueRef* outputs = nullptr;
-  uint64_t unwanted = 0;  // bit i: nothing reads output i
-  uint64_t dying = 0;     // bit i: this is the last read of input i
+  Positions unread_outputs;  // No later step reads these, so the kernel need not set them.
+  Positions last_reads;      // No later step reads these inputs, so the kernel may overwrite them.
   std::vector<Block> scratch;
 
-  // While packing only.
+  // These two are used only while packing.
   Arena* arena = nullptr;
   std::vector<size_t> released;
 };

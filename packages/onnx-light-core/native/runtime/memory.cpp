@@ -11,7 +11,6 @@
 
 #ifndef _WIN32
 #include <pthread.h>
-#include <sys/mman.h>
 #endif
 
 namespace onnx_light::internal {
@@ -20,28 +19,24 @@ namespace {
 using core::runtime::Fail;
 
 #ifdef __SANITIZE_ADDRESS__
-constexpr bool kExact = true;  // every block is its own allocation, so that overruns show
+constexpr bool kExact = true;  // Every block is its own allocation, so that overruns show.
 #else
 constexpr bool kExact = false;
 #endif
-#ifdef MADV_HUGEPAGE
-constexpr bool kHugePages = !kExact;  // large blocks start in a huge page
+#ifdef _WIN32
+constexpr bool kMaps = false;
 #else
-constexpr bool kHugePages = false;
+constexpr bool kMaps = !kExact;
 #endif
-constexpr size_t kLine = 64, kPage = 4096;
-constexpr size_t kMapFrom = size_t{128} << 10;  // mapped blocks go back to the system; the heap's may not
+constexpr size_t kPage = 4096;
+constexpr size_t kMallocAlignment = 16;
+constexpr size_t kMapFrom = size_t{128} << 10;  // Mapped blocks go back to the system, and malloc's may not.
+constexpr size_t kHugeFrom = kHugePage / 2;     // From here on, a block starts in a huge page.
 constexpr size_t kLargest = size_t{1} << (sizeof(size_t) > 4 ? 46 : 31);
-constexpr uint64_t kIdleRuns = 64;
-constexpr size_t kMostIdle = 1024;  // blocks; Take looks through them one by one
+constexpr uint64_t kIdleRuns = 64;        // A block is freed after this many runs have not needed it.
+constexpr size_t kMostIdleBlocks = 1024;  // Take looks through them one by one.
 
-size_t RoundUp(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
-
-char* Align(char* pointer, size_t unit) {
-  return pointer + (unit - reinterpret_cast<uintptr_t>(pointer) % unit) % unit;
-}
-
-// One lock for all pools, so that a fork can take it and no child inherits it locked.
+// All pools share one lock, so that a fork can take it and no child inherits it locked.
 std::mutex& Lock() {
   static std::mutex* const lock = [] {
 #ifndef _WIN32
@@ -52,56 +47,49 @@ std::mutex& Lock() {
   return *lock;
 }
 
-#ifndef _WIN32
-size_t MappedBytes(size_t capacity) {
-  return capacity + kPage + (capacity >= kHugePage / 2 ? 2 * kHugePage : 0);
-}
-#endif
-
-// An offset within a page. Blocks that all started on its boundary would fight for the same cache sets.
-size_t Colour() {
+// Returns an offset within a page. Blocks that all started on its boundary would fight for the same cache
+// sets.
+size_t CacheColour() {
+  constexpr size_t kStride = 11 * kCacheLine;  // An odd number of lines visits every line of a page.
   static std::atomic<size_t> colour{0};
-  return colour.fetch_add(11 * kLine, std::memory_order_relaxed) % kPage;
+  return colour.fetch_add(kStride, std::memory_order_relaxed) % kPage;
+}
+
+bool IsMapped(size_t capacity) { return kMaps && capacity >= kMapFrom; }
+
+// The extra page is for the cache colour.
+size_t MappedBytes(size_t capacity) {
+  return RoundUp(capacity + kPage, capacity >= kHugeFrom ? kHugePage : PageSize());
 }
 
 Block Allocate(size_t capacity, bool zeroed) {
   Block block{nullptr, nullptr, capacity};
-#ifndef _WIN32
-  if (!kExact && capacity >= kMapFrom) {
-    void* mapped =
-        mmap(nullptr, MappedBytes(capacity), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapped == MAP_FAILED) Fail("out of memory: cannot allocate ", capacity, " bytes");
-    block.data = block.base = static_cast<char*>(mapped);
-#ifdef MADV_HUGEPAGE
-    if (capacity >= kHugePage / 2) {
-      block.data = Align(block.base, kHugePage);
-      madvise(block.data, (capacity + kHugePage / 2) / kHugePage * kHugePage, MADV_HUGEPAGE);
-    }
-#endif
-    block.data += Colour();
-    return block;
+  if (IsMapped(capacity)) {
+    // The last huge page is asked for only if the block fills half of it.
+    const size_t huge_bytes = (capacity + kHugeFrom) / kHugePage * kHugePage;
+    block.base = MapPages(MappedBytes(capacity), 0, huge_bytes);
+    if (block.base) block.data = block.base + CacheColour();
+  } else {
+    const size_t bytes = capacity + (kExact ? kCacheLine - kMallocAlignment : kCacheLine);
+    block.base = static_cast<char*>(zeroed ? std::calloc(bytes, 1) : std::malloc(bytes));
+    const auto address = reinterpret_cast<uintptr_t>(block.base);
+    block.data = block.base + (RoundUp(address, kCacheLine) - address);
   }
-#endif
-  const size_t bytes = capacity + (kExact ? kLine - 16 : kLine);
-  block.base = static_cast<char*>(zeroed ? std::calloc(bytes, 1) : std::malloc(bytes));
   if (!block.base) Fail("out of memory: cannot allocate ", capacity, " bytes");
-  block.data = Align(block.base, kLine);
   return block;
 }
 
 void Free(const Block& block) {
-#ifndef _WIN32
-  if (!kExact && block.capacity >= kMapFrom) {
-    munmap(block.base, MappedBytes(block.capacity));
-    return;
+  if (IsMapped(block.capacity)) {
+    UnmapPages(block.base, MappedBytes(block.capacity));
+  } else {
+    std::free(block.base);
   }
-#endif
-  std::free(block.base);
 }
 
-// Eight sizes to each doubling, so that a tensor that grows a little still fits its last block.
+// There are eight sizes to each doubling, so that a tensor that grows a little still fits its last block.
 size_t SizeClass(size_t bytes) {
-  size_t step = kLine;
+  size_t step = kCacheLine;
   while (step * 16 <= bytes) step *= 2;
   return kExact ? bytes : RoundUp(bytes, step);
 }
@@ -128,7 +116,8 @@ void BufferPool::Refund(size_t bytes) {
   used_bytes_ -= bytes;
 }
 
-// The most recent idle block that fits closely, or else the smallest that fits loosely.
+// Returns the most recent idle block that is at most half too large, or else the smallest that is at most
+// four times the size.
 Block BufferPool::Reuse(size_t bytes) {
   size_t found = idle_.size();
   for (size_t i = idle_.size(); i-- > 0;) {
@@ -145,24 +134,27 @@ Block BufferPool::Reuse(size_t bytes) {
 }
 
 // The heap's free pages cannot be held to a limit, and only runs make it give them up.
-Block BufferPool::Carve(size_t bytes) {
+Block BufferPool::TakeFromHeap(size_t bytes) {
   if (kExact || limit_ || closed_ || runs_ == 0 || bytes < kMapFrom || bytes > PageHeap::kLargest) return {};
   const PageHeap::Pages pages = heap_.Take(bytes + kPage);
   if (!pages.start) return {};
-  return {pages.start, pages.start + Colour(), pages.bytes - kPage, 0, pages.mapping};
+  return {pages.start, pages.start + CacheColour(), pages.bytes - kPage, 0, pages.mapping};
 }
 
 Block BufferPool::Take(size_t bytes) {
   const std::lock_guard<std::mutex> hold(Lock());
   CheckRoom(bytes);
-  Block block = Carve(bytes);
+  Block block = TakeFromHeap(bytes);
   if (!block.data) block = Reuse(bytes);
   if (!block.data) {
-    const size_t needed = used_bytes_ + bytes, allowed = limit_ ? limit_ : 2 * std::max(peak_bytes_, needed);
+    // Without a limit, idle blocks may double the most that was ever in use.
+    const size_t needed = used_bytes_ + bytes;
+    const size_t allowed = limit_ ? limit_ : 2 * std::max(peak_bytes_, needed);
     while (!idle_.empty() && needed + idle_bytes_ > allowed) DropOldest();
-    block = Allocate(SizeClass(bytes), false);
+    block = Allocate(SizeClass(bytes), /*zeroed=*/false);
   }
-  used_bytes_ += block.charged = block.capacity;
+  block.charged = block.capacity;
+  used_bytes_ += block.charged;
   peak_bytes_ = std::max(peak_bytes_, used_bytes_);
   return block;
 }
@@ -176,15 +168,20 @@ void BufferPool::Give(Block block) {
     return;
   }
   if (closed_ || kExact) return Free(block);
-  if (idle_.size() == kMostIdle) DropOldest();
+  if (idle_.size() == kMostIdleBlocks) DropOldest();
   idle_.push_back({block, runs_});
   idle_bytes_ += block.capacity;
 }
 
-void BufferPool::Age() {
+void BufferPool::BeginRun() {
   const std::lock_guard<std::mutex> hold(Lock());
-  if (++runs_ % kIdleRuns == 0) heap_.Age();
+  if (++runs_ % kIdleRuns == 0) heap_.ReleaseIdle();
   while (!idle_.empty() && idle_.front().since + kIdleRuns < runs_) DropOldest();
+}
+
+void BufferPool::Expect(size_t weight_bytes) {
+  const std::lock_guard<std::mutex> hold(Lock());
+  heap_.Expect(kGrowth * weight_bytes);
 }
 
 void BufferPool::Close() {
@@ -206,31 +203,39 @@ Arena::~Arena() {
 
 // A huge page is cleared at its first touch, which can take milliseconds in a virtual machine. Threads that
 // pack one weight would each clear the same page, so here they take different ones.
-void Arena::Touch(int threads) {
+void Arena::Prefault(int threads) {
   const Block& chunk = chunks_.back();
-  const size_t skew = reinterpret_cast<uintptr_t>(chunk.data) % kPage;
-  if (!kHugePages || threads == 1 || chunk.capacity < kHugePage / 2 || offset_ + skew <= touched_) return;
-  const size_t end = std::min(offset_ + (total_ > 2 * kHugePage ? kHugePage : 0), chunk.capacity) + skew;
-  const size_t count = RoundUp(end - touched_, kHugePage) / kHugePage;
+  if (!kMaps || threads == 1 || chunk.capacity < kHugeFrom) return;
+  const size_t colour = static_cast<size_t>(chunk.data - chunk.base);
+  if (colour + offset_ <= faulted_) return;
+  const size_t ahead = total_ > 2 * kHugePage ? kHugePage : 0;  // A large model will need the next page too.
+  const size_t end = colour + std::min(offset_ + ahead, chunk.capacity);
+  const size_t count = RoundUp(end - faulted_, kHugePage) / kHugePage;
   ParallelFor(
       threads, static_cast<int64_t>(count),
       [](void* first, int64_t page, int32_t) { static_cast<volatile char*>(first)[page * kHugePage] = 0; },
-      chunk.data - skew + touched_);
-  touched_ += count * kHugePage;
+      chunk.base + faulted_);
+  faulted_ += count * kHugePage;
+}
+
+size_t Arena::NextChunkBytes(size_t needed) const {
+  if (kExact) return needed;
+  if (total_ + needed < kHugeFrom) return std::max({needed, total_, kPage});
+  // Pages that are never touched take no memory, so chunks may be generous.
+  const size_t wanted = std::max(needed, std::min(kGrowth * total_, kLargestMapping));
+  return RoundUp(wanted + kPage, kHugePage) - kPage;
 }
 
 void* Arena::Take(size_t bytes, int threads) {
   if (bytes > kLargest) Fail("out of memory: cannot allocate ", bytes, " bytes");
-  if (!kExact) bytes = RoundUp(bytes, kLine);
+  if (!kExact) bytes = RoundUp(bytes, kCacheLine);
   if (kExact || chunks_.empty() || offset_ + bytes > chunks_.back().capacity) {
-    // Pages that are never touched cost nothing, so chunks may be generous.
-    const size_t usual = total_ + bytes < kHugePage / 2 ? std::max(total_, kPage) : 32 * kHugePage;
-    chunks_.push_back(Allocate(kExact ? bytes : std::max(bytes, usual), true));
-    offset_ = touched_ = 0;
+    chunks_.push_back(Allocate(NextChunkBytes(bytes), /*zeroed=*/true));
+    offset_ = faulted_ = 0;
   }
   total_ += bytes;
   offset_ += bytes;
-  Touch(threads);
+  Prefault(threads);
   return chunks_.back().data + offset_ - bytes;
 }
 

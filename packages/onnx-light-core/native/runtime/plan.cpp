@@ -32,7 +32,7 @@ int Plan::AddStep(std::shared_ptr<const Prepared> kernel, std::vector<int> input
   }
   const int first = static_cast<int>(constants_.size());
   constants_.resize(constants_.size() + dtypes.size());
-  widest_ = std::max(widest_, inputs.size());
+  most_inputs_ = std::max(most_inputs_, inputs.size());
   steps_.push_back({std::move(kernel), std::move(inputs), std::move(dtypes), first});
   return first;
 }
@@ -49,16 +49,14 @@ void Plan::Finish(std::vector<int> outputs) {
       const int slot = step->first_output + static_cast<int>(i);
       if (read_later[slot]) continue;
       step->freed.push_back(slot);
-      if (i < 64) step->unwanted |= uint64_t{1} << i;
+      step->unread_outputs.Add(i);
     }
     for (size_t i = 0; i < step->inputs.size(); ++i) {
       const int slot = step->inputs[i];
       if (slot == kNoSlot || constants_[slot] || read_later[slot]) continue;
       read_later[slot] = true;
       step->freed.push_back(slot);
-      if (i < 64 && std::count(step->inputs.begin(), step->inputs.end(), slot) == 1) {
-        step->dying |= uint64_t{1} << i;
-      }
+      if (std::count(step->inputs.begin(), step->inputs.end(), slot) == 1) step->last_reads.Add(i);
     }
   }
 }
@@ -66,7 +64,7 @@ void Plan::Finish(std::vector<int> outputs) {
 void Plan::CheckOutputs(size_t index, const Step& step, const Call& call) {
   for (size_t i = 0; i < step.dtypes.size(); ++i) {
     const ValueRef& output = call.outputs[i];
-    if (!output && (i >= 64 || !(step.unwanted >> i & 1))) {
+    if (!output && !step.unread_outputs.Has(i)) {
       throw StepError(index, "the kernel did not set output " + std::to_string(i));
     }
     if (output && step.dtypes[i] != 0 && output->dtype != step.dtypes[i]) {
@@ -80,11 +78,12 @@ void Plan::CheckOutputs(size_t index, const Step& step, const Call& call) {
 std::vector<ValueRef> Plan::Run(const std::vector<ValueRef>& inputs, Observer* observer) const {
   Require(inputs.size() == inputs_.size(), "expected ", inputs_.size(), " inputs, got ", inputs.size());
   const RunInProgress running;
+  const FloatingPointScope mode(resources_->floating_point);
   std::vector<ValueRef> slots(constants_.size()), copies;
   for (size_t i = 0; i < inputs.size(); ++i) slots[inputs_[i]] = inputs[i];
   const auto read = [&](int slot) -> const ValueRef& { return slots[slot] ? slots[slot] : constants_[slot]; };
 
-  std::vector<const OlTensor*> operands(widest_);
+  std::vector<const OlTensor*> operands(most_inputs_);
   Call call(resources_->pool, resources_->threads);
   call.inputs = operands.data();
   for (size_t index = 0; index < steps_.size(); ++index) {
@@ -104,8 +103,8 @@ std::vector<ValueRef> Plan::Run(const std::vector<ValueRef>& inputs, Observer* o
     }
     call.num_outputs = step.dtypes.size();
     call.outputs = slots.data() + step.first_output;
-    call.unwanted = step.unwanted;
-    call.dying = observer && observer->ReadsValues() ? 0 : step.dying;
+    call.unread_outputs = step.unread_outputs;
+    call.last_reads = observer && observer->ReadsValues() ? Positions() : step.last_reads;
 
     if (step.kernel->Run(call) != OL_OK) throw StepError(index, kApi.last_error());
 

@@ -17,13 +17,13 @@ class StepError : public core::runtime::Error {
 class Observer {
  public:
   virtual ~Observer() = default;
-  // If so, no step overwrites its inputs.
+  // Returns whether it looks at the steps' tensors. If so, no step overwrites its inputs.
   virtual bool ReadsValues() const = 0;
   virtual void BeforeStep(size_t step) = 0;
   virtual void AfterStep(size_t step, const Call& call) = 0;
 };
 
-// Built once, then run from any number of threads.
+// A plan is built once, and then run from any number of threads.
 class Plan {
  public:
   explicit Plan(std::shared_ptr<Resources> resources) : resources_(std::move(resources)) {}
@@ -48,18 +48,18 @@ class Plan {
     std::vector<int> inputs;
     std::vector<int32_t> dtypes;
     int first_output;
-    uint64_t unwanted = 0, dying = 0;
-    std::vector<int> freed = {};
+    Positions unread_outputs = {}, last_reads = {};
+    std::vector<int> freed = {};  // These slots are emptied after the step.
   };
   int NewSlot();
   void CheckSlot(int slot) const;
   static void CheckOutputs(size_t index, const Step& step, const Call& call);
 
   std::shared_ptr<Resources> resources_;
-  std::vector<ValueRef> constants_;  // by slot, empty for the others
+  std::vector<ValueRef> constants_;  // It has an entry for every slot, empty unless that is constant.
   std::vector<int> inputs_, outputs_;
   std::vector<Step> steps_;
-  size_t widest_ = 0;
+  size_t most_inputs_ = 0;
 };
 
 }  // namespace onnx_light::internal

@@ -25,8 +25,10 @@ struct OperandViews {
 
 }  // namespace
 
-Resources::Resources(int thread_count, size_t memory_limit)
-    : threads(std::clamp(thread_count, 1, kMaxThreads)), pool(std::make_shared<BufferPool>(memory_limit)) {}
+Resources::Resources(int thread_count, size_t memory_limit, bool flush_denormals)
+    : threads(std::clamp(thread_count, 1, kMaxThreads)),
+      pool(std::make_shared<BufferPool>(memory_limit)),
+      floating_point(FloatingPointMode::Standard(flush_denormals)) {}
 
 std::shared_ptr<Prepared> Prepared::Offer(const OlKernel& kernel, const NodeDescription& node,
                                           std::string& reason) {
@@ -35,11 +37,13 @@ std::shared_ptr<Prepared> Prepared::Offer(const OlKernel& kernel, const NodeDesc
   std::vector<std::vector<const char*>> strings(count);
   std::vector<const OlAttribute*> pointers;
   for (size_t i = 0; i < count; ++i) {
-    const auto& a = node.attributes[i];
-    for (const std::string& text : a.strings) strings[i].push_back(text.c_str());
-    const size_t values = a.ints.size() + a.floats.size() + a.strings.size() + (a.tensor ? 1 : 0);
-    attributes[i] = {sizeof(OlAttribute), a.name.c_str(),    a.type,        values, a.ints.data(),
-                     a.floats.data(),     strings[i].data(), a.tensor.get()};
+    const auto& attribute = node.attributes[i];
+    for (const std::string& text : attribute.strings) strings[i].push_back(text.c_str());
+    const size_t values = attribute.ints.size() + attribute.floats.size() + attribute.strings.size() +
+                          (attribute.tensor ? 1 : 0);
+    attributes[i] = {
+        sizeof(OlAttribute),   attribute.name.c_str(),  attribute.type,    values,
+        attribute.ints.data(), attribute.floats.data(), strings[i].data(), attribute.tensor.get()};
     pointers.push_back(&attributes[i]);
   }
   const size_t parameters = kernel.tuning ? kernel.tuning->num_parameters : 0;
@@ -62,6 +66,7 @@ std::shared_ptr<Prepared> Prepared::Offer(const OlKernel& kernel, const NodeDesc
                          pointers.data(),
                          node.tuning.empty() ? nullptr : node.tuning.data()};
   void* state = nullptr;
+  const FloatingPointScope mode(FloatingPointMode::Standard(false));
   const int status = kernel.prepare(&kApi, &kernel, &described, &state);
   if (status == OL_OK) return std::make_shared<Prepared>(kernel, state);
   if (status != OL_DECLINED) Fail(kApi.last_error());
@@ -79,8 +84,11 @@ std::vector<size_t> Prepared::Pack(const Resources& resources, const std::shared
   Call call(pool, resources.threads);
   call.num_inputs = inputs.size();
   call.inputs = inputs.data();
-  call.arena = (arena_ = arena).get();
+  arena_ = arena;
+  call.arena = arena.get();
+  const FloatingPointScope mode(resources.floating_point);
   if (kernel_.pack(state_, &call) != OL_OK) Fail(kApi.last_error());
+  resources.pool->Expect(arena->total_bytes());
   return call.released;
 }
 

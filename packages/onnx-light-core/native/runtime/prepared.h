@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "call.h"
+#include "floating_point.h"
 
 namespace onnx_light::internal {
 
@@ -28,17 +29,18 @@ struct NodeDescription {
   int32_t opset = 1;
   std::vector<Operand> inputs, outputs;
   std::vector<Attribute> attributes;
-  std::vector<int64_t> tuning;  // empty for the defaults
+  std::vector<int64_t> tuning;  // It is empty for the defaults.
 };
 
 // What the plans of one session share.
 struct Resources {
-  explicit Resources(int thread_count, size_t memory_limit = 0);
+  explicit Resources(int thread_count, size_t memory_limit = 0, bool flush_denormals = false);
   Resources(const Resources&) = delete;
-  ~Resources() { pool->Close(); }  // outputs may outlive the session
+  ~Resources() { pool->Close(); }  // Outputs may outlive the session, and with them the pool.
 
   int threads;
   std::shared_ptr<BufferPool> pool;
+  FloatingPointMode floating_point;  // Runs and packing compute in it, whatever mode their caller has.
 };
 
 // A kernel that has accepted a node.
@@ -48,7 +50,7 @@ class Prepared {
   Prepared(const Prepared&) = delete;
   ~Prepared() { kernel_.release(state_); }
 
-  // Null, with `reason` set, if the kernel declines. Throws if it finds the node invalid.
+  // Returns null and sets `reason` if the kernel declines. Throws if the kernel finds the node invalid.
   static std::shared_ptr<Prepared> Offer(const OlKernel& kernel, const NodeDescription& node,
                                          std::string& reason);
 

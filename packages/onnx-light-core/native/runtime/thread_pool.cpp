@@ -8,8 +8,11 @@
 #include <system_error>
 #include <thread>
 
+#include "floating_point.h"
+
 #ifndef _WIN32
 #include <pthread.h>
+#include <sched.h>
 #endif
 #if defined(__x86_64__) || defined(_M_X64)
 #include <emmintrin.h>
@@ -24,6 +27,7 @@ using std::chrono::microseconds;
 // Waking a sleeper takes 30 to 100 microseconds, far longer than the gap between two steps. A waiter yields
 // early all the same, because the thread it waits for may need this very core.
 constexpr microseconds kSpinWithinRun{2000}, kSpinBetweenRuns{200}, kYieldAfter{30};
+constexpr int kSpinsPerClockReading = 32;
 
 void Pause() {
 #if defined(__x86_64__) || defined(_M_X64)
@@ -37,7 +41,7 @@ void Pause() {
 template <class Ready, class Patience>
 bool SpinUntil(const Ready& ready, const Patience& patience) {
   for (Clock::time_point start;;) {
-    for (int i = 0; i < 32; ++i) {
+    for (int i = 0; i < kSpinsPerClockReading; ++i) {
       if (ready()) return true;
       Pause();
     }
@@ -57,6 +61,7 @@ struct Job {
   OlTask task;
   void* data;
   int threads;
+  FloatingPointMode mode = FloatingPointMode::Current();
   Share shares[kMaxThreads];
 
   void Work(int thread) {
@@ -99,7 +104,7 @@ struct alignas(64) Worker {
   }
 };
 
-// Never destroyed, and its threads are detached: exit waits for nothing.
+// The pool is never destroyed, and its threads are detached, so exit waits for nothing.
 struct Pool {
   std::atomic<int> count{0};
   std::atomic<int> runs{0};
@@ -113,6 +118,7 @@ struct Pool {
       });
       Worker::State offered = Worker::kOffered;
       if (!worker.state.compare_exchange_strong(offered, Worker::kWorking)) continue;
+      worker.job->mode.Apply();
       worker.job->Work(worker.thread);
       worker.Set(Worker::kDone);
     }
@@ -124,7 +130,7 @@ struct Pool {
       Worker* worker = new Worker;
       try {
         std::thread([this, worker] { Serve(*worker); }).detach();
-      } catch (const std::system_error&) {  // the system allows no more threads: do with those we have
+      } catch (const std::system_error&) {  // The system allows no more threads.
         delete worker;
         return;
       }
@@ -137,14 +143,31 @@ struct Pool {
 Pool*& ThePool() {
   static Pool* pool = [] {
 #ifndef _WIN32
-    pthread_atfork(nullptr, nullptr, [] { ThePool() = new Pool; });  // a child has none of the threads
+    pthread_atfork(nullptr, nullptr, [] { ThePool() = new Pool; });  // A child has none of the threads.
 #endif
     return new Pool;
   }();
   return pool;
 }
 
+int AffinityCores() {
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+#endif
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
+
+std::atomic<int> usable_cores{0};  // It is 0 until it is first needed or set.
+
 }  // namespace
+
+void SetUsableCores(int cores) { usable_cores = std::clamp(cores, 1, kMaxThreads); }
+
+int UsableCores() {
+  if (usable_cores == 0) SetUsableCores(AffinityCores());
+  return usable_cores;
+}
 
 void ParallelFor(int threads, int64_t count, OlTask task, void* data) {
   threads = static_cast<int>(std::min<int64_t>(std::min(threads, kMaxThreads), count));
@@ -162,11 +185,11 @@ void ParallelFor(int threads, int64_t count, OlTask task, void* data) {
   }
 
   // Sessions that run side by side each get their own workers, as long as there are cores for them.
-  static const int cores = std::min<int>(kMaxThreads, static_cast<int>(std::thread::hardware_concurrency()));
+  const int most_workers = std::max(threads, UsableCores()) - 1;
   Pool& pool = *ThePool();
   Worker* team[kMaxThreads];
   int size = 0;
-  for (int i = 0; size < threads - 1 && i < std::max(threads, cores) - 1; ++i) {
+  for (int i = 0; size < threads - 1 && i < most_workers; ++i) {
     if (i >= pool.count.load()) pool.Grow(i + 1);
     if (i >= pool.count.load()) break;
     Worker& worker = *pool.workers[i];

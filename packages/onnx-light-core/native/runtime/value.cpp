@@ -13,7 +13,9 @@ namespace {
 using core::runtime::CheckedProduct;
 using core::runtime::Require;
 
-constexpr size_t kInlineBytes = 512;  // up to here malloc's per-thread cache beats the pool
+constexpr size_t kInlineBytes = 512;                 // Up to here, malloc's per-thread cache beats the pool.
+constexpr int64_t kMostElements = int64_t{1} << 56;  // Sizes in bytes then fit in 64 bits.
+constexpr int64_t kLeastSpareLength = 64;  // A state's buffer has room for this many more positions.
 
 int64_t CountElements(int rank, const int64_t* shape) {
   Require(rank >= 0 && rank <= 2 * OL_MAX_RANK, "a tensor cannot have rank ", rank);
@@ -25,13 +27,14 @@ int64_t CountElements(int rank, const int64_t* shape) {
     empty |= shape[i] == 0;
     if (shape[i] != 0) product = CheckedProduct(product, shape[i]);
   }
-  Require(product < int64_t{1} << 56, "a tensor of ", product, " elements is too large");
+  Require(product < kMostElements, "a tensor of ", product, " elements is too large");
   return empty ? 0 : product;
 }
 
 Value* NewHeader(int32_t dtype, int rank, const int64_t* shape, int64_t size, const int64_t* strides,
                  size_t inline_bytes) {
-  const size_t header = (sizeof(Value) + (strides ? 2 : 1) * rank * sizeof(int64_t) + 15) / 16 * 16;
+  const size_t dimension_bytes = (strides ? 2 : 1) * rank * sizeof(int64_t);
+  const size_t header = RoundUp(sizeof(Value) + dimension_bytes, 16);
   char* memory = static_cast<char*>(std::malloc(header + inline_bytes));
   if (!memory) throw std::bad_alloc();
   Value* value = new (memory) Value;
@@ -49,13 +52,14 @@ Shape StridesOf(const Value& value) {
   return value.strides ? Shape(value.strides, value.strides + value.rank) : ShapeOf(value).Strides();
 }
 
-// Another header over the memory of `base`, with strides only if they are not the dense ones.
+// Returns another header over the memory of `base`. It has strides only if they are not the dense ones.
 Value* Share(const Value& base, int32_t dtype, int rank, const int64_t* shape, const int64_t* strides) {
   const int64_t size = CountElements(rank, shape);
   bool dense = true;
   int64_t expected = 1;
-  for (int i = rank - 1; strides && size > 0 && i >= 0; expected *= shape[i--]) {
-    dense &= shape[i] == 1 || strides[i] == expected;
+  for (int i = rank - 1; strides && size > 0 && i >= 0; --i) {
+    if (shape[i] != 1 && strides[i] != expected) dense = false;
+    expected *= shape[i];
   }
   Value* view = NewHeader(dtype, rank, shape, size, dense ? nullptr : strides, 0);
   view->data = base.data;
@@ -82,8 +86,8 @@ void CopyElements(const Value& source, void* target, const Shape& target_strides
 
 size_t ElementSize(int32_t dtype) {
   static constexpr uint8_t kSizes[] = {0, 4, 1, 1, 2, 2, 4, 8, 0, 1, 2, 8, 4, 8, 8, 16, 2};
-  if (dtype < 0 || dtype >= 64) return 0;
-  return dtype < static_cast<int32_t>(sizeof kSizes) ? kSizes[dtype] : 1;  // float8 and narrower
+  if (dtype < 0 || dtype >= kDtypeCount) return 0;
+  return dtype < static_cast<int32_t>(sizeof kSizes) ? kSizes[dtype] : 1;  // Later types fit a byte.
 }
 
 size_t Value::bytes() const { return static_cast<size_t>(size) * ElementSize(dtype); }
@@ -155,7 +159,7 @@ ValueRef AsState(const Value& tensor) {
 
 ValueRef Grow(const std::shared_ptr<BufferPool>& pool, const Value& state, int axis, int64_t extra) {
   Require(state.state, "only state can grow");
-  Require(axis >= 0 && axis < state.rank && extra >= 0 && extra < int64_t{1} << 56, "cannot grow axis ", axis,
+  Require(axis >= 0 && axis < state.rank && extra >= 0 && extra < kMostElements, "cannot grow axis ", axis,
           " of ", ShapeOf(state), " by ", extra);
   Shape shape = ShapeOf(state);
   int64_t length = shape[axis];
@@ -169,7 +173,7 @@ ValueRef Grow(const std::shared_ptr<BufferPool>& pool, const Value& state, int a
   }
   if (!fits || !buffer->grown.compare_exchange_strong(length, shape[axis])) {
     Shape roomy = shape;
-    roomy[axis] += std::max<int64_t>(shape[axis] / 2, 64);
+    roomy[axis] += std::max<int64_t>(shape[axis] / 2, kLeastSpareLength);
     buffer = NewTensor(pool, state.dtype, roomy.size(), roomy.begin());
     const_cast<Value&>(*buffer).grown_axis = axis;
     buffer->grown = shape[axis];

@@ -13,21 +13,23 @@ namespace onnx_light::internal {
 
 using core::runtime::Shape;
 
-// Its shape, and its data if that is small, follow it in the same allocation.
+constexpr int32_t kDtypeCount = 64;  // Every ONNX element type has a number below this.
+
+// A value's shape, and its data if that is small, follow it in the same allocation.
 struct Value : OlTensor {
   mutable std::atomic<int> references{1};
-  const Value* base = nullptr;       // set in a view: the value that has the memory
-  std::shared_ptr<BufferPool> pool;  // set if `block` came from it
+  const Value* base = nullptr;       // In a view, this is the value that has the memory.
+  std::shared_ptr<BufferPool> pool;  // It is set if `block` came from it.
   Block block;
-  void* foreign = nullptr;  // set if the memory or object is somebody else's
+  void* foreign = nullptr;  // It is set if the memory or object is somebody else's.
   void (*release_foreign)(void*) = nullptr;
-  bool state = false;                     // see OlApi.input_is_state
-  int grown_axis = -1;                    // set in a buffer that state grows into
-  mutable std::atomic<int64_t> grown{0};  // how much of that axis is taken
+  bool state = false;                     // See OlApi.input_is_state.
+  int grown_axis = -1;                    // It is set in a buffer that state grows into.
+  mutable std::atomic<int64_t> grown{0};  // This much of that axis is taken.
 
   bool opaque() const { return dtype == 0; }
   const Value& root() const { return base ? *base : *this; }
-  // Whether the holder of this reference is the only one who can reach the memory.
+  // Returns whether the holder of this reference is the only one who can reach the memory.
   bool exclusive() const { return references == 1 && root().references == 1 && !root().foreign; }
   size_t bytes() const;
 };
@@ -65,17 +67,17 @@ class ValueRef {
 
 size_t ElementSize(int32_t dtype);
 
-// Dense and uninitialised.
+// Returns a dense, uninitialised tensor.
 ValueRef NewTensor(const std::shared_ptr<BufferPool>& pool, int32_t dtype, int rank, const int64_t* shape);
-// Over dense memory that `foreign` keeps alive; with dtype 0, the opaque object `foreign` itself.
+// Wraps dense memory that `foreign` keeps alive or, with dtype 0, the opaque object `foreign` itself.
 // It takes `foreign` over only if it returns.
 ValueRef NewForeign(int32_t dtype, int rank, const int64_t* shape, void* data, void* foreign,
                     void (*release)(void*));
-// Checked to stay inside `base`, which is dense. `strides` may be null.
+// Throws unless the view stays inside `base`, which must be dense. `strides` may be null.
 ValueRef NewView(const Value& base, int32_t dtype, int rank, const int64_t* shape, const int64_t* strides,
                  int64_t offset);
 ValueRef DenseCopy(const std::shared_ptr<BufferPool>& pool, const Value& source);
-// The same tensor, marked as state.
+// Returns the same tensor, marked as state.
 ValueRef AsState(const Value& tensor);
 // See OlApi.output_grown.
 ValueRef Grow(const std::shared_ptr<BufferPool>& pool, const Value& state, int axis, int64_t extra);

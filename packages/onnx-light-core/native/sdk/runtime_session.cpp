@@ -121,7 +121,7 @@ void RuntimeSession::Run(RuntimeContext& context) const {
   }
   const auto lowered =
       state_->LoweredFor({context.opset_, context.threads_, internal::RegisteredKernels(), context.custom_});
-  lowered->resources->pool->Age();
+  lowered->resources->pool->BeginRun();
   try {
     results = lowered->plan.Run(inputs);
   } catch (const internal::StepError& error) {

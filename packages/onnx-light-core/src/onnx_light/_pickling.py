@@ -9,6 +9,7 @@ import pickle
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -17,7 +18,6 @@ from ._base.errors import ModelError, OnnxLightError, OnnxLightWarning, describe
 from ._contract.kernel import Kernel
 from ._contract.libraries import USER
 from ._load import Source
-from ._load.external_files import external_files
 from ._plan.build import Builder
 from ._plan.plan import Step
 
@@ -63,24 +63,43 @@ def _libraries(steps: Iterable[Step]) -> Iterator[str]:
 
 
 def _pack_source(source: Source, nearby: bool) -> dict[str, Any]:
-    """The model itself, unless it has external data: then its path, which the reader must have too."""
+    """Holds the model's bytes, unless it has external data. The reader must then have the same files."""
     packed: dict[str, Any] = {"types": dict(source.input_types)}
+    if source.external_folder:
+        packed["folder"] = str(source.external_folder)
     if nearby and source.path is not None:
         return {**packed, "model": str(source.path)}
     try:
-        external = source.path is not None and external_files(source.parse()[0])
+        model = source.contents()
     except ModelError as error:
         raise ModelError(f"{source}: {error}") from None
-    if external:
-        return {**packed, "model": str(source.path), "digest": hashlib.sha256(source._data).hexdigest()}
-    return {**packed, "model": bytes(source._data)}
+    packed["external"] = _external_digests(source)
+    if packed["external"] and source.path is not None and not source.external_folder:
+        return {**packed, "model": str(source.path), "digest": hashlib.sha256(model).hexdigest()}
+    return {**packed, "model": model}
+
+
+def _external_digests(source: Source) -> dict[str, str]:
+    """Returns those of the contents that the session was made from, whatever the files hold now."""
+    return {location: file.first_digest or file.digest() for location, file in source.external.opened.items()}
 
 
 def _unpack_source(packed: Mapping[str, Any]) -> Source:
-    source = Source(packed["model"])
-    if "digest" in packed and hashlib.sha256(source._data).hexdigest() != packed["digest"]:
+    source = Source(packed["model"], Path(packed["folder"]) if "folder" in packed else None)
+    if "digest" in packed and hashlib.sha256(source.contents()).hexdigest() != packed["digest"]:
         raise ModelError(f"{source} is not the model that the session was pickled with")
     return source.with_input_types(packed["types"])
+
+
+def check_external_data(state: Mapping[str, Any], source: Source) -> None:
+    """Call it once the model is loaded. Pickles of version 0.1.0 hold no digests of external data."""
+    expected = state["source"].get("external", {})
+    for location, digest in _external_digests(source).items():
+        if expected.get(location, digest) != digest:
+            raise ModelError(
+                f"{source}: {location!r} holds other weights than the session was pickled with; "
+                "put those back, or make a new session"
+            )
 
 
 def pack(

@@ -15,7 +15,7 @@ TEST(FreedPagesAreJoinedAndCut) {
   PageHeap heap;
   const auto a = heap.Take(3 * kMegabyte), b = heap.Take(2 * kMegabyte), c = heap.Take(kMegabyte);
   heap.Give(a);
-  heap.Age();
+  heap.ReleaseIdle();
   heap.Give(b);
   const auto large = heap.Take(4 * kMegabyte), small = heap.Take(kMegabyte);
   CHECK(large.start == a.start && small.start + small.bytes == c.start);
@@ -42,7 +42,7 @@ TEST(PagesThatAreOutStayWhole) {
       CHECK(&other == &pages || other.start + other.bytes <= pages.start ||
             pages.start + pages.bytes <= other.start);
     }
-    if (turn % 97 == 0) heap.Age();
+    if (turn % 97 == 0) heap.ReleaseIdle();
     if (turn % 1001 == 0) heap.Clear();
   }
   for (const auto& pages : held) heap.Give(pages);

@@ -19,7 +19,7 @@ def run_on_constants(kernel: Prepared, node: Node, resources: Resources) -> list
     constants = [
         None if value is None or value.constant is None else dense(value.constant) for value in node.inputs
     ]
-    packed = plan.pack(kernel, constants)
+    packed, _ = plan.pack(kernel, constants)
     slots = [
         _NO_SLOT if constant is None or index in packed else plan.add_constant(constant)
         for index, constant in enumerate(constants)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,8 +13,9 @@ import onnx
 from google.protobuf.message import DecodeError, EncodeError
 
 from .._base.errors import InputError, ModelError
-from .._base.mapped import MappedFile, Snapshot
+from .._base.snapshot import Snapshot
 from .._graph import ValueType
+from .._native import MappedFile
 from .external import ExternalFiles
 from .lookalikes import lookalike
 from .text import is_text, parse_text
@@ -21,38 +23,42 @@ from .wire import serialize, split_weights
 
 ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | Source"
 
+_HEAD = 4096  # This many bytes tell what kind of file it is.
+
 
 class Source:
-    def __init__(self, model: ModelLike) -> None:
+    """A model's bytes and its external data. Read either only inside `with source.reading()`."""
+
+    def __init__(self, model: ModelLike, external_folder: Path | None = None) -> None:
         self.path: Path | None = None
         self.input_types: Mapping[str, ValueType] = {}
         """They replace the declared ones."""
-        self._data: bytes | MappedFile
         self._file: Snapshot | None = None
         if isinstance(model, onnx.ModelProto):
             try:
-                self._data = serialize(model)
+                self.data = memoryview(serialize(model))
             except (ValueError, EncodeError):
                 raise ModelError(
                     "the model is too large for protobuf even without its initializers; "
                     "save it with external data and open it by its path"
                 ) from None
         elif isinstance(model, bytes | bytearray | memoryview):
-            self._data = bytes(model)
+            self.data = memoryview(bytes(model))
         elif isinstance(model, str | os.PathLike):
             self.path = Path(os.fsdecode(model)).absolute()
             try:
-                self._file = Snapshot(self.path, borrowed=True)
+                self._file = Snapshot(self.path)
             except (OSError, ValueError) as error:
                 raise ModelError(f"{model}: {getattr(error, 'strerror', None) or error}") from None
-            self._data = self._file.data
+            self.data = self._file.data
         else:
             raise InputError(f"expected a path, bytes or an onnx.ModelProto, got {type(model).__name__}")
-        self.external = ExternalFiles(self.path)
+        self.external_folder = external_folder
+        self.external = ExternalFiles(self.path, external_folder)
 
     @classmethod
-    def of(cls, model: ModelLike) -> Source:
-        return model if isinstance(model, Source) else cls(model)
+    def of(cls, model: ModelLike, external_folder: Path | None = None) -> Source:
+        return model if isinstance(model, Source) else cls(model, external_folder)
 
     def with_input_types(self, types: Mapping[str, ValueType]) -> Source:
         other = copy.copy(self)
@@ -60,28 +66,64 @@ class Source:
         return other
 
     def holds(self, owner: object) -> bool:
-        """Whether this is the model's data or one of its mapped files, which last as long as the source."""
-        return owner is self._data or isinstance(owner, MappedFile)
+        """Returns whether this is the model's data or a mapped file, which last as long as the source."""
+        return owner is self.data.obj or isinstance(owner, MappedFile)
 
     def __str__(self) -> str:
         return str(self.path or "the model")
 
+    def _files(self) -> list[Snapshot]:
+        external = list(self.external.opened.values())
+        return [self._file, *external] if self._file else external
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Raises ModelError unless the files hold what they first did, all through the block.
+
+        That error takes the place of any other, which was probably caused by the change.
+        """
+        watches = {file: file.watch() for file in self._files()}
+
+        def check() -> None:
+            for file in self._files():
+                if not (watches.get(file) or file.watch()).unchanged():
+                    name = "the file" if file is self._file else f"its external data file {str(file.path)!r}"
+                    raise ModelError(
+                        f"{name} has changed since the session was made, or while it was being made; "
+                        "make a new session"
+                    ) from None
+
+        if any(watch.failed for watch in watches.values()):
+            check()
+        try:
+            yield
+        except Exception:
+            check()
+            raise
+        check()
+
+    def contents(self) -> bytes:
+        """Returns the model's own bytes, without its external data."""
+        if isinstance(self.data.obj, bytes):
+            return self.data.obj
+        with self.reading():
+            return bytes(self.data)
+
     def parse(self) -> tuple[onnx.ModelProto, dict[int, memoryview]]:
-        """The model, and the data of its large initializers by index."""
-        if self._file and self._file.overwritten():
-            raise ModelError("the file has changed since the session was made; make a new session")
-        if not len(self._data):
+        """Returns the model, and the data of its large initializers by index."""
+        if not self.data:
             raise ModelError("it is empty")
         try:
-            light, weights = split_weights(memoryview(self._data))
+            light, weights = split_weights(self.data)
             return onnx.ModelProto.FromString(light), weights
         except (ValueError, IndexError, DecodeError) as error:
             too_deep = "depth" in str(error).lower()
-        head, suffix = self._data[:4096], self.path.suffix if self.path else ""
+        head = bytes(self.data[:_HEAD])
+        suffix = self.path.suffix if self.path else ""
         if kind := lookalike(head):
             raise ModelError(f"it is {kind}")
         if is_text(head, suffix):
-            return parse_text(self._data[:], suffix), {}
+            return parse_text(bytes(self.data), suffix), {}
         if too_deep:
             raise ModelError("its subgraphs or types are nested deeper than protobuf reads")
         raise ModelError("it is not an ONNX model, or it is cut short")

@@ -41,7 +41,7 @@ def _entry(entries: dict[str, str], key: str) -> str:
 
 @dataclass(slots=True, kw_only=True)
 class SessionOptions:
-    """The first four fields have an effect. The rest are kept so that programs that set them run."""
+    """The first four fields and some configuration entries have an effect. The rest are accepted."""
 
     intra_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
@@ -68,6 +68,9 @@ class SessionOptions:
     def get_session_config_entry(self, key: str) -> str:
         return _entry(self._entries, key)
 
+    def config_entries(self) -> dict[str, str]:
+        return dict(self._entries)
+
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         """Has no effect: one plan serves every size."""
 
@@ -88,7 +91,7 @@ class SessionOptions:
 
 
 def snapshot(options: SessionOptions | None) -> SessionOptions:
-    """A checked copy, so that changing the options later does not reach the session."""
+    """Returns a checked copy, so that changing the options later does not reach the session."""
     if options is None:
         return SessionOptions()
     if not isinstance(options, SessionOptions):
@@ -119,6 +122,9 @@ class RunOptions:
     @terminate.setter
     def terminate(self, value: bool) -> None:
         self.control.terminate = bool(value)
+
+    def add_active_adapter(self, adapter: Any) -> NoReturn:
+        raise InputError("add_active_adapter is not supported: feed the adapter's tensors as inputs")
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value

@@ -13,16 +13,18 @@ from typing import TYPE_CHECKING
 from .._base.dtypes import DType
 from .._base.errors import KernelError, ModelError, OnnxLightError, describe, suggest
 from .._choose import Chooser
+from .._choose.python_kernels import PythonKernels
 from .._contract.kernel import Kernel
 from .._contract.libraries import BUILTIN
 from .._graph import Graph, Node, ValueType
 from .._infer import Inference
 from .._limits import Limits
-from .._native import Resources
+from .._native import Computing, Resources
 from .._plugins.discovery import warn
 from .._plugins.registry import Registry
 from .._rewrite import Allowance, Context, apply_rewrites
 from .._rewrite.lower import Body, lower
+from . import blas
 from .last_position import last_position
 from .plan import Plan
 from .shared_weights import SharedWeights
@@ -33,11 +35,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Variant:
-    """What sets one plan of a session apart from the others. See `_load.load`."""
+    """What sets one plan of a session apart from the others. `_load.load` explains the first four fields."""
 
     outputs: tuple[str, ...] | None = None
     overridden: frozenset[str] = frozenset()
     trust_names: bool = True
+    any_shape: frozenset[str] = frozenset()
     last_position: int | None = None
     """The output of which only the last position is needed; the plan may still give all."""
 
@@ -61,14 +64,14 @@ _paused = False
 def _collector_paused() -> Iterator[None]:
     """A graph is many small objects that all stay alive; scanning them again and again frees nothing."""
     global _paused
-    if not gc.isenabled():  # by the user, or by another thread that builds
+    if not gc.isenabled():  # The user has paused it, or another thread that builds.
         yield
         return
     _paused = True
     try:
         gc.disable()
         yield
-        gc.collect(0)  # the nodes that rewrites dropped or never used may hold weights
+        gc.collect(0)  # The nodes that rewrites dropped or never used may hold weights.
     finally:
         _resume_collector()
 
@@ -80,7 +83,7 @@ def _resume_collector() -> None:
         gc.enable()
 
 
-if hasattr(os, "register_at_fork"):  # the thread that paused it is not in the child
+if hasattr(os, "register_at_fork"):  # The thread that paused it is not in the child.
     os.register_at_fork(after_in_child=_resume_collector)
 
 
@@ -95,6 +98,8 @@ def _note_precision(graph: Graph, precision: str) -> None:
 
 @dataclass(frozen=True)
 class Builder:
+    """Builds the plans of one session. They share its packed weights and its random sequences."""
+
     source: Source
     registry: Registry
     resources: Resources
@@ -107,9 +112,14 @@ class Builder:
     def _weights(self) -> SharedWeights:
         return SharedWeights(self.source.holds)
 
+    @functools.cached_property
+    def _python_kernels(self) -> PythonKernels:
+        return PythonKernels()
+
     def build(self, variant: Variant) -> tuple[Plan, Interface]:
         try:
-            with _collector_paused():
+            blas.find_libraries()
+            with self.source.reading(), Computing(self.resources), _collector_paused():
                 return self._build(variant)
         except (ModelError, KernelError) as error:
             if self.source.path is not None or isinstance(error, ModelError):
@@ -123,7 +133,7 @@ class Builder:
             raise ModelError(f"{self.source}: it cannot be planned: {describe(error)}") from error
 
     def _build(self, variant: Variant) -> tuple[Plan, Interface]:
-        model, chooser = self.prepare(variant)
+        model, chooser, inference = self._prepare(variant)
         plan = Plan(
             model.graph,
             chooser,
@@ -131,13 +141,18 @@ class Builder:
             self._weights,
             model.inputs,
             frozenset(model.defaulted),
+            inference.nonzero,
         )
         return plan, Interface(
             model.inputs, model.defaulted, model.outputs, model.value_names, model.opsets, model.metadata
         )
 
     def prepare(self, variant: Variant) -> tuple[LoadedModel, Chooser]:
-        """The model with its graph as it will be planned."""
+        """Returns the model with its graph as it would be planned, and the chooser of its kernels."""
+        with self.source.reading():
+            return self._prepare(variant)[:2]
+
+    def _prepare(self, variant: Variant) -> tuple[LoadedModel, Chooser, Inference]:
         from .._load import load
 
         model = load(
@@ -146,10 +161,12 @@ class Builder:
             outputs=variant.outputs,
             overridden=variant.overridden,
             trust_names=variant.trust_names,
+            any_shape=variant.any_shape,
         )
-        inference = Inference(self.registry.schemas)
+        inference = Inference(self.registry.schemas, model.graph.inputs if variant.trust_names else ())
         # Folding has the threads of a run, and a pool of its own that goes when the plan is built.
-        chooser = Chooser(self.registry, inference, self.tuned, Resources(self.resources.threads, 0))
+        folding = Resources(self.resources.threads, 0, self.resources.flush_denormals)
+        chooser = Chooser(self.registry, inference, self.tuned, folding, self._python_kernels)
         context = Context(inference, chooser, Allowance(self.limits.folded_bytes), self.precision)
 
         def standard_body(node: Node) -> Body | None:
@@ -169,7 +186,7 @@ class Builder:
             apply_rewrites(model.graph, rewrites, context)
         if self.precision != "float32":
             _note_precision(model.graph, self.precision)
-        return model, chooser
+        return model, chooser, inference
 
     def _warn_of_unused_kernels(self, graph: Graph) -> None:
         if not self.registry.own_kernels:

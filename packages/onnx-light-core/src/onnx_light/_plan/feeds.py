@@ -13,7 +13,9 @@ from .._base.errors import InputError, suggest
 from .._graph import ValueType
 from .._native import StateTensor
 
-_USUAL = {dtype: dtype.numpy for dtype in (DType.FLOAT, DType.DOUBLE, DType.INT32, DType.INT64, DType.BOOL)}
+_COMMON_DTYPES = {
+    dtype: dtype.numpy for dtype in (DType.FLOAT, DType.DOUBLE, DType.INT32, DType.INT64, DType.BOOL)
+}
 
 
 class InitializersFed(Exception):
@@ -23,18 +25,30 @@ class InitializersFed(Exception):
         self.names = frozenset(names)
 
 
+class ScalarsWidened(InputError):
+    """The feeds give tensors to inputs that are declared as scalars. Another plan can take them."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        super().__init__(f"the inputs {sorted(names)} are declared as scalars, and are fed other shapes")
+        self.names = frozenset(names)
+
+
 def coerce_feeds(inputs: Mapping[str, ValueType], defaulted: Collection[str], feeds: Any) -> list[Any]:
-    """The values of `inputs`, in order and in the form that slots hold."""
+    """Returns the values of `inputs`, in order and in the form that slots hold."""
     if type(feeds) is not dict and not isinstance(feeds, Mapping):
         raise InputError(f"the feeds must map input names to values, and are a {type(feeds).__name__}")
     if feeds.keys() != inputs.keys():
         _check_names(inputs, defaulted, feeds)
-    values = []
+    values, widened = [], []
     for name, declared in inputs.items():
         try:
             values.append(_coerce(feeds.get(name), declared))
         except (ValueError, TypeError, OverflowError, BufferError, RuntimeError, MemoryError) as error:
             raise InputError(f"input {name!r}: expected {_expected(declared)}, got {error}") from None
+        if declared.shape == () and declared.kind == "tensor" and values[-1].shape != ():
+            widened.append(name)
+    if widened:
+        raise ScalarsWidened(widened)
     return values
 
 
@@ -47,33 +61,35 @@ def _check_names(
             raise InputError(f"the model has no input {name!r}.{known}")
     if overridden := [name for name in feeds if name not in inputs]:
         raise InitializersFed(overridden)
-    if missing := [
-        name for name, declared in inputs.items() if name not in feeds and declared.kind != "optional"
-    ]:
-        raise InputError(
-            f"the feeds lack {', '.join(f'{name!r} ({_expected(inputs[name])})' for name in missing)}"
-        )
+    missing = [
+        f"{name!r} ({_expected(declared)})"
+        for name, declared in inputs.items()
+        if name not in feeds and declared.kind != "optional"
+    ]
+    if missing:
+        raise InputError(f"the feeds lack {', '.join(missing)}")
 
 
 def _expected(declared: ValueType) -> str:
     if declared.kind != "tensor":
         return str(declared)
-    dtype = (
-        "any type"
-        if not declared.dtype
-        else "str"
-        if declared.dtype == DType.STRING
-        else declared.dtype.numpy
-    )
-    dims = ", ".join("?" if dim is None else str(dim) for dim in declared.shape or ())
-    return f"{dtype}" if declared.shape is None else f"{dtype} of shape [{dims}]"
+    if not declared.dtype:
+        dtype = "any type"
+    elif declared.dtype == DType.STRING:
+        dtype = "str"
+    else:
+        dtype = str(declared.dtype.numpy)
+    if declared.shape is None:
+        return dtype
+    dims = ", ".join("?" if dim is None else str(dim) for dim in declared.shape)
+    return f"{dtype} of shape [{dims}]"
 
 
 def _coerce(value: Any, declared: ValueType) -> Any:
-    """Raises ValueError with what came."""
+    """Raises ValueError with a description of what came."""
     if type(value) is np.ndarray and declared.kind == "tensor" and _fits(value.shape, declared.shape):
         # A model with strings comes this way in every run, so its usual feeds take a short cut.
-        if value.dtype is _USUAL.get(declared.dtype):
+        if value.dtype is _COMMON_DTYPES.get(declared.dtype):
             return dense(value)
         if value.dtype.kind in "UO" and declared.dtype == DType.STRING:
             return _strings(value)
@@ -85,7 +101,7 @@ def _coerce(value: Any, declared: ValueType) -> Any:
             raise ValueError(type(value).__name__)
         # Shapes declared inside a sequence are too often those of one sample to be held to.
         return [
-            _frozen(_coerce(item, ValueType(element.kind, element.dtype, None, element.element)))
+            _read_only(_coerce(item, ValueType(element.kind, element.dtype, None, element.element)))
             for item in value
         ]
     if declared.kind == "map":
@@ -102,8 +118,10 @@ def _coerce(value: Any, declared: ValueType) -> Any:
 
 @functools.lru_cache(256)
 def _fits(shape: tuple[int, ...], wanted: tuple[int | str | None, ...] | None) -> bool:
-    if wanted is None or len(shape) != len(wanted):
-        return wanted is None
+    if not wanted:  # As in onnxruntime, an input that is declared as a scalar takes any shape.
+        return True
+    if len(shape) != len(wanted):
+        return False
     return all(size == dim for size, dim in zip(shape, wanted, strict=True) if isinstance(dim, int))
 
 
@@ -113,11 +131,11 @@ def _map(entries: Mapping[Any, Any], key_type: DType, element: ValueType) -> dic
     if element.kind == "tensor" and element.dtype and not any(map(np.ndim, entries.values())):
         values = list(_from_python(list(entries.values()), element.dtype))
     else:
-        values = [_frozen(_coerce(item, element)) for item in entries.values()]
+        values = [_read_only(_coerce(item, element)) for item in entries.values()]
     return dict(zip(keys, values, strict=True))
 
 
-def _frozen(value: Any) -> Any:
+def _read_only(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         value = value.view()
         value.flags.writeable = False
@@ -134,7 +152,7 @@ def _tensor(value: Any, dtype: DType) -> Array:
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         try:
             value = np.from_dlpack(value)
-        except (BufferError, RuntimeError, TypeError):  # NumPy's DLPack has no bfloat16, say
+        except (BufferError, RuntimeError, TypeError):  # NumPy's DLPack lacks some types.
             if not hasattr(value, "__array__"):
                 raise
     elif not hasattr(value, "__array__"):
@@ -155,7 +173,7 @@ def _strings(array: Array) -> Array:
     for item in items:
         if not isinstance(item, str):
             raise ValueError(f"an array that holds {type(item).__name__}")
-    return _frozen(np.array(items, object).reshape(array.shape))
+    return _read_only(np.array(items, object).reshape(array.shape))
 
 
 def _from_python(value: Any, dtype: DType) -> Array:
@@ -193,9 +211,10 @@ def _large_integers(value: Any, dtype: DType) -> Array:
 
 
 def own(value: Any) -> Any:
-    """A string tensor, sequence or map that shares no array with the runtime or the feeds."""
+    """Returns a string tensor, sequence or map that shares no array with the runtime or the feeds."""
     if isinstance(value, np.ndarray):
         return value.copy()
-    if isinstance(value, list) and not (value and isinstance(value[0], dict)):
+    is_zipmap = isinstance(value, list) and value and isinstance(value[0], dict)  # These are always new.
+    if isinstance(value, list) and not is_zipmap:
         return [own(item) for item in value]
     return value

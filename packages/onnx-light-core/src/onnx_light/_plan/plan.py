@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn, cast
 
-from .._base.dtypes import Array, dense
+import numpy as np
+
+from .._base.dtypes import Array, DType, dense
 from .._base.errors import KernelError, ModelError, OnnxLightError, describe
-from .._base.mapped import evict
+from .._base.mapped import evict, is_mapped, settle
 from .._choose import Choice, Chooser
 from .._choose.python_kernels import as_runtime_value
-from .._contract.kernel import Kernel
-from .._graph import Graph, Node, Shape, Symbolic, Value, ValueType
+from .._graph import Dim, Graph, Node, Shape, Symbolic, Value, ValueType
+from .._graph.graph import SMALL
 from .._native import Plan as NativePlan
 from .._native import Prepared, Resources, StepFailed
 from .feeds import coerce_feeds, own
 from .shared_weights import Packed, SharedWeights
 
 _NO_SLOT = -1
-_EVICT_FROM = 2 << 20  # bytes; each eviction interrupts the other threads
+_FIRST_NAME = -2  # Native code takes the named size n as this minus n.
+# Each eviction interrupts the other threads, so it waits for this many bytes or arrays.
+_EVICT_FROM = 2 << 20
+_MOST_EVICTABLE = 64
 
 
 @dataclass(frozen=True)
@@ -52,8 +57,30 @@ def _best_guess(inferred: Shape | None, declared: Sequence[object] | None) -> Sh
     return tuple(a if isinstance(a, int) else b if isinstance(b, int) else 0 for a, b in pairs)
 
 
+def _describe(node: Node, choice: Choice, subgraphs: Mapping[str, Plan]) -> Step:
+    order = "the next in order" if choice.declined else "the first kernel in order for this operator"
+    return Step(
+        op_type=node.op_type,
+        domain=node.domain,
+        kernel=choice.kernel.name,
+        library=choice.kernel.library,
+        native=choice.kernel.native,
+        nodes=node.sources,
+        reason="; ".join([order, *choice.declined, *node.notes]),
+        inputs=tuple(value.name if value else "" for value in node.inputs),
+        outputs=tuple(value.name for value in node.outputs),
+        subgraphs={name: tuple(plan.steps) for name, plan in subgraphs.items()},
+    )
+
+
 class Plan:
-    """A graph, ready to run. Making one uses the graph up."""
+    """A graph, ready to run. Making one uses the graph up.
+
+    It keeps no view of a file: each weight is either packed by its kernel or copied.
+    """
+
+    on_built: ClassVar[Callable[[Plan], None] | None] = None
+    """If set, it is called with every new plan, those of subgraphs included."""
 
     def __init__(
         self,
@@ -61,51 +88,36 @@ class Plan:
         chooser: Chooser,
         resources: Resources,
         weights: SharedWeights,
-        inputs: Mapping[str, ValueType] | None = None,
+        declared: Mapping[str, ValueType] | None = None,
         defaulted: Collection[str] = (),
+        nonzero: Collection[Symbolic] = (),
     ) -> None:
         self._graph = graph
         self._weights = weights
-        self._held: list[Packed] = []  # for other plans to share
-        self.native = NativePlan(resources, functools.partial(coerce_feeds, inputs or {}, defaulted), own)
+        self._packed: list[Packed] = []  # Other plans can share these while this one lives.
+        self._slots: dict[Value, int] = {}
+        self._evictable: list[Array] = []  # These are packed, and perhaps still in memory as pages of a file.
+        self._arity = len(graph.inputs)
+        self._captured = list(graph.captured)
+        self.native = NativePlan(resources, functools.partial(coerce_feeds, declared or {}, defaulted), own)
+        self.inputs = [*graph.inputs, *graph.captured.values()]
         self.output_types = [
-            (value.dtype, _best_guess(value.shape, declared))
-            for value, declared in itertools.zip_longest(graph.outputs, graph.declared_shapes)
+            (value.dtype, _best_guess(value.shape, declared_shape))
+            for value, declared_shape in itertools.zip_longest(graph.outputs, graph.declared_shapes)
         ]
         self.steps: list[Step] = []
         self.nodes: list[Node] = []
-        """One for each step, without the constants that were packed."""
-        self.choices: list[Choice] = []  # they keep the Python steps alive
-        self._arity, self._captured = len(graph.inputs), list(graph.captured)
-        self._slots: dict[Value, int] = {}
-        self._spent: list[Array] = []  # packed, and perhaps still in memory as pages of a file
+        """There is one for each step. They have lost the constants that were packed."""
+        self.choices: list[Choice] = []
+        """There is one for each step. They keep the Python steps alive."""
 
-        names: dict[Symbolic, int] = {}
-        for value in (*graph.inputs, *graph.captured.values()):
-            dims = [
-                d if isinstance(d, int) else -2 - names.setdefault(d, len(names)) for d in value.shape or ()
-            ]
-            self._slots[value] = self.native.add_input(
-                value.name, value.dtype, None if value.shape is None else dims
-            )
-        unsupported: dict[tuple[str, str], KernelError] = {}
-        for node in graph.nodes:
-            if (node.domain, node.op_type) in unsupported:
-                continue
-            try:
-                subgraphs = self._plan_subgraphs(node, chooser, resources)
-                choice = chooser.choose(node)
-            except KernelError as error:
-                unsupported[node.domain, node.op_type] = error
-                continue
-            if not unsupported:
-                self._add(node, choice, subgraphs)
-        if unsupported:
-            first, *others = unsupported.values()
-            raise KernelError("\n".join(map(str, unsupported.values()))) if others else first
+        self._add_inputs(nonzero)
+        self._add_nodes(chooser, resources)
         self.native.finish([self._slot(value) for value in graph.outputs])
         self._evict()
         del self._slots
+        if Plan.on_built:
+            Plan.on_built(self)
 
     def __del__(self) -> None:
         """Nodes and values form cycles, which would keep the weights until the collector runs."""
@@ -114,11 +126,56 @@ class Plan:
                 if value is not None:
                     value.producer, value.readers = None, {}
 
+    def _add_inputs(self, nonzero: Collection[Symbolic]) -> None:
+        numbers: dict[Symbolic, int] = {}
+
+        def encoded(dim: Dim) -> int:
+            return dim if isinstance(dim, int) else _FIRST_NAME - numbers.setdefault(dim, len(numbers))
+
+        for value in self.inputs:
+            dims = None if value.shape is None else [encoded(dim) for dim in value.shape]
+            self._slots[value] = self.native.add_input(value.name, value.dtype, dims)
+        for size in nonzero:
+            self.native.require_nonzero(numbers[size])
+
+    def _add_nodes(self, chooser: Chooser, resources: Resources) -> None:
+        """Raises one KernelError that names every operator without a kernel."""
+        unsupported: dict[tuple[str, str], KernelError] = {}
+        for node in self._graph.nodes:
+            if (node.domain, node.op_type) in unsupported:
+                continue
+            try:
+                subgraphs = self._plan_subgraphs(node, chooser, resources)
+                self._settle_offered(node)
+                choice = chooser.choose(node)
+            except KernelError as error:
+                unsupported[node.domain, node.op_type] = error
+                continue
+            if not unsupported:
+                self._add_step(node, choice, subgraphs, chooser)
+        errors = list(unsupported.values())
+        if len(errors) > 1:
+            raise KernelError("\n".join(map(str, errors)))
+        if errors:
+            raise errors[0]
+
     def _plan_subgraphs(self, node: Node, chooser: Chooser, resources: Resources) -> dict[str, Plan]:
         graphs = {name: value for name, value in node.attributes.items() if isinstance(value, Graph)}
         plans = {name: Plan(graph, chooser, resources, self._weights) for name, graph in graphs.items()}
         node.attributes.update(plans)
         return plans
+
+    def _settle_offered(self, node: Node) -> None:
+        """Copies the tensors that a kernel sees when it is offered the node, since it may keep them."""
+        for value in node.inputs:
+            constant = value.constant if value else None
+            if value and constant is not None and constant.nbytes <= SMALL and is_mapped(constant):
+                value.constant = settle(constant)
+        for name, attribute in node.attributes.items():
+            if isinstance(attribute, np.ndarray) and is_mapped(attribute):
+                node.attributes[name] = self._weights.settled(attribute)
+            elif isinstance(attribute, list) and attribute and isinstance(attribute[0], np.ndarray):
+                node.attributes[name] = [self._weights.settled(array) for array in attribute]
 
     def _slot(self, value: Value) -> int:
         if value not in self._slots:
@@ -128,61 +185,52 @@ class Plan:
             self._slots[value] = self.native.add_constant(value.constant)
         return self._slots[value]
 
-    def _add(self, node: Node, choice: Choice, subgraphs: Mapping[str, Plan]) -> None:
+    def _add_step(self, node: Node, choice: Choice, subgraphs: Mapping[str, Plan], chooser: Chooser) -> None:
         released: Collection[int] = ()
-        if isinstance(prepared := choice.prepared, Prepared):
-            packed = self._weights.packed(
-                choice.kernel, node, lambda: self._pack(node, choice.kernel, prepared)
-            )
-            self._held.append(packed)
+        if isinstance(choice.prepared, Prepared):
+            packed = self._weights.packed(choice.kernel, node, lambda: self._pack(node, choice, chooser))
+            self._packed.append(packed)
             released = packed.released
-            if packed.prepared is not prepared:
+            if packed.prepared is not choice.prepared:
                 choice = replace(choice, prepared=packed.prepared)
-        inputs = [
-            _NO_SLOT if v is None or i in released else self._slot(v) for i, v in enumerate(node.inputs)
+        slots = [
+            _NO_SLOT if value is None or position in released else self._slot(value)
+            for position, value in enumerate(node.inputs)
         ]
-        native = choice.kernel.native  # a Python step checks its own outputs, strings included
-        dtypes = [value.dtype if native else 0 for value in node.outputs]
-        first = self.native.add_step(choice.prepared, inputs, dtypes)
+        # A Python step checks its own outputs, strings included.
+        dtypes = [value.dtype if choice.kernel.native else DType.UNDEFINED for value in node.outputs]
+        first = self.native.add_step(choice.prepared, slots, dtypes)
         self._slots.update((value, first + index) for index, value in enumerate(node.outputs))
         for value in node.inputs:
             if value is not None and value.constant is not None:
                 value.readers.pop(node, None)
                 if not value.uses and value not in self._slots:
-                    value.constant = None  # only the packed copy stays
-        reasons = [*choice.declined, *node.notes]
-        order = "the next in order" if choice.declined else "the first kernel in order for this operator"
+                    value.constant = None  # Only the packed copy stays.
         self.nodes.append(node)
         self.choices.append(choice)
-        self.steps.append(
-            Step(
-                node.op_type,
-                node.domain,
-                choice.kernel.name,
-                choice.kernel.library,
-                native,
-                node.sources,
-                "; ".join([order, *reasons]),
-                tuple(value.name if value else "" for value in node.inputs),
-                tuple(value.name for value in node.outputs),
-                {name: tuple(plan.steps) for name, plan in subgraphs.items()},
-            )
-        )
+        self.steps.append(_describe(node, choice, subgraphs))
 
-    def _pack(self, node: Node, kernel: Kernel, prepared: Prepared) -> Packed:
+    def _pack(self, node: Node, choice: Choice, chooser: Chooser) -> Packed:
         constants = [value.constant if value else None for value in node.inputs]
+        operands = [None if constant is None else dense(constant) for constant in constants]
         try:
-            released = self.native.pack(prepared, [None if c is None else dense(c) for c in constants])
+            released, retained = self.native.pack(choice.prepared, operands)
         except (RuntimeError, MemoryError) as error:
-            raise KernelError(f"{node}, kernel {kernel.name}: {error}") from None
-        self._spent += [c for index, c in enumerate(constants) if index in released and c is not None]
-        if len(self._spent) > 64 or sum(array.nbytes for array in self._spent) > _EVICT_FROM:
+            raise KernelError(f"{node}, kernel {choice.kernel.name}: {error}") from None
+        if any(is_mapped(cast(Array, operands[position])) for position in retained):
+            # The kernel holds on to a view of a file, so another instance of it gets a copy.
+            for position in retained:
+                self._slot(node.input(position))
+            return self._pack(node, chooser.choose(node), chooser)
+        self._evictable += [cast(Array, constants[position]) for position in released]
+        evictable_bytes = sum(array.nbytes for array in self._evictable)
+        if len(self._evictable) > _MOST_EVICTABLE or evictable_bytes > _EVICT_FROM:
             self._evict()
-        return Packed(prepared, released)
+        return Packed(choice.prepared, released)
 
     def _evict(self) -> None:
-        evict(*self._spent)
-        self._spent.clear()
+        evict(*self._evictable)
+        self._evictable.clear()
 
     def __call__(self, inputs: Sequence[Any], captured: Sequence[Any]) -> list[Any]:
         """Runs it as a subgraph."""
@@ -199,7 +247,7 @@ class Plan:
         """Raises the user's error for a failed run."""
         index, message, cause = failure.args
         if cause is not None and not isinstance(cause, Exception):
-            raise cause from None  # KeyboardInterrupt and the like
+            raise cause from None  # It is KeyboardInterrupt or the like.
         text = message if cause is None else describe(cause)
         if index < 0:
             raise OnnxLightError(text) from cause

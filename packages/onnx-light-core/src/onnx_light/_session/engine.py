@@ -12,7 +12,7 @@ from .._base.locks import ForkSafeLock
 from .._native import Control, DimensionsDiffer, StepFailed
 from .._ort.recorder import Recorder
 from .._plan.build import Builder, Variant
-from .._plan.feeds import InitializersFed, own
+from .._plan.feeds import InitializersFed, ScalarsWidened, own
 from .._plan.plan import Plan
 from .settings import Settings
 
@@ -97,6 +97,8 @@ class Engine:
                 variant = replace(variant, trust_names=False)
             except InitializersFed as fed:
                 variant = replace(variant, overridden=variant.overridden | fed.names)
+            except ScalarsWidened as fed:
+                variant = replace(variant, any_shape=variant.any_shape | fed.names)
             else:
                 if recorder and times:
                     recorder.add(plan.steps, times)

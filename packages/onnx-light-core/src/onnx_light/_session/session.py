@@ -14,7 +14,7 @@ from .._native import DimensionsDiffer, StepFailed
 from .._ort.environment import Providers
 from .._ort.options import RunOptions, SessionOptions
 from .._ort.recorder import Recorder
-from .._plan.feeds import InitializersFed
+from .._plan.feeds import InitializersFed, ScalarsWidened
 from .._plan.plan import Step
 from .._plugins.registry import Registry
 from .engine import Engine
@@ -88,7 +88,7 @@ class InferenceSession(OrtMethods):
         """For the state and the tools. It is no part of the API."""
         options = engine.settings.options
         if options.enable_profiling:
-            engine.recorder = Recorder(options.profile_file_prefix)
+            engine.recorder = Recorder(options.profile_file_prefix, owner=engine)
         # The fast path of `run` reads these three, and each attribute that it looks up costs time.
         self._plan = engine.plan
         self._output_names = engine.output_names
@@ -105,14 +105,16 @@ class InferenceSession(OrtMethods):
         return Shipped(self.engine).state()
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
-        from .._pickling import unpack, warn_of_missing
+        from .._pickling import check_external_data, unpack, warn_of_missing
 
         source, kernels, registered, fields = unpack(state)
         settings = Settings(**fields)
         builder = settings.builder(
             source, Registry(kernels, settings.plugins, settings.libraries, registered)
         )
-        self._attach(Engine(builder, settings))
+        engine = Engine(builder, settings)
+        check_external_data(state, source)
+        self._attach(engine)
         warn_of_missing(state, builder)
 
     def run(
@@ -137,7 +139,7 @@ class InferenceSession(OrtMethods):
                 return self._plan.native.run(input_feed)
             except StepFailed as failure:
                 self._plan.reraise(failure)
-            except (DimensionsDiffer, InitializersFed):
+            except (DimensionsDiffer, InitializersFed, ScalarsWidened):
                 pass  # These feeds need another plan, which the engine finds.
         if not (run_options is None or isinstance(run_options, RunOptions)):
             raise InputError(f"run_options must be an onnx_light.RunOptions, not {run_options!r}")

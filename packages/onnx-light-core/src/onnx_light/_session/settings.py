@@ -12,7 +12,8 @@ from .._base.errors import InputError
 from .._choose.tuned_values import ActiveValues
 from .._contract.kernel import Kernel
 from .._limits import Limits
-from .._native import Resources
+from .._native import Resources, set_usable_cores
+from .._ort.config_entries import effects_of
 from .._ort.environment import Providers, check_providers
 from .._ort.options import GraphOptimizationLevel, SessionOptions, snapshot
 from .._plan.build import Builder
@@ -40,13 +41,16 @@ class Settings:
     memory_limit: int
     """In bytes. 0 means no limit."""
     limits: Limits
+    flush_denormals: bool = False
 
     def builder(self, source: Source, registry: Registry) -> Builder:
-        threads = self.threads or default_threads()
+        cores = default_threads()
+        set_usable_cores(cores)
+        threads = self.threads or cores
         return Builder(
             source=source,
             registry=registry,
-            resources=Resources(threads, self.memory_limit),
+            resources=Resources(threads, self.memory_limit, self.flush_denormals),
             tuned=ActiveValues(threads),
             optimize=self.optimize,
             precision=self.precision,
@@ -75,17 +79,20 @@ def configure(
 
     check_providers(providers)
     options = snapshot(sess_options)
+    effects = effects_of(options.config_entries())
     if threads is not None:
         threads = min(positive_integer("threads", threads), _MOST_THREADS)
     elif options.intra_op_num_threads != 0:
         threads = min(positive_integer("intra_op_num_threads", options.intra_op_num_threads), _MOST_THREADS)
+    elif effects.threads:
+        threads = min(effects.threads, _MOST_THREADS)
     if memory_limit is not None:
         memory_limit = min(positive_integer("memory_limit", memory_limit), _LARGEST_MEMORY_LIMIT)
     if precision not in PRECISIONS:
         raise InputError(f"precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
     if not (limits is None or isinstance(limits, Limits)):
         raise InputError(f"limits must be an onnx_light.Limits, not {limits!r}")
-    if options.graph_optimization_level == GraphOptimizationLevel.ORT_DISABLE_ALL:
+    if options.graph_optimization_level == GraphOptimizationLevel.ORT_DISABLE_ALL or not effects.optimize:
         optimize = False
     settings = Settings(
         options=options,
@@ -96,9 +103,10 @@ def configure(
         precision=precision,
         memory_limit=memory_limit or 0,
         limits=limits or Limits(),
+        flush_denormals=effects.flush_denormals,
     )
     registry = Registry(kernels or (), settings.plugins, settings.libraries)
-    return settings.builder(Source.of(model), registry), settings
+    return settings.builder(Source.of(model, effects.external_folder), registry), settings
 
 
 def _as_tuple(items: Any) -> Any:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
 from .._base.dtypes import Array, DType
 from .._base.errors import InputError, suggest
 from .._graph import Shape, ValueType
+from .._native import Computing
 from .._plan.build import Interface, Variant
 from .._plan.feeds import coerce_feeds
+from .masks import check_countable, counts_only
 
 if TYPE_CHECKING:
     from .session import InferenceSession
@@ -54,45 +56,61 @@ class _Start:
     """What a paired input holds before the first run: zeros, of length 0 along the axis that grows."""
 
     dtype: DType
-    dims: tuple[int | str | None, ...] | None  # None where the size cannot be told
-    growing: int | None = None
+    sizes: tuple[int | None, ...] | None
+    """None stands for a size, or a rank, that the model does not tell."""
+    batch_axis: int | None = None
+    growing_axis: int | None = None
 
     @classmethod
     def of(cls, declared: ValueType, present: Shape | None, batch_names: set[object]) -> _Start:
         """`present` is the inferred shape of its output, which knows sizes that exporters leave symbolic."""
         if declared.shape is None:
             return cls(declared.dtype, None)
-        names, rank = declared.shape, len(declared.shape)
-        inferred = present if present is not None and len(present) == rank else names
-        dims: list[int | str | None] = [
-            next((dim for dim in pair if isinstance(dim, int)), None)
-            for pair in zip(names, inferred, strict=True)
-        ]
-        unknown = [axis for axis in range(rank) if dims[axis] is None]
-        named = [
-            axis for axis in unknown if names[axis] in batch_names or "batch" in str(names[axis]).lower()
-        ]
-        batch = (named or (unknown if len(unknown) > 1 else []))[:1]
-        rest = [axis for axis in unknown if axis not in batch]
-        likely = [axis for axis in rest if re.search("past|seq", str(names[axis]).lower())]
-        growing = next(iter(likely or ([rank - 2] if rank - 2 in rest else rest)), None)
-        for axis in batch:
-            dims[axis] = "batch"
-        if growing is not None:
-            dims[growing] = 0
-        return cls(declared.dtype, tuple(dims), growing)
+        sizes = [dim if isinstance(dim, int) else None for dim in declared.shape]
+        if present is not None and len(present) == len(sizes):
+            for axis, dim in enumerate(present):
+                if sizes[axis] is None and isinstance(dim, int):
+                    sizes[axis] = dim
+        open_axes = {axis: declared.shape[axis] for axis, size in enumerate(sizes) if size is None}
+        batch_axis = _batch_axis(open_axes, batch_names)
+        if batch_axis is not None:
+            del open_axes[batch_axis]
+        return cls(declared.dtype, tuple(sizes), batch_axis, _growing_axis(open_axes, len(sizes)))
 
     def zeros(self, name: str, batch: int) -> Array:
-        if self.dims is None or None in self.dims or not self.dtype:
+        known = {self.batch_axis: batch, self.growing_axis: 0}
+        sizes = [known.get(axis, size) for axis, size in enumerate(self.sizes or ())]
+        if self.sizes is None or None in sizes or not self.dtype:
             raise InputError(f"the model does not tell the shape of {name!r}; feed it in the first run")
-        return np.zeros([dim if isinstance(dim, int) else batch for dim in self.dims], self.dtype.numpy)
+        return np.zeros(cast(list[int], sizes), self.dtype.numpy)
+
+
+def _batch_axis(open_axes: Mapping[int, object], batch_names: set[object]) -> int | None:
+    """Returns the axis that is named like a batch, or else the first of several."""
+    for axis, name in open_axes.items():
+        if name in batch_names or "batch" in str(name).lower():
+            return axis
+    return min(open_axes) if len(open_axes) > 1 else None
+
+
+def _growing_axis(open_axes: Mapping[int, object], rank: int) -> int | None:
+    """Returns the axis that is named like a sequence, or else the last but one, or else the first."""
+    for axis, name in open_axes.items():
+        if re.search("past|seq", str(name).lower()):
+            return axis
+    return rank - 2 if rank - 2 in open_axes else min(open_axes, default=None)
+
+
+def _is_matrix(declared: ValueType) -> bool:
+    """Returns whether an input may have the shape [batch, position]."""
+    return not declared.shape or len(declared.shape) == 2
 
 
 class State:
     """Runs a session again and again, and keeps what one run passes to the next, such as a key-value cache.
 
     Made by `InferenceSession.state`. A session may have many; each is for one thread at a time.
-    `copy.copy` gives one that goes on independently from the same point.
+    `copy.copy` and `copy.deepcopy` give one that goes on independently from the same point.
 
     Args:
         pairs: From input names to the outputs that feed them. By default `past*` gets `present*`.
@@ -102,29 +120,57 @@ class State:
     def __init__(
         self, session: InferenceSession, pairs: Mapping[str, str] | None = None, *, last_logits: bool = False
     ) -> None:
-        interface = session.engine.interface
         self._session = session
-        paired = _checked_pairs(interface, pairs)
-        self._kept = {past: session.engine.output_positions[present] for past, present in paired.items()}
-        self._shown = [i for i, (name, _) in enumerate(interface.outputs) if name not in paired.values()]
-        self._inputs = {name: declared for name, declared in interface.inputs.items() if name not in paired}
-        if last_logits and not self._shown:
-            raise InputError("last_logits needs an output that is not paired")
-        logits = [i for i in self._shown if interface.outputs[i][0] == "logits"] or self._shown
-        self._logits = logits[0] if last_logits else None
-        self._variant = Variant(last_position=self._logits if session.engine.builder.optimize else None)
+        self._engine = engine = session.engine
+        interface = engine.interface
+        self._pairs = _checked_pairs(interface, pairs)
+        self._inputs = {name: kind for name, kind in interface.inputs.items() if name not in self._pairs}
+        # These three hold positions among the model's outputs.
+        self._kept = {past: engine.output_positions[present] for past, present in self._pairs.items()}
+        self._shown = [i for i, name in enumerate(engine.output_names) if name not in self._pairs.values()]
+        self._logits = self._find_logits() if last_logits else None
+        self._variant = Variant(last_position=self._logits if engine.builder.optimize else None)
 
-        shapes = {
-            value.name: value.shape
-            for node in session.engine.plan_for(self._variant).nodes
-            for value in node.outputs
-        }
+        plan = engine.plan_for(self._variant)
+        shapes = {value.name: value.shape for node in plan.nodes for value in node.outputs}
         batch_names: set[object] = {declared.shape[0] for declared in self._inputs.values() if declared.shape}
         self._starts = {
             past: _Start.of(interface.inputs[past], shapes.get(present), batch_names - {None})
-            for past, present in paired.items()
+            for past, present in self._pairs.items()
         }
+        self._counts_mask = counts_only(plan, [value for value in plan.inputs if value.name == _MASK])
         self.reset()
+
+    def _find_logits(self) -> int:
+        if not self._shown:
+            raise InputError("last_logits needs an output that is not paired")
+        named = self._engine.output_positions.get("logits")
+        return named if named is not None and named in self._shown else self._shown[0]
+
+    def __copy__(self) -> Self:
+        """Runs never change what a state holds, so the two can share it."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self.__copy__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "session": self._session,
+            "pairs": self._pairs,
+            "last_logits": self._logits is not None,
+            "values": {
+                name: v if isinstance(v, np.ndarray) else v.numpy() for name, v in self._values.items()
+            },
+            "mask": self._mask,
+            "length": self._length,
+        }
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        State.__init__(self, state["session"], state["pairs"], last_logits=state["last_logits"])
+        self._values, self._mask, self._length = state["values"], state["mask"], state["length"]
 
     @property
     def length(self) -> int:
@@ -142,90 +188,89 @@ class State:
 
         `attention_mask` and `position_ids` may be left out. A paired input that is fed replaces what is kept.
         """
-        session = self._session
+        engine = self._engine
         if not isinstance(feeds, Mapping):
             raise InputError(f"the feeds must map input names to values, and are a {type(feeds).__name__}")
-        hook = session.engine.hooks if session.engine.has_run_hooks else None
-        if hook:
-            hook.onnx_light_before_run(session=session, feeds=feeds)
+        if engine.has_run_hooks:
+            engine.hooks.onnx_light_before_run(session=self._session, feeds=feeds)
         given = self._coerced(feeds)
         batch, count = self._extent(given)
-        length = self._length
-        for name in given.keys() & self._starts.keys():
-            if (axis := self._starts[name].growing) is not None:
-                length = given[name].shape[axis]
+        length = self._past_length(given)
         kept = self._values or {
-            n: start.zeros(n, batch) for n, start in self._starts.items() if n not in given
+            name: start.zeros(name, batch) for name, start in self._starts.items() if name not in given
         }
+        complete = {**kept, **feeds, **given}
         mask = self._whole_mask(given.get(_MASK), batch, length, count)
-        filled = self._filled(mask, length, (batch, count), _POSITIONS in given)
-        results = session.engine.execute(
-            self._variant, {**kept, **feeds, **given, **filled}, kept=list(self._kept.values())
-        )[1]
+        if mask is not None:
+            complete[_MASK] = mask
+        if _POSITIONS in self._inputs and _POSITIONS not in given and _is_matrix(self._inputs[_POSITIONS]):
+            complete[_POSITIONS] = self._positions(mask, batch, length, count)
+        results = engine.execute(self._variant, complete, kept=list(self._kept.values()))[1]
 
-        if self._logits is not None and np.ndim(logits := results[self._logits]) == 3 and logits.shape[1] > 1:
-            results[self._logits] = logits[:, -1:].copy()
+        if self._logits is not None:
+            logits = results[self._logits]
+            if np.ndim(logits) == 3 and logits.shape[1] > 1:  # The plan could not cut the last position out.
+                results[self._logits] = logits[:, -1:].copy()
         outputs = [results[position] for position in self._shown]
-        if hook:
-            hook.onnx_light_after_run(session=session, feeds=feeds, outputs=outputs)
+        if engine.has_run_hooks:
+            engine.hooks.onnx_light_after_run(session=self._session, feeds=feeds, outputs=outputs)
         values = {name: results[position] for name, position in self._kept.items()}
         self._values, self._mask, self._length = values, mask, length + count
         return outputs
 
     def _coerced(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Checks the inputs that are fed, and that none is missing which cannot be filled in."""
-        interface = self._session.engine.interface
+        interface = self._engine.interface
         declared = {
-            name: kind
+            # The engine sees to it that an input which is declared as a scalar takes any shape.
+            name: replace(kind, shape=None) if kind.shape == () else kind
             for name, kind in interface.inputs.items()
             if name in feeds or (name in self._inputs and name not in (_MASK, _POSITIONS))
         }
-        own = {name: value for name, value in feeds.items() if name not in interface.defaulted}
-        return dict(zip(declared, coerce_feeds(declared, (), own), strict=True))
+        fed = {name: value for name, value in feeds.items() if name not in interface.defaulted}
+        with Computing(self._engine.builder.resources):  # Numbers in lists are rounded.
+            return dict(zip(declared, coerce_feeds(declared, (), fed), strict=True))
 
     def _extent(self, given: Mapping[str, Any]) -> tuple[int, int]:
-        """The batch size and the number of new positions."""
-        names = [*_TOKENS, *(name for name in self._inputs if name not in (_MASK, _POSITIONS))]
-        shape = next((given[name].shape for name in names if getattr(given.get(name), "shape", ())), ())
-        batch, count = [*tuple(shape), 1, 1][:2]
-        return batch, count
+        """Returns the batch size and the number of new positions."""
+        for name in (*_TOKENS, *self._inputs):
+            shape = getattr(given.get(name), "shape", ())
+            if shape and name not in (_MASK, _POSITIONS):
+                return shape[0], shape[1] if len(shape) > 1 else 1
+        return 1, 1
+
+    def _past_length(self, given: Mapping[str, Any]) -> int:
+        """Returns the length of a past that is fed, or else of the one that is kept."""
+        for name, start in self._starts.items():
+            if name in given and start.growing_axis is not None:
+                return int(given[name].shape[start.growing_axis])
+        return self._length
 
     def _whole_mask(self, given: Array | None, batch: int, length: int, count: int) -> Array | None:
-        """A new array over past and new positions. None if the model takes no [batch, position] mask."""
+        """Returns a new array over the past and new positions, or None if the model takes no such mask."""
         declared = self._inputs.get(_MASK)
-        if (
-            declared is None
-            or len(declared.shape or "??") != 2
-            or (given is not None and np.ndim(given) != 2)
-        ):
+        if declared is None or not _is_matrix(declared) or (given is not None and np.ndim(given) != 2):
             return None
-        if given is not None and given.shape[1] != count:
-            if given.shape[1] < length + count:
-                raise InputError(
-                    f"{_MASK} must cover {count} new positions or all {length + count}, not {given.shape[1]}"
-                )
-            return given.copy()
         new = np.ones((batch, count), (declared.dtype or DType.INT64).numpy) if given is None else given
-        before = self._mask
-        if before is None or length != self._length:
+        covers_past = new.shape[1] != count
+        if covers_past and new.shape[1] < length + count:
+            raise InputError(
+                f"{_MASK} must cover {count} new positions or all {length + count}, not {new.shape[1]}"
+            )
+        before = self._mask if length == self._length else None
+        if before is None or (covers_past and len(before) != len(new)):
             before = np.ones((len(new), length), new.dtype)
         if len(before) != len(new):
             raise InputError(
                 f"the state holds {len(before)} sequences and the feeds {len(new)}; reset() it first"
             )
-        return np.concatenate([before[:, :length], new], 1)
+        whole = new.copy() if covers_past else np.concatenate([before[:, :length], new], 1)
+        if self._counts_mask and given is not None:
+            check_countable(whole, before[:, :length] != 0, count)
+        return whole
 
-    def _filled(
-        self, mask: Array | None, length: int, shape: tuple[int, int], has_positions: bool
-    ) -> dict[str, Array]:
-        filled = {} if mask is None else {_MASK: mask}
-        declared = self._inputs.get(_POSITIONS)
-        if declared is not None and not has_positions and len(declared.shape or "??") == 2:
-            seen = (
-                np.ones((shape[0], length + shape[1]), bool)
-                if mask is None
-                else mask[:, : length + shape[1]] != 0
-            )
-            positions = np.maximum(seen.cumsum(1)[:, length:] - 1, 0)  # padding takes up no position
-            filled[_POSITIONS] = positions.astype((declared.dtype or DType.INT64).numpy)
-        return filled
+    def _positions(self, mask: Array | None, batch: int, length: int, count: int) -> Array:
+        """Returns those of the new tokens. Padding takes up no position."""
+        shown = np.ones((batch, length + count), bool) if mask is None else mask[:, : length + count] != 0
+        positions = np.maximum(shown.cumsum(1)[:, length:] - 1, 0)
+        return positions.astype((self._inputs[_POSITIONS].dtype or DType.INT64).numpy)

@@ -62,7 +62,7 @@ def _for_peer(session: InferenceSession) -> str | bytes:
     proto, weights = source.parse()
     if not weights and not external_files(proto):  # small, or in a text form that others do not read
         return proto.SerializeToString()
-    return bytes(source._data) if source.path is None else str(source.path)
+    return source.contents() if source.path is None else str(source.path)
 
 
 def _footprint(session: InferenceSession, job: dict[str, Any]) -> tuple[float | None, int | None]:
