@@ -94,7 +94,7 @@ def replace(value):
         ("t = Add(a, b) u = Add(c, t) y = Add(u, d)", "AddAddAdd"),
         ("t = Mul(a, b) u = Mul(c, t) y = Mul(u, d)", "MulMulMul"),
         ("t = Sigmoid(a) y = Mul(t, a)", "MulSigmoid"),
-        ("t = Sigmoid(a) u = Mul(t, a) y = Mul(u, b)", "MulMulSigmoid"),
+        ("t = Sigmoid(a) u = Mul(t, a) y = Mul(u, b)", "Sigmoid MulMul"),
         ("t = Sigmoid(a) u = Mul(a, b) y = Mul(u, t)", "MulMulSigmoid"),
         (f"{ONE} y = Sub(one, a)", "NegXplus1"),
         (replace(0), "ReplaceZero"),
@@ -203,3 +203,100 @@ def test_unfuse_names_a_malformed_node(call):
 def test_a_path_is_not_a_model(rewrite):
     with pytest.raises(OnnxLightError, match="ModelProto"):
         rewrite("model.onnx")
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:onnx.reference.ops.op_sigmoid")
+def test_a_product_is_not_regrouped():
+    model = parse("t = Sigmoid(a) u = Mul(t, a) y = Mul(u, b)", "float[1] y", "float[1] a, float[1] b")
+    feeds = {"a": np.array([-1e30], np.float32), "b": np.array([1e30], np.float32)}  # a * b overflows.
+    assert ExtendedReferenceEvaluator(yaourt.fuse(model)).run(None, feeds)[0] == 0
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        parse("t = Add<broadcast=1, axis=0>(a, b) y = Mul(t, a)", inputs="float[4,4] a, float[4] b", opset=6),
+        parse("t = Add<scale=2.0>(a, b) y = Mul(t, c)"),
+        parse("t = Add(a, b, c) y = Mul(t, c)"),
+        parse("t = Add(a, b) y = Mul(t, c)", opset=1000),
+        parse(
+            "y = local.f<to=1>(a)",
+            functions="""<domain: "local", opset_import: ["": 18]>
+                f <to> (x) => (r) { t = Transpose<perm=[1,0]>(x) r = Cast<to: int = @to>(t) }""",
+        ),
+    ],
+)
+def test_nodes_of_uncertain_meaning_are_left_alone(model):
+    assert yaourt.fuse(model) == model
+
+
+def annotated_model():
+    """Has a fusable pair, whose result is `u`, amid all that a model can hold."""
+    model = parse(
+        """[first] t = Add(a, b) [second] u = Mul(t, stored)
+        [odd] v, "" = other.Unheard<flag=1>(u, "", sparse, "") dead = Neg(a) y = local.f<alpha=0.5>(v)""",
+        extra="<float[2] unread = {1, 2}, float[4,4] t, float[4,4] u>",
+        functions="""<domain: "local", opset_import: ["": 18], doc_string: "A function.">
+            f <alpha> (x) => (r) { r = Elu<alpha: float = @alpha>(x) }""",
+    )
+    model.opset_import.add(domain="other", version=3)
+    stored = model.graph.initializer.add(name="stored", data_type=1, dims=[4, 4], data_location=1)
+    stored.external_data.add(key="location", value="absent.bin")
+    values, indices = (onnx.numpy_helper.from_array(np.ones(1, t), "sparse") for t in (np.float32, np.int64))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [4]))
+    model.graph.node[2].attribute.append(onnx.helper.make_attribute("table", stored))
+    branch = onnx.parser.parse_graph("inner () => (float[4,4] z) { z = Neg(u) }")
+    model.graph.node[2].attribute.append(onnx.helper.make_attribute("cases", [branch, branch]))
+    for index, item in enumerate([model, model.graph, stored, *model.graph.node, *model.graph.value_info]):
+        item.doc_string = f"text {index}"
+        item.metadata_props.add(key=f"key {index}", value="value")
+    return model
+
+
+def test_nothing_else_in_a_model_is_lost():
+    model = annotated_model()
+    fused = yaourt.fuse(model)
+    restored = yaourt.unfuse(fused)
+    assert op_types(fused.graph)[0] == "AddMul"
+    assert fused.graph.node[0].doc_string == "text 3\ntext 4"
+    for rewritten, count in ((fused, 1), (restored, 2)):
+        new = rewritten.graph.node[:count]
+        assert [entry.key for node in new for entry in node.metadata_props] == ["key 3", "key 4"]
+        assert new[-1].output == ["u"]
+    del fused.graph.node[:1], restored.graph.node[:2], model.graph.node[:2], model.graph.value_info[0]
+    assert fused.opset_import.pop().domain == DOMAIN
+    assert fused == model
+    assert restored == model
+
+
+def test_a_constant_that_only_a_fused_subgraph_read_is_dropped():
+    assert op_types(yaourt.fuse(parse(f"{ONE} " + BRANCHES % "p = Sub(one, b)", "float[4,4] z")).graph) == [
+        "Constant",
+        "If",
+    ]
+
+
+def test_unfuse_keeps_the_opset_and_the_functions_where_types_pass_through_a_call():
+    function = '<domain: "local", opset_import: ["": 13]> f (x) => (r) { r = Neg(x) }'
+    model = parse(f"t = local.f(a) y = {DOMAIN}.NegXplus1(t)", opset=13, functions=function)
+    restored = yaourt.unfuse(model)
+    assert (restored.opset_import[0].version, restored.functions) == (13, model.functions)
+
+
+@pytest.mark.parametrize("axes", ["[0]", "@axes"])
+def test_unfuse_converts_functions_with_the_model(axes):
+    function = f"""<domain: "local", opset_import: ["": 12]>
+        f <axes> (x) => (r) {{ r = ReduceSum<axes: ints = {axes}>(x) }}"""
+    body = f"""s = Constant<value_ints=[2,4]>() i = Constant<value=int64[4,1] {{1,1,1,0}}>()
+        t = {DOMAIN}.ScatterNDOfShape(s, i, a) y = local.f<axes=[0]>(t)"""
+    restored = yaourt.unfuse(parse(body, inputs="float[4,4] a", opset=12, functions=function))
+    assert restored.opset_import[0].version == 16
+    assert in_onnxruntime(restored, {"a": np.ones((4, 4), np.float32)})[0].tolist() == [[4] * 4]
+
+
+def test_a_function_keeps_its_own_opset():
+    function = f"""<domain: "local", opset_import: ["": 13, "{DOMAIN}": 1]>
+        f (x) => (r) {{ m = ReduceMean<axes=[0]>(x) r = {DOMAIN}.Rotary(m) }}"""
+    (restored,) = yaourt.unfuse(parse("y = local.f(a)", functions=function)).functions
+    assert [entry.version for entry in restored.opset_import] == [13]
+    assert [[a.name for a in node.attribute] for node in restored.node[:2]] == [["axes"], ["axis"]]

@@ -8,6 +8,7 @@ from ._contract.kernel import Kernel, kernel
 from ._contract.native_kernels import get_include, native_kernels
 from ._contract.schema import Schema
 from ._contract.tuning import Parameter, Tuning, Workload
+from ._export.rewriting import rewrite_model
 from ._graph import Dim, Node, Symbolic, Trait, Value
 from ._graph.dims import broadcast
 from ._limits import Limits
@@ -77,6 +78,7 @@ __all__ = [
     "register_plugin",
     "registered_kernels",
     "replace_onnxruntime",
+    "rewrite_model",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
     "unregister_kernel",

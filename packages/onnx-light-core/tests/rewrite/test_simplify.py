@@ -93,9 +93,12 @@ def test_matrices_that_are_swapped_while_flattened(shape):
         rest=np.array([-1]),
         four=np.array([4]),
     )
-    assert run_both_ways(source, x=np.arange(np.prod(shape), dtype=np.float32).reshape(shape)) == [
-        "Transpose"
-    ]
+    session, x = (
+        onnx_light.InferenceSession(source),
+        np.arange(np.prod(shape), dtype=np.float32).reshape(shape),
+    )
+    assert steps(session) == ["Transpose"]
+    assert_same(session.run(None, {"x": x})[0], x.swapaxes(2, 3))
 
 
 def test_log_softmax_keeps_nan_and_infinity_where_the_formula_has_them():

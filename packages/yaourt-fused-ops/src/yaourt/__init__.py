@@ -15,9 +15,12 @@ __version__ = "0.1.0"
 
 def fuse(model: onnx.ModelProto) -> onnx.ModelProto:
     """Returns a copy of `model` with groups of standard operators replaced by fused ones."""
-    from ._fuse import fuse_model
+    from onnx_light import rewrite_model
 
-    return fuse_model(model)
+    from ._fuse import REWRITES
+    from ._plugin import SCHEMAS
+
+    return rewrite_model(model, REWRITES, SCHEMAS)
 
 
 def unfuse(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from onnx_light import OnnxLightError
+from onnx_light import Node, OnnxLightError
 
 if TYPE_CHECKING:
     import onnx
@@ -14,6 +14,6 @@ class NodeError(OnnxLightError, ValueError):
     """A fused node is malformed, or its inputs do not fit it."""
 
 
-def node_error(node: onnx.NodeProto, cause: object) -> NodeError:
-    label = repr(node.name) if node.name else f"with outputs {list(node.output)}"
+def node_error(node: Node | onnx.NodeProto, cause: object) -> NodeError:
+    label = repr(node.name) if node.name or isinstance(node, Node) else f"with outputs {list(node.output)}"
     return NodeError(f"{node.op_type} node {label}: {cause}")

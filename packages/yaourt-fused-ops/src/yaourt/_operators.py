@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from onnx_light import DType
+
 from . import _compute
 from ._compute import Array
 from ._formulas import FORMULAS
 
 DOMAIN = "yaourt.ortops.fused_kernel.cuda"
+FLOATS = (DType.FLOAT16, DType.BFLOAT16, DType.FLOAT, DType.DOUBLE)
 
 _KINDS: dict[type, tuple[type, str]] = {
     int: (Integral, "an integer"),

@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from onnx_light import Array, DType, Kernel, Node, Schema, hookimpl, kernel
+from onnx_light import Array, DType, Kernel, Node, Schema, Trait, broadcast, hookimpl, kernel
 
 from ._compute import scalar
 from ._formulas import FORMULAS, Term
-from ._operators import DOMAIN, OPERATORS
+from ._operators import DOMAIN, FLOATS, OPERATORS
 
 Shape = tuple[Any, ...] | None
 
-_FLOATS = (DType.FLOAT16, DType.BFLOAT16, DType.FLOAT, DType.DOUBLE)
 
-
-def _check(node: Node) -> None:
+def check(node: Node) -> None:
     OPERATORS[node.op_type].check([x is not None for x in node.inputs], len(node.outputs), node.attributes)
 
 
 def _well_formed(node: Node) -> bool:
     """Schemas keep quiet about a malformed node: its kernel reports it."""
     try:
-        _check(node)
+        check(node)
     except ValueError:
         return False
     return True
@@ -34,30 +32,17 @@ def _well_formed(node: Node) -> bool:
 
 class FusedOperator:
     def __init__(self, node: Node) -> None:
-        _check(node)
+        check(node)
         self._operator, self._attributes = OPERATORS[node.op_type], dict(node.attributes)
 
     def __call__(self, *inputs: Array | None) -> tuple[Array, ...]:
         return self._operator.run(inputs, self._attributes)
 
 
-def _broadcast(values: Sequence[Any]) -> Shape:
-    shapes = [value.shape for value in values]
-    if any(shape is None for shape in shapes):
-        return None
-    result = []
-    for axis in range(-max(map(len, shapes)), 0):
-        dims = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1] or [1]
-        dims = [dim for dim in dims if isinstance(dim, int)] or dims  # a symbol beside n can only be n or 1
-        result.append(dims[0] if all(dim == dims[0] for dim in dims) else None)
-    return tuple(result)
-
-
 def _shape_held_by(value: Any) -> Shape:
     if (held := value.constant) is not None:
-        return (
-            tuple(held.tolist()) if held.ndim == 1 and held.dtype.kind in "iu" and (held >= 0).all() else None
-        )
+        is_shape = held.ndim == 1 and held.dtype.kind in "iu" and (held >= 0).all()
+        return tuple(held.tolist()) if is_shape else None
     if value.shape is not None and len(value.shape) == 1 and isinstance(value.shape[0], int):
         return (None,) * value.shape[0]
     return None
@@ -82,11 +67,11 @@ def _infer(name: str, node: Node) -> list[tuple[DType, Shape]]:
         case "TriMatrix" | "ScatterNDOfShape" | "MaskedScatterNDOfShape":
             return [(inputs[-1].dtype, _shape_held_by(first))]
         case "AddSharedInput" | "MulSharedInput":
-            return [(first.dtype, _broadcast([first, other])) for other in inputs[1:]]
-    shape = _broadcast(inputs)
-    return [
-        (first.dtype, _permuted(shape, (0, 2, 1, 3)) if node.attributes.get("transposeMiddle") else shape)
-    ]
+            return [(first.dtype, broadcast(first.shape, other.shape)) for other in inputs[1:]]
+    shape = broadcast(*(x.shape for x in inputs))
+    if node.attributes.get("transposeMiddle"):
+        shape = _permuted(shape, (0, 2, 1, 3))
+    return [(first.dtype, shape)]
 
 
 class _Expansion:
@@ -108,13 +93,26 @@ def _expand(node: Node, op: Callable[..., Term]) -> list[Term] | None:
     inputs: list[Any] = list(node.inputs)
     dtype = inputs[0].dtype
     # On integers a formula can be invalid (a sigmoid, `by` out of range), which the kernel reports.
-    if dtype not in _FLOATS or any(x.dtype != dtype for x in inputs):
+    if dtype not in FLOATS or any(x.dtype != dtype for x in inputs):
         return None
     ranks = [x.rank for x in inputs if x.rank is not None]
     if node.attributes.get("transposeMiddle") and len(ranks) == len(inputs) and max(ranks) != 4:
         return None  # the kernel names the attribute that is at fault
     result = FORMULAS[node.op_type](_Expansion(op, dtype.numpy), *inputs, **node.attributes)
     return list(result) if isinstance(result, tuple) else [result]
+
+
+def _traits(name: str) -> Trait:
+    # A trait holds for every node of an operator, and `transposeMiddle` moves the elements.
+    if name in FORMULAS and OPERATORS[name].outputs == 1 and name not in ("AddMul", "MulAdd"):
+        return Trait.ELEMENT_WISE
+    return Trait.ROW_WISE if name == "Rotary" else Trait.NONE
+
+
+SCHEMAS = [
+    Schema(name, DOMAIN, partial(_infer, name), _expand if name in FORMULAS else None, traits=_traits(name))
+    for name in OPERATORS
+]
 
 
 @hookimpl
@@ -129,7 +127,4 @@ def onnx_light_kernels() -> list[Kernel]:
 
 @hookimpl
 def onnx_light_schemas() -> list[Schema]:
-    return [
-        Schema(name, DOMAIN, partial(_infer, name), expand=_expand if name in FORMULAS else None)
-        for name in OPERATORS
-    ]
+    return SCHEMAS

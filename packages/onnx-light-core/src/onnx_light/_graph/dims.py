@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias, overload
 
-Monomial: TypeAlias = tuple[str, ...]
+Monomial: TypeAlias = tuple[str, ...]  # the names of a product's symbols, sorted
 
-_MAX_TERMS = 16  # and factors: past it an expression is of no use, and may grow without bound
+# An expression with more terms, or more factors in a term, is of no use and may grow without bound.
+_MAX_TERMS = 16
 _counter = itertools.count()
 
 
@@ -30,6 +31,7 @@ class Symbolic:
 
     @classmethod
     def fresh(cls) -> Symbolic:
+        """Returns a new symbol, for a size that has no name in the model."""
         return cls.named(f"?{next(_counter)}")
 
     @property
@@ -65,7 +67,10 @@ class Symbolic:
     __rmul__ = __mul__
 
     def __repr__(self) -> str:
-        parts = ("*".join([str(c)] * (c != 1 or not m) + list(m)) for m, c in sorted(self.terms))
+        parts = []
+        for monomial, coefficient in sorted(self.terms):
+            factors = monomial if monomial and coefficient == 1 else (str(coefficient), *monomial)
+            parts.append("*".join(factors))
         return "+".join(parts)
 
 
@@ -87,7 +92,8 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Dim:
 def _from_terms(terms: Mapping[Monomial, int]) -> Dim:
     if len(terms) > _MAX_TERMS or any(len(m) > _MAX_TERMS or abs(c) >= 2**63 for m, c in terms.items()):
         raise OverflowError("a dimension is too large or too involved to follow")
-    return Symbolic(frozenset(terms.items())) if any(terms) else terms.get((), 0)
+    has_symbols = any(terms)  # The constant term's monomial is empty.
+    return Symbolic(frozenset(terms.items())) if has_symbols else terms.get((), 0)
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -102,7 +108,7 @@ def never_negative(dim: Dim) -> bool:
 
 
 def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
-    """The quotient if the division leaves no remainder whatever the symbols are, else None."""
+    """Returns the quotient if the division leaves no remainder whatever the symbols are, else None."""
     if divisor == 0:
         return None
     lead, lead_coefficient = _leading(divisor)

@@ -14,7 +14,7 @@ from .attributes import NO_DEFAULTS, onnx_defaults
 from .dims import Dim, Shape
 from .traits import Trait
 
-SMALL = 16384  # bytes: native kernels see constants up to this size while they are chosen
+SMALL = 16384  # Native kernels see constants of up to this many bytes while they are chosen.
 position_of = operator.attrgetter("position")
 
 
@@ -37,11 +37,12 @@ class Value:
         self.readers: dict[Node, None] = {}
         """The graph keeps this up to date. `consumers` is a copy that is safe to iterate while editing."""
         self.is_output = False
-        # The contents of a short integer tensor made from shapes; None stands for an unknown entry.
         self.elements: tuple[Dim | None, ...] | None = None
+        """The contents of a short integer tensor made from shapes; None stands for an unknown entry."""
 
     @classmethod
     def of(cls, array: Array | np.generic, name: str = "") -> Value:
+        """Returns a constant that holds the array."""
         array = np.asarray(array)
         value = cls(name, DType.of(array.dtype), array.shape)
         value.constant = (dense(array) if array.nbytes <= SMALL else array).view()
@@ -116,15 +117,17 @@ class Node:
         self.tuning: dict[str, int] = {}
         """The active parameter values of the kernel that is being set up for it."""
         self.position = 0
-        self.sources: tuple[str, ...] = (name,)  # the model's nodes that it stands for
-        self.notes: tuple[str, ...] = ()  # for explain()
-        # For a call of a function: makes the nodes that compute it, and the values of its outputs.
+        self.sources: tuple[str, ...] = (name,)
+        """The names of the model's nodes that it stands for."""
+        self.notes: tuple[str, ...] = ()
+        """What `explain()` adds to the reason for its step."""
         self.body: Callable[[], tuple[list[Node], list[Value]]] | None = None
+        """For a call of a function, it returns the nodes that compute the call, and their results."""
         for output in self.outputs:
             output.producer = self
 
     def input(self, index: int) -> Value:
-        """An input that must be there."""
+        """Returns an input that must be there."""
         value = self.inputs[index] if index < len(self.inputs) else None
         if value is None:
             raise ValueError(f"input {index} is missing")
@@ -141,7 +144,7 @@ class Node:
         return self.defaults.get(name) if default is None else default
 
     def ints(self, attribute: str, index: int) -> list[int] | None:
-        """Integers given as this attribute or as a constant input; [] if neither, None if not constant."""
+        """Returns the integers in this attribute or input: [] if both are absent, None if not constant."""
         if attribute in self.attributes:
             return [int(item) for item in self.attributes[attribute]]
         value = self.optional(index)
@@ -166,9 +169,9 @@ class Graph:
         self.inputs: list[Value] = []
         self.outputs: list[Value] = []
         self.captured: dict[int, Value] = {}
-        """By position among the captures of the node that holds this graph."""
+        """The outer values that it reads, by their place among the captures of the node that holds it."""
         self.declared_shapes: list[tuple[int | str | None, ...] | None] = []
-        """Of a subgraph's outputs. They are not trusted, and serve only where it never runs."""
+        """The shapes that a subgraph declares for its outputs. They serve only where it never runs."""
         self.declared_input_shapes: list[tuple[int | str | None, ...] | None] = []
         """Of a subgraph's inputs. They too serve only where it never runs."""
         self.nodes: dict[Node, None] = {}
@@ -236,7 +239,7 @@ class Graph:
         self._is_sorted = True
 
     def walk(self) -> Iterator[Graph]:
-        """This graph and all inside it, outer ones first."""
+        """Yields this graph and all inside it, outer ones first."""
         yield self
         for node in list(self.nodes):
             for subgraph in node.subgraphs():
@@ -250,13 +253,14 @@ def source(value: Value, *op_types: str) -> Node | None:
 
 
 def contents(item: object) -> Hashable:
-    """Of an attribute or a constant, equal only where they are the same."""
+    """Returns a key for an attribute or a constant, which is equal only for equal contents."""
     if isinstance(item, np.ndarray):
         return item.dtype, item.shape, item.tobytes()
-    return repr(item)  # it tells 0.0 from -0.0, and 1 from 1.0
+    return repr(item)  # It tells 0.0 from -0.0, and 1 from 1.0.
 
 
 def in_running_order(nodes: Sequence[Node]) -> list[Node]:
+    """Returns the nodes in the given order, except that each comes after its producers."""
     waiting, ordered = set(nodes), list[Node]()
     for root in nodes:
         if root not in waiting:
@@ -272,16 +276,16 @@ def in_running_order(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _after_producers(root: Node, waiting: set[Node]) -> Iterator[Node]:
-    """Takes the node out of `waiting`, with all there that it depends on."""
-    stack, open_ = [(root, iter(root.inputs))], {root}
+    """Yields the waiting nodes that `root` depends on and then `root`, and takes them out of `waiting`."""
+    stack, visited = [(root, iter(root.inputs))], {root}
     while stack:
         node, inputs = stack[-1]
         before = next((v.producer for v in inputs if v and v.producer in waiting), None)
         if before is None:
             waiting.remove(node)
             yield stack.pop()[0]
-        elif before in open_:
+        elif before in visited:
             raise ModelError(f"the graph has a cycle through {before}")
         else:
-            open_.add(before)
+            visited.add(before)
             stack.append((before, iter(before.inputs)))

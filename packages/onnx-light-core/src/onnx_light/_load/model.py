@@ -57,7 +57,7 @@ class LoadedModel:
         return self._reader.instantiate(onnx.FunctionProto.FromString(data), node, given, scope)
 
 
-def _input_value(name: str, declared: ValueType, trust_names: bool) -> Value:
+def input_value(name: str, declared: ValueType, trust_names: bool) -> Value:
     if declared.kind != "tensor":
         return Value(name)
     if declared.shape is None:
@@ -110,7 +110,7 @@ def load(
     declared |= {name: replace(declared[name], shape=None) for name in any_shape}
     inputs = {name: found for name, found in declared.items() if name not in constants}
     graph.inputs = [
-        scope.define(name, _input_value(name, found, trust_names)) for name, found in inputs.items()
+        scope.define(name, input_value(name, found, trust_names)) for name, found in inputs.items()
     ]
     for name, array in constants.items():
         scope.define(name, Value.of(array, name))

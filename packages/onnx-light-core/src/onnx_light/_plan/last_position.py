@@ -31,7 +31,7 @@ def _row_inputs(node: Node) -> list[int] | None:
         case "com.microsoft", "MatMulNBits":
             return [0]
         case "", "ReduceMean" if node.attribute("keepdims"):
-            return [0] if node.ints("axes", 1) in ([axis] for axis in last_axis) else None
+            return [0] if node.ints("axes", 1) in [[axis] for axis in last_axis] else None
     return None
 
 

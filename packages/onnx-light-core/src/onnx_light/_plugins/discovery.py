@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import os
-import sys
+import traceback
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -43,9 +44,11 @@ class Library:
 
 def warn(message: str) -> None:
     """Warns at the line of the user's code that led here."""
-    package, frame, level = f"{Path(__file__).parents[1]}{os.sep}", sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
+    package, level = f"{Path(__file__).parents[1]}{os.sep}", 1
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_back is None or not frame.f_code.co_filename.startswith(package):
+            break
+        level += 1
     warnings.warn(message, OnnxLightWarning, stacklevel=level)
 
 
@@ -117,7 +120,7 @@ def _check_name(name: object) -> None:
 
 
 def library_of(plugin: object) -> Library:
-    """For a plugin that is given as an object. It is named after its package or its class."""
+    """Reads a plugin that is given as an object, and names it after its package or its class."""
     if isinstance(plugin, Library):
         return plugin
     name = str(getattr(plugin, "__name__", type(plugin).__name__)).partition(".")[0]
@@ -130,12 +133,10 @@ def library_of(plugin: object) -> Library:
 
 def _being_imported(point: importlib_metadata.EntryPoint) -> bool:
     """A plugin may use the registry while it is imported, before it has defined its hooks."""
-    frame: Any = sys._getframe()
-    while frame is not None:
-        if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == point.module:
-            return True
-        frame = frame.f_back
-    return False
+    return any(
+        frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == point.module
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
 
 
 class Plugins:
@@ -161,7 +162,7 @@ class Plugins:
         self._lock = ForkSafeLock()
 
     def _find(self) -> None:
-        """One package at a time, so that damaged metadata in one of them does not stop the import."""
+        """Reads one package at a time, so that damaged metadata in one does not stop the import."""
         found: dict[str, list[importlib_metadata.EntryPoint]] = {}
         for package in importlib_metadata.distributions():
             name = ""
@@ -176,16 +177,14 @@ class Plugins:
                 if name:
                     self.unusable.append((name, f"its entry points cannot be read: {describe(error)}"))
         owners: dict[tuple[str, str], str] = {}
-        for name, point in sorted(
-            ((name, point) for name, points in found.items() for point in points),
-            key=lambda entry: (entry[1].name, entry[0]),
-        ):
+        points = [(name, point) for name, own in found.items() for point in own]
+        for name, point in sorted(points, key=lambda entry: (entry[1].name, entry[0])):
             owner = owners.setdefault((point.group, point.name), name)
             if self.entry_points[point.group].setdefault(point.name, point) is not point:
                 self.unusable.append((point.name, f"{name} gives it a name that {owner} has taken"))
 
     def active(self) -> list[Library]:
-        """Those that every session has, in order of preference; the built-ins are last."""
+        """Returns the libraries that every session has, in order of preference, the built-ins last."""
         with self._lock:
             self._builtin = self._builtin or read_plugin(
                 BUILTIN, importlib.import_module(".._builtin", __package__)
@@ -225,7 +224,7 @@ class Plugins:
                 raise InputError(f"another plugin is registered as {name!r}")
 
     def optional(self, name: str) -> Library:
-        """One that a session asks for by name."""
+        """Returns the session plugin that has this name."""
         points = self.entry_points[SESSION_GROUP]
         with self._lock:
             if name not in points:

@@ -16,7 +16,7 @@ from .._contract.schema import Schema
 from .._graph import canonical_domain
 from .discovery import SESSION_GROUP, Library, library_of, new_manager, plugins
 
-_explicit: dict[Any, Kernel] = {}  # by what was passed in, oldest first
+_explicit: dict[Any, Kernel] = {}  # The keys are the arguments of `register_kernel`, oldest first.
 
 
 def register_kernel(kernel: Kernel | type) -> Kernel | type:
@@ -38,7 +38,7 @@ def _global_libraries() -> list[Library]:
 
 
 def registered_kernels() -> list[Kernel]:
-    """Those that every session has, in order of preference. onnx.reference's operators are not listed."""
+    """Returns the kernels that every session has, in order of preference, without onnx.reference's."""
     return [kernel for library in _global_libraries() for kernel in library.kernels]
 
 
@@ -72,7 +72,7 @@ def _unknown(name: object, known: Iterable[str]) -> InputError:
 
 
 def find_library(library: object) -> Library:
-    """From the name of a global or a session plugin, or from the plugin itself."""
+    """Returns the library of a plugin, which is given as itself or by a global or session plugin's name."""
     if not isinstance(library, str):
         return library_of(library)
     shared = {found.name: found for found in _global_libraries()}
@@ -86,7 +86,7 @@ def find_library(library: object) -> Library:
 
 
 def _select(names: Sequence[str], shared: dict[str, Library], first: list[str]) -> list[Library]:
-    """The shared libraries among `names`. Those in `first` come ahead of them wherever they are named."""
+    """Returns the shared libraries among `names`, and passes over the session's own, which are `first`."""
     chosen = {}
     for name in _listed("libraries", names, "names"):
         name = BUILTIN if name == BUILTIN_ALIAS else name

@@ -71,15 +71,21 @@ def apply_rewrites(graph: Graph, rewrites: Sequence[tuple[str, Rewrite]], contex
     for part in graph.walk():
         part.prune(part.nodes)
         for library, rewrite in rewrites:
-            editor = Editor(part, context, library, rewrite.name, is_subgraph=part is not graph)
-            try:
-                rewrite.apply(editor)
-            except OnnxLightError:
-                raise
-            except Exception as error:
-                where = f" at {editor.current}" if editor.current else ""
-                raise ModelError(
-                    f"the rewrite {rewrite.name!r} of {library} failed{where}: {describe(error)}. "
-                    "If the model is valid, optimize=False avoids this."
-                ) from error
+            apply_rewrite(part, library, rewrite, context, is_subgraph=part is not graph)
         part.sort()
+
+
+def apply_rewrite(
+    graph: Graph, library: str, rewrite: Rewrite, context: Context, *, is_subgraph: bool
+) -> None:
+    editor = Editor(graph, context, library, rewrite.name, is_subgraph=is_subgraph)
+    try:
+        rewrite.apply(editor)
+    except OnnxLightError:
+        raise
+    except Exception as error:
+        where = f" at {editor.current}" if editor.current else ""
+        raise ModelError(
+            f"the rewrite {rewrite.name!r} of {library} failed{where}: {describe(error)}. "
+            "If the model is valid, a session avoids this with optimize=False."
+        ) from error

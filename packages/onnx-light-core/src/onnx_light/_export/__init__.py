@@ -1,0 +1,1 @@
+"""From our graph back to ONNX."""
