@@ -28,7 +28,7 @@ OL_INLINE void Step(const float* const* a, int64_t k, const float* b, Vec (&sums
 }
 
 template <int kRows, int kVectors, Storage kStorage>
-void Tile(const PanelProduct& p, int64_t first, Lookahead& lookahead) {
+void Tile(const PanelProduct& p, int64_t first, PrefetchCursor& cursor) {
   // Eight sums must be in flight to hide the latency of an FMA, so low tiles sum several steps side by side.
   constexpr int kChains = kRows * kVectors <= 2 ? 4 : kRows * kVectors <= 6 ? 2 : 1;
   Vec sums[kChains][kRows][kVectors];
@@ -36,8 +36,8 @@ void Tile(const PanelProduct& p, int64_t first, Lookahead& lookahead) {
   PrefetchResult<kRows, kVectors>(p, first);
 
   const float* b = p.b;
-  const int64_t b_step = p.b_step, depth = p.depth, ahead_step = lookahead.step;
-  uintptr_t ahead = lookahead.address;
+  const int64_t b_step = p.b_step, depth = p.depth;
+  PrefetchCursor ahead = cursor;
   for (int64_t segment = 0; segment < p.segments; ++segment) {
     const float* a[kRows];
     RowStarts(p, first, p.segment_offsets[segment], a);
@@ -45,13 +45,13 @@ void Tile(const PanelProduct& p, int64_t first, Lookahead& lookahead) {
     for (; k + 4 <= depth; k += 4) {
       OL_UNROLL for (int i = 0; i < 4; ++i, b += b_step) {
         Step<kStorage>(a, k + i, b, sums[i % kChains]);
-        if (i % kStepsPerPrefetch == 0) Prefetch(ahead += ahead_step);
+        if (i % kStepsPerPrefetch == 0) ahead.Fetch();
       }
     }
 #pragma GCC unroll 1
     for (; k < depth; ++k, b += b_step) Step<kStorage>(a, k, b, sums[0]);
   }
-  lookahead.address = ahead;
+  cursor.address = ahead.address;
 
   OL_UNROLL for (int c = 1; c < kChains; ++c) {
     OL_UNROLL for (int r = 0; r < kRows; ++r) {
@@ -69,7 +69,7 @@ constexpr TileFunction kTiles[kTileRows] = {Tile<1, kVectors, kStorage>, Tile<2,
 // Only AVX-512 has bfloat16. This keeps the other targets from compiling tiles for it.
 constexpr Storage kPairs = kLanes == 16 ? Storage::kBfloat16 : Storage::kFloat32;
 
-// Whether each tile should convert float16 for itself, rather than all sharing a widened copy.
+// Says whether each tile should convert float16 for itself, rather than all sharing a widened copy.
 OL_INLINE bool TilesConvert(int64_t rows) {
 #if defined(OL_AVX2)
   if (__builtin_cpu_is("amd")) return true;  // its conversions do not compete with FMAs
@@ -88,8 +88,10 @@ void Multiply(const PanelProduct& p) {
   if (p.storage == Storage::kFloat16 && !TilesConvert(p.rows)) return MultiplyWidened(p);
   const int vectors = (p.columns + kLanes - 1) / kLanes;
   const TileFunction* tiles = vectors == 1 ? kTiles<1> : kTiles<2>;
-  if constexpr (kPanelVectors == 4)
-    tiles = vectors == 4 ? kTiles<kPanelVectors> : vectors == 3 ? kTiles<kPanelVectors - 1> : tiles;
+  if constexpr (kPanelVectors == 4) {
+    if (vectors == 3) tiles = kTiles<kPanelVectors - 1>;
+    if (vectors == 4) tiles = kTiles<kPanelVectors>;
+  }
   if (p.storage == Storage::kFloat16) tiles = kTiles<kPanelVectors, Storage::kFloat16>;
   if (p.storage == Storage::kBfloat16) tiles = kTiles<kPanelVectors, kPairs>;
   ForEachTile(p, tiles, p.segments * (p.depth / 4 * 4) / kStepsPerPrefetch);

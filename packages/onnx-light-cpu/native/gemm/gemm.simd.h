@@ -1,10 +1,13 @@
-// The inner part of every matrix product: some rows of A times one panel of B's columns.
+// The inner part of every float matrix product: a block of rows of A times one panel of B. BLIS calls it the
+// macro-kernel, and its tiles the micro-kernel.
 #pragma once
 
 #include "simd/activation.h"
 #include "simd/target.h"
 
 namespace onnx_light_cpu {
+
+constexpr int kWidestPanel = 64;  // no target has a larger NR
 
 // How B is stored. The two narrow kinds come in whole panels only, and all steps count words of 4 bytes.
 // With kBfloat16 a word of A and of B holds two neighbours of the shared dimension, and depths count those.
@@ -23,10 +26,11 @@ struct PanelProduct {
   const int64_t* segment_offsets;
   int64_t segments, depth;
 
-  // segments * depth rows, each readable up to a whole number of vectors.
+  // B has segments * depth rows, each readable up to a whole number of vectors.
   const float* b;
   int64_t b_step;
-  // What the next call will read of B. It is fetched meanwhile, so that weights arrive from memory in time.
+  // This is what the next call will read. It is fetched meanwhile, so that weights arrive from memory in
+  // time.
   const float* upcoming;
   int64_t upcoming_bytes;
 
@@ -43,15 +47,17 @@ struct PanelProduct {
 };
 
 struct GemmTable {
-  int lanes, tile_rows, panel_columns;
+  int lanes;
+  int tile_rows, panel_columns;  // MR and NR
   void (*multiply)(const PanelProduct& product);
   // Writes `depth` rows of `columns` values, with zeros up to a whole number of vectors, `to_step` apart.
   void (*pack)(const float* from, int64_t row_step, int64_t column_step, int64_t depth, int columns,
                float* to, int64_t to_step);
-  // y[i * y_step + j] = alpha * dot(row i of a, row j of b): for a B that is read once, as it lies.
+  // Sets y[i * y_step + j] = alpha * dot(row i of a, row j of b). It suits a B that is not worth packing.
   void (*dots)(const float* const* a, int64_t a_rows, const float* b, int64_t b_step, int64_t b_rows,
                int64_t depth, float alpha, float* y, int64_t y_step);
-  // Round to bfloat16, to nearest even, two to a word: neighbours, with a zero after an odd one; or two rows.
+  // These round to bfloat16, to nearest even, and put two values in each word. The first pairs neighbours,
+  // with a zero after an odd one, and the second pairs two rows.
   void (*pair_neighbours)(const float* from, int64_t count, float* to);
   void (*pair_rows)(const float* first, const float* second, int64_t count, float* to);
 };

@@ -2,24 +2,16 @@
 #pragma once
 
 #include "gemm/gemm.simd.h"
-#include "simd/vec.h"
+#include "gemm/prefetch.simd.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 
-// 6 x 2 vectors of sums, 2 of B and 1 of A fit 16 registers; 6 x 4 and 4 and 1 fit 32. Six rows are also as
-// many pointers into A as x86 has registers for.
+// A tile of 6 x 2 vectors of sums, with 2 vectors of B and 1 of A, fits 16 registers; 6 x 4 fits 32. Six rows
+// are also as many pointers into A as x86 has registers for.
 constexpr int kTileRows = 6, kPanelVectors = kRegisters / 8;
+constexpr int kPanelWidth = kPanelVectors * kLanes;
+static_assert(kPanelWidth <= kWidestPanel);
 constexpr int kStepsPerPrefetch = kLanes == 16 ? 1 : 2;
-
-// An integer, since it may run past the end of the weights, which is harmless for a prefetch.
-struct Lookahead {
-  uintptr_t address;
-  int64_t step;
-};
-
-OL_INLINE void Prefetch(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-}
 
 template <int kRows>
 OL_INLINE void RowStarts(const PanelProduct& p, int64_t first, int64_t offset, const float* (&rows)[kRows]) {
@@ -32,7 +24,8 @@ OL_INLINE void RowStarts(const PanelProduct& p, int64_t first, int64_t offset, c
   }
 }
 
-// sum += a * b, in the sum's own register. Left to itself, GCC reorders a tile's steps until it spills.
+// Computes sum += a * b in the sum's own register. Left to itself, GCC reorders a tile's steps until it
+// spills.
 OL_INLINE void Accumulate(Vec& sum, Vec a, Vec b) {
 #if defined(OL_AVX2) || defined(OL_AVX512)
   __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
@@ -61,29 +54,30 @@ OL_INLINE void PrefetchResult(const PanelProduct& p, int64_t first) {
   if (p.addend) fetch(p.addend, p.addend_step);
 }
 
-// The general epilogue, for sums that are in memory, kPanelVectors vectors to a row.
-inline __attribute__((noinline)) void FinishSlowly(const PanelProduct& p, int64_t first, int rows,
-                                                   float* sums) {
-  constexpr int kWidth = kPanelVectors * kLanes;
+// The epilogue of a partial panel. Its sums are in memory, kPanelWidth to a row.
+inline __attribute__((noinline)) void FinishPartial(const PanelProduct& p, int64_t first, int rows,
+                                                    float* sums) {
   for (int r = 0; r < rows; ++r) {
     for (int j = 0; j < p.columns; j += kLanes) {
       const int64_t row = first + r, count = p.columns - j;
-      Vec value = Load(sums + r * kWidth + j);
+      Vec value = Load(sums + r * kPanelWidth + j);
       if (p.scale) value *= LoadUpTo(p.scale + j, count);
       value = Fma(value, p.alpha, p.bias ? LoadUpTo(p.bias + j, count) : Vec{});
       if (p.accumulate) value += LoadUpTo(p.c + row * p.c_step + j, count);
       if (p.addend) value += LoadUpTo(p.addend + row * p.addend_step + j, count);
-      Store(sums + r * kWidth + j, value);
+      Store(sums + r * kPanelWidth + j, value);
     }
   }
-  p.activation.Apply(sums, sums, rows * kWidth);
+  p.activation.Apply(sums, sums, rows * kPanelWidth);
   for (int r = 0; r < rows; ++r) {
     for (int j = 0; j < p.columns; j += kLanes) {
-      StoreUpTo(p.c + (first + r) * p.c_step + j, Load(sums + r * kWidth + j), p.columns - j);
+      StoreUpTo(p.c + (first + r) * p.c_step + j, Load(sums + r * kPanelWidth + j), p.columns - j);
     }
   }
 }
 
+// The epilogue: it scales the sums, adds the bias and the addend, applies the activation and stores the
+// result.
 template <int kRows, int kVectors>
 OL_INLINE void Finish(const PanelProduct& p, int64_t first, Vec (&sums)[kRows][kVectors]) {
   const auto each = [&](const auto& action) OL_LAMBDA {
@@ -97,7 +91,7 @@ OL_INLINE void Finish(const PanelProduct& p, int64_t first, Vec (&sums)[kRows][k
     each([&](Vec& sum, int r, int j) OL_LAMBDA { spilled[r][j / kLanes] = sum; });
     return reinterpret_cast<float*>(spilled);
   };
-  if (p.columns != kVectors * kLanes) return FinishSlowly(p, first, kRows, spill());
+  if (p.columns != kVectors * kLanes) return FinishPartial(p, first, kRows, spill());
 
   const int64_t c_step = p.c_step, addend_step = p.addend_step;
   float* c = p.c + first * c_step;
@@ -126,24 +120,27 @@ OL_INLINE void Finish(const PanelProduct& p, int64_t first, Vec (&sums)[kRows][k
   each([&](Vec& sum, int r, int j) OL_LAMBDA { Store(c + r * c_step + j, sum); });
 }
 
-using TileFunction = void (*)(const PanelProduct& p, int64_t first, Lookahead& lookahead);
+using TileFunction = void (*)(const PanelProduct& p, int64_t first, PrefetchCursor& cursor);
 
-// `tiles` are by height, and each makes this many prefetches.
+// A low tile is slow, so the last three share their rows evenly.
+OL_INLINE int64_t TileHeight(int64_t rows_left, int64_t tiles_left) {
+  if (tiles_left > 3) return kTileRows;
+  if (tiles_left == 3) return (rows_left + 2) / 3;
+  return tiles_left == 2 ? (rows_left + 1) / 2 : rows_left;
+}
+
+// tiles[h - 1] computes a tile of h rows, and makes this many prefetches.
 OL_INLINE void ForEachTile(const PanelProduct& p, const TileFunction* tiles, int64_t prefetches) {
   const int64_t count = (p.rows + kTileRows - 1) / kTileRows, all = count * prefetches;
-  Lookahead lookahead{reinterpret_cast<uintptr_t>(p.b), 0};
+  PrefetchCursor cursor{reinterpret_cast<uintptr_t>(p.b), 0};
   if (p.upcoming && all > 0) {
     const auto step = static_cast<float>(p.upcoming_bytes) / static_cast<float>(all);
-    lookahead = {reinterpret_cast<uintptr_t>(p.upcoming),
-                 step < 64 ? static_cast<int64_t>(step + 0.99f) : 64};
+    cursor = {reinterpret_cast<uintptr_t>(p.upcoming),
+              step < kCacheLine ? static_cast<int64_t>(step + 0.99f) : kCacheLine};
   }
   for (int64_t first = 0, left = count; left > 0; --left) {
-    // A low tile is slow, so the last three share their rows evenly.
-    const int64_t rest = p.rows - first, height = left > 3    ? kTileRows
-                                                  : left == 3 ? (rest + 2) / 3
-                                                  : left == 2 ? (rest + 1) / 2
-                                                              : rest;
-    tiles[height - 1](p, first, lookahead);
+    const int64_t height = TileHeight(p.rows - first, left);
+    tiles[height - 1](p, first, cursor);
     first += height;
   }
 }

@@ -7,15 +7,16 @@
 
 namespace onnx_light_cpu {
 
-// real = ((byte ^ flip) - zero) * scale
+// real = ((byte ^ sign_flip) - zero_point) * scale
 struct Quantization {
   float scale;
-  int32_t zero;
-  uint8_t flip;
-  float low, high;  // where quantizing saturates, in steps from the zero point
+  int32_t zero_point;
+  uint8_t sign_flip;  // 0x80 for int8, and 0 for uint8
+  float low, high;    // where quantizing saturates, in steps from the zero point
 };
 
-// What becomes of 32-bit sums. `scales` and `bias` are by column, and readable for a vector past their end.
+// The epilogue of a product's 32-bit sums. `scales` and `bias` are by column, and readable for a vector past
+// their end.
 struct Int8Result {
   enum Kind {
     kSums,
@@ -29,10 +30,13 @@ struct Int8Result {
   Activation activation;
   const uint8_t* residual;  // or null
   Quantization to, residual_from, total;
+  // With kBytes, this says that `scales` and `bias` give real values, which are yet to be divided by
+  // to.scale.
+  bool divides;
 };
 
 struct Int8ConvertTable {
-  // For `rows` x `columns` results from y[row][column] on. The sums are readable for a vector past their end.
+  // Writes `rows` x `columns` results from y[row][column] on. It may read a vector past the end of the sums.
   void (*finish)(const Int8Result& result, const int32_t* sums, int64_t sums_step, int64_t row, int64_t rows,
                  int64_t column, int64_t columns);
   // Ties go to even, and NaN to the lowest value.
@@ -40,28 +44,34 @@ struct Int8ConvertTable {
   void (*dequantize)(const uint8_t* x, float* y, int64_t count, const Quantization& from);
   // Widens range[0] to range[1] until it holds all values. A NaN makes both NaN.
   void (*extend_range)(const float* x, int64_t count, float* range);
+  // Copies `count` runs of `length` bytes, each xor `flip`.
+  void (*copy)(const uint8_t* from, int64_t from_step, uint8_t* to, int64_t to_step, int64_t count,
+               int64_t length, uint8_t flip);
 };
 OL_SIMD_TABLE(Int8ConvertTable, Int8Convert)
 
 // A step multiplies four neighbouring bytes of each row of A by four weights for each column of a panel.
 constexpr int kStepDepth = 4;
 
-// With short sums, the steps of a chunk are added up in 16 bits, with one sum for each half of a step, where
-// that cannot overflow. Such a sum is at most the norm of its bytes times the norm of its weights.
+// Without a dot product of bytes, the fastest sums have 16 bits ("short sums"): one for each half of a step,
+// over a chunk of steps. By the Cauchy-Schwarz inequality such a sum is at most the norm of its bytes times
+// the norm of its weights. A chunk for which that bound might overflow is summed in 32 bits, so nothing
+// saturates.
 constexpr int kChunkSteps = 8, kChunkDepth = kChunkSteps * kStepDepth;
 
-// At least a quarter of the largest squared norm, over a tile's rows and both halves, of a chunk of A less
-// the centre. It saturates.
-using Int8Energy = uint16_t;
+// An upper bound on a quarter of the largest squared norm in a chunk of A, less A's offset, over a tile's
+// rows and both halves of a step. The largest value stands for anything larger.
+using SquaredNorm = uint16_t;
 
 struct Int8Chunk {
-  Int8Energy limit[2];  // below which the sums fit, for a centre of 0 and for any other
-  uint8_t wide;         // a bit for each step in which two products alone may overflow
+  SquaredNorm limit[2];  // the sums fit below this: [0] if A has no offset, [1] if it has
+  uint8_t wide;          // a bit for each step in which two products alone may overflow
 };
 
 struct Int8Panel {
   const int8_t* weights;  // by step, column and depth; aligned to a vector
-  // With short sums only. They lie before and after the weights, so that one stream of prefetches brings all.
+  // Only short sums use these. They lie before and after the weights, so that one stream of prefetches brings
+  // all.
   const Int8Chunk* chunks;
   const int16_t* half_sums;  // of the weights, by chunk, column and half
 };
@@ -70,24 +80,26 @@ struct Int8Panel {
 struct Int8Rows {
   const uint8_t* data;
   int64_t count, step, length;
-  int32_t centre;
+  int32_t offset;  // what is taken off every byte: see Int8Method
 };
 
-// sums = start + (a - centre) * b, for whole panels.
+// sums = start + (a - a.offset) * b, for whole panels.
 struct Int8PanelProduct {
   Int8Rows a;
-  const Int8Energy* energies;  // by tile and chunk
+  const SquaredNorm* norms;  // by tile and chunk
   Int8Panel b;
   const void* upcoming;  // the next panel, which is fetched meanwhile
   const int32_t* start;  // by column
   int32_t* sums;         // aligned to a vector, with kStripColumns to a row
 };
+// A strip is the panels whose sums go through the epilogue together.
 constexpr int kStripColumns = 64, kInt8TileRows = 6;
 
 struct Int8Method {
   int panel_columns;
-  int32_t (*centre)(int32_t zero_point);                     // what it takes off every byte of A
-  void (*measure)(const Int8Rows& a, Int8Energy* energies);  // null without short sums
+  // Returns what the method takes off every byte of A. The caller corrects for the rest of the zero point.
+  int32_t (*offset)(int32_t zero_point);
+  void (*squared_norms)(const Int8Rows& a, SquaredNorm* norms);  // null without short sums
   void (*multiply)(const Int8PanelProduct& product);
 };
 
@@ -95,22 +107,5 @@ struct Int8GemmTable {
   Int8Method (*method)();
 };
 OL_SIMD_TABLE(Int8GemmTable, Int8Gemm)
-
-// Neighbouring output pixels of a channels-last image. Pixel p reads its taps at taps[t] + p * x_step.
-struct Int8Window {
-  int64_t pixels, channels, x_step, tap_count;
-  const uint8_t* const* taps;
-  uint8_t flip;
-};
-
-struct Int8ImageTable {
-  // Writes `count` runs of `length` flipped bytes.
-  void (*copy)(const uint8_t* from, int64_t from_step, uint8_t* to, int64_t to_step, int64_t count,
-               int64_t length, uint8_t flip);
-  // The weights are by tap and channel, with 16 bits each in the low half of a word.
-  void (*depthwise)(const Int8Window& window, const uint32_t* weights, const int32_t* start, int32_t* sums);
-  void (*maximum)(const Int8Window& window, uint8_t* y);
-};
-OL_SIMD_TABLE(Int8ImageTable, Int8Image)
 
 }  // namespace onnx_light_cpu

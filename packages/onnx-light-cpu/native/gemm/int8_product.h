@@ -1,23 +1,15 @@
-// The loop nest of every 8-bit matrix product and convolution, and its sharing between threads.
+// The loop nest of every 8-bit matrix product and convolution.
 #pragma once
 
 #include "gemm/int8_weights.h"
-#include "kernels/conv/window.h"
 
 namespace onnx_light_cpu {
 
-// How many outputs from this one on have the same taps inside the input.
-inline int64_t SameTaps(const Axis& axis, int64_t at) {
-  const int64_t slack = axis.input - axis.span() - axis.origin(at);
-  if (axis.origin(at) < 0 || slack < 0) return 1;
-  return slack / axis.stride < axis.output - at ? slack / axis.stride + 1 : axis.output - at;
-}
-
-// What is added to the products of stored bytes to make them those of values less their zero points:
-// start[column] - weight_zeros[column] * (the sum of A's row).
+// The correction for zero points. To each sum of products of stored bytes it adds
+// start[column] - weight_zero_points[column] * (the sum of A's row).
 struct ZeroPointTerms {
-  const int32_t* start;         // readable for a panel past its end
-  const int32_t* weight_zeros;  // null if all are 0
+  const int32_t* start;               // readable for a panel past its end
+  const int32_t* weight_zero_points;  // null if all are 0
 };
 
 struct Int8Product {
@@ -32,13 +24,19 @@ struct Int8Products {
   const Int8Product* items;
   int64_t count, rows;
   Quantization a;
-  int64_t a_step;          // between rows, or between pixels
-  const Geometry* window;  // if set, a row of A is made of the taps of an output pixel
+  int64_t a_step;  // between rows, or between pixels
+  // If set, this writes `count` rows of A from `first` on as unsigned bytes, as a convolution's im2col does.
+  void (*gather)(const Int8Products& self, const uint8_t* a, int64_t first, int64_t count, uint8_t* to,
+                 int64_t to_step);
+  const void* context;
   Int8Weights b;
   ZeroPointTerms terms;
   Int8Result result;
 };
 
-void Multiply(KernelCall& call, const Int8Products& products);
+// Bytes are multiplied about four times as fast as floats, so it takes that much more work to repay a thread.
+constexpr Threading kInt8Threading{4 * Threading().minimum_work};
+
+void Multiply(KernelCall& call, const Int8Products& products, const Threading& threading);
 
 }  // namespace onnx_light_cpu

@@ -5,11 +5,11 @@
 
 namespace onnx_light_cpu::OL_TARGET {
 
-// vpmaddubsw, whose sums have 16 bits. Widening them once a chunk, and not in every step, nearly halves the
-// multiplications. The assembly keeps GCC from reordering a tile until it spills.
+// This method uses vpmaddubsw, whose sums have 16 bits. Widening them once a chunk, and not in every step,
+// nearly halves the multiplications. The assembly keeps GCC from reordering a tile until it spills.
 struct Pairs {
-  // With a centre, a chunk that has a wide step never fits, so a zero point near 0 goes without.
-  static int32_t Centre(int32_t zero_point) { return zero_point < 16 ? 0 : zero_point; }
+  // With an offset, a chunk that has a wide step never fits, so a zero point near 0 gets none.
+  static int32_t Offset(int32_t zero_point) { return zero_point < 16 ? 0 : zero_point; }
 
   static OL_INLINE void Set(UVec& sum, UVec a, UVec b) {
 #if defined(OL_AVX2) || defined(OL_AVX512)
@@ -62,7 +62,7 @@ struct Pairs {
 };
 
 // The totals stay in memory between chunks, since no registers are left.
-template <bool kCentred>
+template <bool kHasOffset>
 struct ShortSums {
   static constexpr int kFetchDepth = kChunkDepth / 4;
 
@@ -70,13 +70,14 @@ struct ShortSums {
     return Read<Shorts>(p.b.half_sums + (chunk * kVectors + v) * 2 * kLanes);
   }
 
-  // Makes the totals of `before` and of steps that fit together: kSteps, or if that is 0, `steps`.
+  // Sums steps that fit 16 bits together, adds `before`, and writes the totals. Their number is kSteps, or
+  // `steps` if that is 0.
   template <int kSteps, int kRows>
-  static OL_INLINE void Narrow(const Int8PanelProduct& p, Int8Tile<kRows>& tile, int64_t chunk, int64_t steps,
-                               const int32_t* before, int64_t before_step) {
+  static OL_INLINE void SumShort(const Int8PanelProduct& p, Int8Tile<kRows>& tile, int64_t chunk,
+                                 int64_t steps, const int32_t* before, int64_t before_step) {
     const int64_t k = chunk * kChunkDepth;
-    if constexpr (kCentred) {
-      const auto factor = static_cast<uint16_t>(-p.a.centre);
+    if constexpr (kHasOffset) {
+      const auto factor = static_cast<uint16_t>(-p.a.offset);
       OL_EACH_SUM {
         const Shorts second = kSteps > kChunkSteps ? HalfSums(p, chunk + 1, v) : Shorts{};
         tile.sums[r][v] = (UVec)((UShorts)(HalfSums(p, chunk, v) + second) * factor);
@@ -100,11 +101,11 @@ struct ShortSums {
     }
   }
 
-  // Takes the chunks from this one on that do not fit, and returns the next.
+  // Sums in 32 bits the chunks from this one on that do not fit, and returns the first that does.
   template <int kRows>
-  __attribute__((noinline)) static int64_t Widened(const Int8PanelProduct& p, int64_t first,
-                                                   const Int8Energy* energies, int64_t chunk,
-                                                   Int8Lookahead& lookahead) {
+  __attribute__((noinline)) static int64_t SumLong(const Int8PanelProduct& p, int64_t first,
+                                                   const SquaredNorm* norms, int64_t chunk,
+                                                   PrefetchCursor& cursor) {
     Int8Tile<kRows> tile(p, first);
     chunk == 0 ? tile.Load(p.start, 0) : tile.Load(tile.totals, kStripColumns);
     do {
@@ -117,49 +118,52 @@ struct ShortSums {
       }
       for (unsigned rest = p.b.chunks[chunk].wide ^ ((1u << steps) - 1); rest; rest &= rest - 1)
         tile.template Step<Pairs::AddWidened>(start + __builtin_ctz(rest) * kStepDepth);
-      if constexpr (kCentred) {
-        const Shorts centre = Shorts{} + static_cast<int16_t>(p.a.centre);
-        OL_EACH_SUM tile.sums[r][v] -= PairProducts(HalfSums(p, chunk, v), centre);
+      if constexpr (kHasOffset) {
+        const Shorts offset = Shorts{} + static_cast<int16_t>(p.a.offset);
+        OL_EACH_SUM tile.sums[r][v] -= PairProducts(HalfSums(p, chunk, v), offset);
       }
-      Fetch(lookahead);
+      Fetch(cursor);
       ++chunk;
-    } while (chunk * kChunkDepth < p.a.length && !Fits(p, energies, chunk));
+    } while (chunk * kChunkDepth < p.a.length && !Fits(p, norms, chunk));
     tile.Store();
     return chunk;
   }
 
   template <int kTimes = 1>
-  static OL_INLINE bool Fits(const Int8PanelProduct& p, const Int8Energy* energies, int64_t chunk) {
-    return __builtin_expect(kTimes * kTimes * energies[chunk] < p.b.chunks[chunk].limit[kCentred], 1);
+  static OL_INLINE bool Fits(const Int8PanelProduct& p, const SquaredNorm* norms, int64_t chunk) {
+    return __builtin_expect(kTimes * kTimes * norms[chunk] < p.b.chunks[chunk].limit[kHasOffset], 1);
   }
-  static OL_INLINE void Fetch(Int8Lookahead& lookahead) {
-    OL_UNROLL for (int i = 0; i < kChunkDepth / kFetchDepth; ++i) lookahead.Fetch();
+  static OL_INLINE void Fetch(PrefetchCursor& cursor) {
+    OL_UNROLL for (int i = 0; i < kChunkDepth / kFetchDepth; ++i) cursor.Fetch();
   }
 
   template <int kRows>
-  static void Multiply(const Int8PanelProduct& p, int64_t first, const Int8Energy* energies,
-                       Int8Lookahead& lookahead) {
+  static void Multiply(const Int8PanelProduct& p, int64_t first, const SquaredNorm* norms,
+                       PrefetchCursor& cursor) {
     Int8Tile<kRows> tile(p, first);
     const int64_t steps = p.a.length / kStepDepth;
     const auto take = [&](int64_t chunk, const int32_t* before, int64_t before_step) OL_LAMBDA {
       const int64_t left = steps - chunk * kChunkSteps;
       // Two sums that each fit in half the range can be one.
-      if (left >= 2 * kChunkSteps && Fits<2>(p, energies, chunk) && Fits<2>(p, energies, chunk + 1)) {
-        Fetch(lookahead);
-        Fetch(lookahead);
-        Narrow<2 * kChunkSteps>(p, tile, chunk, 0, before, before_step);
+      if (left >= 2 * kChunkSteps && Fits<2>(p, norms, chunk) && Fits<2>(p, norms, chunk + 1)) {
+        Fetch(cursor);
+        Fetch(cursor);
+        SumShort<2 * kChunkSteps>(p, tile, chunk, 0, before, before_step);
         return chunk + 2;
       }
-      if (!Fits(p, energies, chunk)) return Widened<kRows>(p, first, energies, chunk, lookahead);
-      Fetch(lookahead);
+      if (!Fits(p, norms, chunk)) return SumLong<kRows>(p, first, norms, chunk, cursor);
+      Fetch(cursor);
       if (left >= kChunkSteps) {
-        Narrow<kChunkSteps>(p, tile, chunk, 0, before, before_step);
+        SumShort<kChunkSteps>(p, tile, chunk, 0, before, before_step);
       } else {
-        Narrow<0>(p, tile, chunk, left, before, before_step);
+        SumShort<0>(p, tile, chunk, left, before, before_step);
       }
       return chunk + 1;
     };
-    if (steps == 0) return tile.Load(p.start, 0), tile.Store();
+    if (steps == 0) {
+      tile.Load(p.start, 0);
+      return tile.Store();
+    }
     for (int64_t chunk = take(0, p.start, 0); chunk * kChunkSteps < steps;)
       chunk = take(chunk, tile.totals, kStripColumns);
   }

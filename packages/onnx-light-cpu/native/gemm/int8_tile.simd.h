@@ -1,11 +1,13 @@
 // The registers and the steps of an 8-bit product's tile, whatever instruction multiplies.
 #pragma once
 
+#include "gemm/int8.simd.h"
+#include "gemm/prefetch.simd.h"
 #include "simd/int8_vec.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 
-// 12 sums, 2 vectors of B, 1 of A and 1 product fill 16 registers. Wider panels than 32 columns would be
+// Twelve sums, 2 vectors of B, 1 of A and 1 product fill 16 registers. Wider panels than 32 columns would be
 // mostly padding in the narrow layers of a convolutional network.
 constexpr int kTileRows = kInt8TileRows, kVectors = kLanes == 4 && kRegisters == 32 ? 4 : 2;
 constexpr int kVectorBytes = 4 * kLanes, kStepBytes = kVectors * kVectorBytes;
@@ -14,13 +16,6 @@ OL_INLINE Shorts EvenUnsigned(UVec x) { return (Shorts)x & 0xFF; }
 OL_INLINE Shorts OddUnsigned(UVec x) { return (Shorts)((UShorts)x >> 8); }
 OL_INLINE Shorts EvenSigned(UVec x) { return (Shorts)((UShorts)x << 8) >> 8; }
 OL_INLINE Shorts OddSigned(UVec x) { return (Shorts)x >> 8; }
-
-// An integer, since it may run past the end of the weights, which is harmless for a prefetch.
-struct Int8Lookahead {
-  uintptr_t address;
-  int64_t step;
-  OL_INLINE void Fetch() { __builtin_prefetch(reinterpret_cast<const void*>(address += step), 0, 2); }
-};
 
 #define OL_EACH_SUM OL_UNROLL for (int r = 0; r < kRows; ++r) OL_UNROLL for (int v = 0; v < kVectors; ++v)
 

@@ -22,9 +22,9 @@ struct Pair {
   Halves even, odd;
 };
 
-// One panel in the order of the depth, with zeros past its edges. `line` has room for a padded column.
-void Arrange(const Int8Source& s, const uint8_t* matrix, int64_t first, int width, int64_t step_bytes,
-             uint8_t* line, uint8_t* __restrict to) {
+// Writes one panel in the order of the depth, with zeros past its edges. `line` has room for a padded column.
+void PackPanel(const Int8Source& s, const uint8_t* matrix, int64_t first, int width, int64_t step_bytes,
+               uint8_t* line, uint8_t* __restrict to) {
   const int64_t depth = s.depth, steps = CeilDiv(depth, kStepDepth), taps = s.taps, channels = depth / taps;
   const uint8_t flip = s.flip;
   std::fill_n(to, steps * step_bytes, 0);
@@ -61,12 +61,13 @@ void SumColumns(const int8_t* panel, int64_t steps, int64_t step_bytes, int widt
     sums[j] = static_cast<int32_t>(parts[4 * j] + parts[4 * j + 1] + parts[4 * j + 2] + parts[4 * j + 3]);
 }
 
-// The energy below which no sum can leave 16 bits, if its weights have this squared norm.
-Int8Energy Limit(uint32_t squares) {
-  return static_cast<Int8Energy>(std::min(uint32_t{INT16_MAX * INT16_MAX} / (4 * squares + 1), 0xFFFFu));
+// Returns the SquaredNorm of A below which no sum can leave 16 bits, if its weights have this squared norm.
+SquaredNorm Limit(uint32_t squares) {
+  return static_cast<SquaredNorm>(std::min(uint32_t{INT16_MAX * INT16_MAX} / (4 * squares + 1), 0xFFFFu));
 }
 
-Int8Chunk Examine(const int8_t* weights, int64_t steps, int64_t step_bytes, int16_t* half_sums) {
+// Finds when the short sums of a chunk fit, and writes the sums of its weights.
+Int8Chunk BoundChunk(const int8_t* weights, int64_t steps, int64_t step_bytes, int16_t* half_sums) {
   typedef uint32_t Words __attribute__((vector_size(16)));
   struct Total {  // of eight halves, in two sets of four
     void Add(Halves a, Halves b) {
@@ -101,9 +102,9 @@ Int8Chunk Examine(const int8_t* weights, int64_t steps, int64_t step_bytes, int1
     std::memcpy(words, &over[step], 16);
     wide |= ((words[0] | words[1]) != 0) << step;
   }
-  // Without a centre no byte is negative, so weights of opposite signs cannot add up, and the bound on the
+  // Without an offset no byte is negative, so weights of opposite signs cannot add up, and the bound on the
   // whole sum holds for each pair too. With one, the pairs are not what is bounded.
-  return {{Limit(one_sign), wide ? Int8Energy{0} : Limit(both_signs)}, wide};
+  return {{Limit(one_sign), wide ? SquaredNorm{0} : Limit(both_signs)}, wide};
 }
 
 }  // namespace
@@ -123,30 +124,31 @@ Int8Weights Int8Weights::Pack(KernelCall& call, const Int8Source& source, bool k
   const int64_t each = CeilDiv(source.columns, method.panel_columns),
                 count = CheckedProduct(source.count, each);
   const int64_t steps = CeilDiv(source.depth, kStepDepth), step_bytes = method.panel_columns * kStepDepth;
-  const int64_t chunks = method.measure ? CeilDiv(steps, kChunkSteps) : 0;
-  const int64_t header = RoundUp(chunks * sizeof(Int8Chunk), 64), line = RoundUp(steps * kStepDepth, 64);
+  const int64_t chunks = method.squared_norms ? CeilDiv(steps, kChunkSteps) : 0;
+  const int64_t header = RoundUp(chunks * sizeof(Int8Chunk), kLineBytes),
+                line = RoundUp(steps * kStepDepth, kLineBytes);
   const int64_t bytes = header + (steps + chunks) * step_bytes;
   auto* panels = static_cast<Int8Panel*>(allocate(count, sizeof(Int8Panel), keep));
   auto* sums = static_cast<int32_t*>(allocate(source.count * source.columns, sizeof(int32_t), keep));
   auto* memory = static_cast<int8_t*>(allocate(count, bytes, keep));
   auto* lines = static_cast<uint8_t*>(allocate(call.threads(), line, false));
 
-  const int64_t share = 16384 / (bytes + 64) + 1;
+  const int64_t share = GrainFor(bytes + kLineBytes) + 1;
   call.ParallelFor(CeilDiv(count, share), [&](int64_t task, int thread) {
     for (int64_t i = task * share; i < std::min(count, (task + 1) * share); ++i) {
       const int64_t matrix = i / each, first = i % each * method.panel_columns;
       const auto width = static_cast<int>(std::min<int64_t>(method.panel_columns, source.columns - first));
       int8_t* weights = memory + i * bytes + header;
-      auto* examined = reinterpret_cast<Int8Chunk*>(memory + i * bytes);
+      auto* bounds = reinterpret_cast<Int8Chunk*>(memory + i * bytes);
       auto* half_sums = reinterpret_cast<int16_t*>(weights + steps * step_bytes);
-      Arrange(source, source.data + matrix * source.depth * source.columns, first, width, step_bytes,
-              lines + thread * line, reinterpret_cast<uint8_t*>(weights));
+      PackPanel(source, source.data + matrix * source.depth * source.columns, first, width, step_bytes,
+                lines + thread * line, reinterpret_cast<uint8_t*>(weights));
       SumColumns(weights, steps, step_bytes, width, sums + matrix * source.columns + first);
       for (int64_t c = 0, step = 0; c < chunks; ++c, step += kChunkSteps) {
-        examined[c] = Examine(weights + step * step_bytes, std::min<int64_t>(kChunkSteps, steps - step),
-                              step_bytes, half_sums + c * step_bytes / 2);
+        bounds[c] = BoundChunk(weights + step * step_bytes, std::min<int64_t>(kChunkSteps, steps - step),
+                               step_bytes, half_sums + c * step_bytes / 2);
       }
-      panels[i] = {weights, examined, half_sums};
+      panels[i] = {weights, bounds, half_sums};
     }
   });
   return {source.depth, source.columns, each, panels, sums};

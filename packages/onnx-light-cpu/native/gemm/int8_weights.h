@@ -1,14 +1,10 @@
 // The right-hand sides of 8-bit products, packed for this processor's tile.
 #pragma once
 
-#include <onnx_light/plugin.h>
-
 #include "gemm/int8.simd.h"
-#include "simd/sizes.h"
+#include "gemm/threading.h"
 
 namespace onnx_light_cpu {
-
-using namespace onnx_light::core::runtime;
 
 const Int8Method& ActiveInt8Method();
 
@@ -18,10 +14,10 @@ inline uint8_t WeightFlip(DataType dtype) { return dtype == kUint8 ? 0x80 : 0; }
 // `count` dense matrices of depth x columns, or of their transposes. Transposed ones may be filters, whose
 // depth is by channel and then by tap; packing turns that round.
 struct Int8Source {
-  const uint8_t* data;
-  uint8_t flip;
-  int64_t count, depth, columns;
-  bool transposed;
+  const uint8_t* data = nullptr;
+  uint8_t flip = 0;
+  int64_t count = 0, depth = 0, columns = 0;
+  bool transposed = false;
   int64_t taps = 1;
 };
 
@@ -30,7 +26,7 @@ struct Int8Weights {
   const Int8Panel* panels = nullptr;  // by matrix
   const int32_t* sums = nullptr;      // of each column of each matrix
 
-  // Into memory that lasts as long as the kernel if `keep`, and else as long as the call.
+  // Packs into memory that lasts as long as the kernel if `keep`, and else as long as the call.
   static Int8Weights Pack(KernelCall& call, const Int8Source& source, bool keep);
 };
 

@@ -17,10 +17,9 @@ const KernelList& Kernels();
 
 void AddAttentionKernels(KernelList& list);
 void AddConvKernels(KernelList& list);
-void AddDecoderKernels(KernelList& list);
 void AddElementwiseKernels(KernelList& list);
-void AddFourBitKernels(KernelList& list);
 void AddInt8Kernels(KernelList& list);
+void AddLowBitKernels(KernelList& list);
 void AddMachineLearningKernels(KernelList& list);
 void AddMatMulKernels(KernelList& list);
 void AddMovementKernels(KernelList& list);

@@ -1,7 +1,6 @@
 // Integer vectors: between bytes and 32-bit lanes, and products of 16-bit pairs.
 #pragma once
 
-#include "gemm/int8.simd.h"
 #include "simd/vec.h"
 
 namespace onnx_light_cpu::OL_TARGET {
@@ -81,6 +80,15 @@ OL_INLINE void AddByteDots(UVec& sum, UVec a, UVec b) {
 #define OL_VNNI 1
 OL_INLINE void AddByteDots(UVec& sum, UVec a, UVec b) {
   __asm__ volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+}
+#elif defined(OL_NEON)
+// NEON's instruction takes signed bytes on both sides.
+OL_INLINE void AddSignedByteDots(UVec& sum, UVec a, UVec b) {
+#if defined(__ARM_FEATURE_DOTPROD)
+  sum = (UVec)vdotq_s32((int32x4_t)sum, (int8x16_t)a, (int8x16_t)b);
+#else
+  __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+#endif
 }
 #endif
 

@@ -5,6 +5,9 @@
 
 namespace check {
 
+inline Tensor ChannelsLast(const Tensor& x) { return Transposed(x, {0, 2, 3, 1}); }
+inline Tensor ChannelsFirst(const Tensor& x) { return Transposed(x, {0, 3, 1, 2}); }
+
 struct Window {
   int64_t channels, filters, height, width, kernel, stride, pad, dilation = 1, groups = 1;
 

@@ -205,3 +205,16 @@ def test_dynamic_convolutions_stay_channels_last(g):
 def test_a_scale_along_the_width_is_not_one_by_channel(g):
     y = dynamic(g, "ConvInteger", g.input((1, 6, 6, 6)), (6, 6, 1, 1), g.powers(6))
     assert CONV in g.plan(y)
+
+
+@pytest.mark.parametrize("scale", [6.0, 14.0, 82.0, 110.0])
+def test_a_fused_quantization_finds_the_ties_of_whole_numbers(scale):
+    g = Graph()
+    x, weights = np.arange(256, dtype=np.uint8)[:, None], np.arange(1, 41, dtype=np.int8)[None]
+    a, b = (
+        g("DequantizeLinear", g.input(x), 1.0, np.uint8(0)),
+        g("DequantizeLinear", weights, 1.0, np.int8(0)),
+    )
+    y = g("QuantizeLinear", g("MatMul", a, b), scale, np.uint8(0))
+    expected = np.minimum(np.rint(x.astype(np.float64) * weights / scale), 255).astype(np.uint8)
+    g.check(y, expected=[expected], steps=["QuantizedLinear"], tolerance=0)

@@ -181,11 +181,21 @@ def test_malformed_products(width, changes, message):
 @pytest.mark.parametrize("zeros", [False, True])
 @pytest.mark.parametrize("bits", [4, 8])
 def test_gather_block_quantized(bits, zeros, dtype):
-    many = np.arange(-6, 700) % 9
-    for indices in (np.int64([[0, -1], [6, -7]]), np.int32(3), np.int64([]), np.int64([-(2**63)]), many):
+    many = np.arange(700) % 12 - 6
+    for indices in (np.int64([[0, -1], [5, -6]]), np.int32(3), np.int64([]), many):
         g = Graph()
         matrix = Matrix(g, 70, 6, bits, zeros="packed")
         table = packed(matrix.codes[:, :70], bits), g.input(np.asarray(indices)), matrix.scales.astype(dtype)
         points = packed(matrix.zeros, bits) if zeros else None
         y = g("GatherBlockQuantized", *table, points, domain=MICROSOFT, bits=bits, block_size=32)
         g.check(y, steps=["GatherBlockQuantized"], tolerance=0)
+
+
+@pytest.mark.parametrize("index", [6, -7, -(2**63)])
+def test_gather_block_quantized_refuses_an_index_out_of_range(index):
+    g = Graph()
+    matrix = Matrix(g, 64, 6, 4)
+    table = packed(matrix.codes, 4), g.input(np.int64([0, index])), matrix.scales
+    session = g.session(g("GatherBlockQuantized", *table, domain=MICROSOFT, bits=4, block_size=32))
+    with pytest.raises(onnx_light.OnnxLightError, match=f"indices must be from -6 to 5, got {index}"):
+        session.run(None, g.feeds)

@@ -119,3 +119,14 @@ def test_mismatched_sizes_are_an_error():
     session = g.session(g("MatMul", g.input((2, 3), ["m", "k"]), g.normal(4, 5)))
     with pytest.raises(onnx_light.OnnxLightError, match=r"cannot multiply \[2, 3\] by \[4, 5\]"):
         session.run(None, g.feeds)
+
+
+@pytest.mark.parametrize("constant", [False, True])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 4_000_000, 1), (7, 200_000, 19)])
+def test_a_very_deep_product_does_not_drift(rows, depth, columns, constant):
+    g = Graph()
+    a, b = np.full((rows, depth), 0.7, np.float32), np.ones((depth, columns), np.float32)
+    product = g("MatMul", g.input(a), b if constant else g.input(b))
+    y = g("Sqrt", g("Add", product, np.full(columns, 5000, np.float32)))
+    squared = g.session(y).run(None, g.feeds)[0].astype(np.float64) ** 2
+    np.testing.assert_allclose(squared, float(a[0, 0]) * depth + 5000, rtol=1e-5)

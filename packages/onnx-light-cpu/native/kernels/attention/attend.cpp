@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "gemm/product.h"
-#include "kernels/attention/attend_options.h"
 #include "kernels/attention/decode.simd.h"
 #include "kernels/elementwise/activation.h"
 #include "kernels/softmax/softmax.simd.h"
@@ -16,266 +14,392 @@ namespace {
 
 // A block of scores, with the keys and values that it meets, stays in the second-level cache.
 constexpr int64_t kQueryBlock = 96, kKeyBlock = 384;
-// Up to this many queries for one head of keys, as in decoding, packing the keys would cost more than it
-// saves. Threads then share the keys in runs, whose length does not depend on their number.
-constexpr int64_t kFewQueries = 16, kKeyRun = 128;
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
+// With up to this many queries for one head of keys, packing the keys would cost more than it saves.
+constexpr int64_t kFewQueries = 16;
+// Threads then share the keys in runs of this length. It does not depend on their number, so neither does the
+// result.
+constexpr int64_t kKeyRun = 128;
+constexpr int64_t kRunTasksPerThread = 8;
+// The softmax of one score costs about as much as this many multiply-adds.
+constexpr int64_t kSoftmaxCost = 16;
 
-struct Problem : AttentionProblem, AttentionOptions {
-  Span Seen(int64_t b, int64_t query) const {
-    if (spans) return spans[b * queries + query];
-    return {0, causal ? std::clamp<int64_t>(query + causal_offset + 1, 0, keys) : keys};
+// An AttentionProblem with the operations on one query's row of scores.
+struct Problem : AttentionProblem {
+  struct Row {
+    int64_t batch, head, query;
+  };
+
+  Span Visible(int64_t b, int64_t query) const {
+    return visible ? visible[b * queries + query] : Span{0, keys};
   }
-  // The same among the `count` keys from `start` on, and counted from there.
-  Span Seen(int64_t b, int64_t query, int64_t start, int64_t count) const {
-    const Span span = Seen(b, query);
-    return {std::clamp<int64_t>(span.first - start, 0, count),
-            std::clamp<int64_t>(span.last - start, 0, count)};
-  }
-  Span SeenByAny(int64_t b, int64_t first, int64_t count) const {
-    Span all = Seen(b, first);
-    for (int64_t query = first + 1; query < first + count; ++query) {
-      const Span span = Seen(b, query);
+
+  // Returns the keys whose scores are needed for at least one of `count` queries.
+  Span Needed(int64_t b, int64_t first_query, int64_t count) const {
+    if (!skips_hidden) return {0, keys};
+    Span all = Visible(b, first_query);
+    for (int64_t query = first_query + 1; query < first_query + count; ++query) {
+      const Span span = Visible(b, query);
       all = {std::min(all.first, span.first), std::max(all.last, span.last)};
     }
     return all;
   }
 
   float ScaleBeforeCap() const { return softcap != 0 ? scale / softcap : scale; }
-  void CapAndMask(float* scores, int64_t b, int64_t head, int64_t query, int64_t start, int64_t count) const {
+
+  // Here and in Hide, `scores` are those of the `count` keys from `start` on.
+  void CapAndMask(const Row& row, float* scores, int64_t start, int64_t count) const {
     if (softcap != 0) {
       static const Activation tanh = ActivationNamed("Tanh");
       tanh.Apply(scores, scores, count);
       Arrays().scale(scores, softcap, scores, count);
     }
-    if (mask.data) Arrays().add(scores, mask.At(b, head, query) + start, scores, count);
+    if (mask.data) Arrays().add(scores, mask.At(row.batch, row.head, row.query) + start, scores, count);
+  }
+
+  // Returns the part of `scores` that takes part in the softmax.
+  Span Hide(const Row& row, float* scores, int64_t start, int64_t count) const {
+    const Span span = Visible(row.batch, row.query);
+    const Span shown{std::clamp<int64_t>(span.first - start, 0, count),
+                     std::clamp<int64_t>(span.last - start, 0, count)};
+    if (skips_hidden) return shown;
+    const auto hide = [&](float score) {
+      if (hidden_score == HiddenScore::kPlusMinusInfinity) return score + kMinusInfinity;
+      return hidden_score == HiddenScore::kLowestFloat ? std::numeric_limits<float>::lowest()
+                                                       : kMinusInfinity;
+    };
+    std::transform(scores, scores + shown.first, scores, hide);
+    std::transform(scores + shown.last, scores + count, scores + shown.last, hide);
+    return {0, count};
+  }
+
+  // Says whether a row whose softmax is NaN gets weights of 0.
+  bool HasZeroWeights(const Row& row) const {
+    if (zero_weights != ZeroWeights::kIfFullyMasked) return zero_weights == ZeroWeights::kIfNaN;
+    const Span span = Visible(row.batch, row.query);
+    if (!mask.data) return span.first == span.last;
+    const float* terms = mask.At(row.batch, row.head, row.query);
+    return std::all_of(terms + span.first, terms + span.last,
+                       [](float term) { return term == kMinusInfinity; });
+  }
+
+  // The result is 0, but NaN for a feature that is not finite in some value.
+  void MultiplyValuesByZero(const Row& row, float* result) const {
+    std::fill_n(result, value_depth, 0.0f);
+    for (int64_t k = 0; k < keys; ++k) {
+      const float* features = value.At(row.batch, row.head / group, k);
+      for (int64_t j = 0; j < value_depth; ++j) result[j] += 0.0f * features[j * value.feature_step];
+    }
   }
 };
 
 // A softmax that takes its scores a block at a time, and rescales what it has when a larger one comes.
-struct RunningSoftmax {
-  float peak = -kInfinity, sum = 0;
+struct OnlineSoftmax {
+  float maximum = kMinusInfinity, sum = 0;
 
-  // Turns the scores that are seen into weights and the rest into 0. `output` holds the weighted values so
-  // far.
-  void Absorb(float* scores, Span seen, int64_t count, float* output, int64_t width, bool first) {
-    float* visible = scores + seen.first;
-    const float highest = std::max(peak, SoftmaxLoops().largest(visible, seen.last - seen.first)),
-                shift = highest == -kInfinity ? 0 : highest;
-    if (!first && highest != peak) {
+  // Turns the `used` ones of `count` scores into unnormalised weights, and the rest into 0. From the second
+  // block on, `weighted` is the weighted sum of the earlier values, which has `width` features.
+  void Update(float* scores, Span used, int64_t count, float* weighted = nullptr, int64_t width = 0) {
+    float* first = scores + used.first;
+    const float highest = std::max(maximum, SoftmaxLoops().largest(first, used.last - used.first));
+    const float shift = highest == kMinusInfinity ? 0 : highest;
+    if (weighted && highest != maximum) {
       float factor;
-      SoftmaxLoops().exponentials(&peak, &factor, 1, shift);
-      Arrays().scale(output, factor, output, width);
+      SoftmaxLoops().exponentials(&maximum, &factor, 1, shift);
+      Arrays().scale(weighted, factor, weighted, width);
       sum *= factor;
     }
-    peak = highest;
-    sum += SoftmaxLoops().exponentials(visible, visible, seen.last - seen.first, shift);
-    std::fill(scores, visible, 0.0f);
-    std::fill(scores + seen.last, scores + count, 0.0f);
+    maximum = highest;
+    sum += SoftmaxLoops().exponentials(first, first, used.last - used.first, shift);
+    std::fill(scores, first, 0.0f);
+    std::fill(scores + used.last, scores + count, 0.0f);
   }
 
-  void Finish(const Problem& p, int64_t head, const float* weighted, float* output) const {
-    const float factor = 1 / (p.sinks ? sum + std::exp(p.sinks[head] - peak) : sum);
-    if ((p.zero_undefined && !(sum > 0)) || (p.zero_unseen && sum == 0)) {
-      std::fill_n(output, p.value_depth, 0.0f);
+  // Normalises the weighted sum of all values into the row's output.
+  void Finish(const Problem& p, const Problem::Row& row, const float* weighted) const {
+    float* output = p.output.At(row.batch, row.head, row.query);
+    if (sum > 0 || !p.HasZeroWeights(row)) {
+      const float total = p.sinks ? sum + std::exp(p.sinks[row.head] - maximum) : sum;
+      Arrays().scale(weighted, 1 / total, output, p.value_depth);
+    } else if (sum == 0) {  // the weights were all 0 already
+      Arrays().scale(weighted, 1, output, p.value_depth);
     } else {
-      Arrays().scale(weighted, factor, output, p.value_depth);
+      p.MultiplyValuesByZero(row, output);
     }
   }
 };
 
-int64_t TaskCount(const KernelCall& call, const AttentionProblem& p, int64_t items) {
-  const double work = static_cast<double>(p.batch * p.heads * p.queries) *
-                      static_cast<double>(p.keys * (p.depth + p.value_depth + 16));
-  return work < 65536 || call.threads() == 1 ? 1 : items;
+bool AllFinite(const Heads& x, int64_t b, int64_t head, Span positions, int64_t features) {
+  const int64_t run = x.position_step == features ? positions.last - positions.first : 1;
+  double total = 0;
+  for (int64_t position = positions.first; position < positions.last; position += run)
+    total += Arrays().sum(x.At(b, head, position), run * features);
+  return std::isfinite(total);
 }
 
-// Reads keys and values once, where they lie, for all the queries of a group of heads. Each run of keys gets
-// a softmax of its own, and the runs are then merged.
-class FewQueries {
+// Skipping hidden keys would lose a NaN or an infinity in them or in their values, so this looks for one.
+bool MaySkipHidden(KernelCall& call, const Problem& p) {
+  if (p.key.feature_step != 1 || p.value.feature_step != 1) return false;
+  const bool keys_matter = p.hidden_score == HiddenScore::kPlusMinusInfinity;
+  std::atomic<bool> finite{true};
+  for (int64_t b = 0; b < p.batch; ++b) {
+    Span common{0, p.keys};  // the keys that every query sees
+    for (int64_t query = 0; query < p.queries; ++query) {
+      const Span span = p.Visible(b, query);
+      common = {std::max(common.first, span.first), std::min(common.last, span.last)};
+    }
+    // The lowest float outweighs the visible keys if an infinity has made all their scores -infinity.
+    for (int64_t head = 0; p.hidden_score == HiddenScore::kLowestFloat && head < p.heads; ++head) {
+      if (!AllFinite(p.query, b, head, {0, p.queries}, p.depth)) return false;
+      if (!AllFinite(p.key, b, head / p.group, {0, 1}, p.depth)) return false;
+    }
+    for (const Span hidden : {Span{0, common.first}, Span{std::max(common.first, common.last), p.keys}}) {
+      if (hidden.first == hidden.last) continue;
+      const int64_t grain = GrainFor((hidden.last - hidden.first) * p.value_depth);
+      call.ParallelRanges(p.heads / p.group, grain, [&](int64_t begin, int64_t end) {
+        for (int64_t head = begin; head < end; ++head) {
+          if (!AllFinite(p.value, b, head, hidden, p.value_depth)) finite = false;
+          if (keys_matter && !AllFinite(p.key, b, head, hidden, p.depth)) finite = false;
+        }
+      });
+    }
+  }
+  return finite;
+}
+
+int64_t TaskCount(const KernelCall& call, const AttentionProblem& p, int64_t items) {
+  const double work = static_cast<double>(p.batch * p.heads * p.queries) *
+                      static_cast<double>(p.keys * (p.depth + p.value_depth + kSoftmaxCost));
+  return work < kOperationsWorthThreads || call.threads() == 1 ? 1 : items;
+}
+
+// Attention for few queries, as in decoding. It reads keys and values once, where they lie, for all the
+// queries of a group of heads. Each run of keys gets a softmax of its own, and the runs are then merged.
+class DecodeAttention {
  public:
-  FewQueries(KernelCall& call, const Problem& p)
-      : p_(p), rows_(p.group * p.queries), shared_(p.heads / p.group), seen_(call.Scratch<Span>(p.batch)) {
+  DecodeAttention(KernelCall& call, const Problem& p)
+      : p_(p),
+        rows_(p.group * p.queries),
+        key_heads_(p.heads / p.group),
+        needed_(call.Scratch<Span>(p.batch)) {
     for (int64_t b = 0; b < p.batch; ++b) {
-      seen_[b] = p.SeenByAny(b, 0, p.queries);
-      runs_ = std::max(runs_, CeilDiv(seen_[b].last - seen_[b].first, kKeyRun));
+      needed_[b] = p.Needed(b, 0, p.queries);
+      runs_ = std::max(runs_, CeilDiv(needed_[b].last - needed_[b].first, kKeyRun));
     }
     const int64_t partials = CheckedProduct(p.batch * p.heads * p.queries, runs_);
-    softmaxes_ = call.Scratch<RunningSoftmax>(partials);
+    softmaxes_ = call.Scratch<OnlineSoftmax>(partials);
     results_ = call.Scratch<float>(CheckedProduct(partials, p.value_depth));
   }
 
   void Run(KernelCall& call) const {
-    const int64_t room = rows_ * kKeyRun + RoundUp(runs_, 16), heads = p_.batch * shared_,
-                  items = heads * runs_;
+    const int64_t room = rows_ * kKeyRun + RoundUp(runs_, kLineFloats);
     float* memory = call.Scratch<float>(CheckedProduct(room, call.threads()));
-    const int64_t tasks = TaskCount(call, p_, std::min<int64_t>(items, 8 * call.threads()));
+    const int64_t groups = p_.batch * key_heads_, items = groups * runs_;
+    const int64_t tasks = TaskCount(call, p_, std::min(items, kRunTasksPerThread * call.threads()));
     call.ParallelFor(tasks, [&](int64_t task, int thread) {
       for (int64_t item = items * task / tasks; item < items * (task + 1) / tasks; ++item) {
-        Weigh(item, memory + thread * room);
-        if (runs_ == 1) Merge(item, memory + thread * room);
+        AttendToRun(item, memory + thread * room);
+        if (runs_ == 1) MergeRuns(item, memory + thread * room);
       }
     });
     if (runs_ == 1) return;
-    const int64_t merges = items * rows_ * p_.value_depth < 65536 ? 1 : heads;
+    const int64_t merges = items * rows_ * p_.value_depth < kOperationsWorthThreads ? 1 : groups;
     call.ParallelFor(merges, [&](int64_t task, int thread) {
-      for (int64_t head = heads * task / merges; head < heads * (task + 1) / merges; ++head)
-        Merge(head, memory + thread * room);
+      for (int64_t group = groups * task / merges; group < groups * (task + 1) / merges; ++group)
+        MergeRuns(group, memory + thread * room);
     });
   }
 
  private:
-  void Weigh(int64_t item, float* scores) const {
-    const int64_t b = item / runs_ / shared_, h = item / runs_ % shared_, run = item % runs_;
-    const int64_t length = seen_[b].last - seen_[b].first, start = seen_[b].first + length * run / runs_;
-    const int64_t count = seen_[b].first + length * (run + 1) / runs_ - start;
+  // A group is one head of keys in one sequence. Its rows are the queries of all the heads that share it.
+  Problem::Row RowOf(int64_t b, int64_t key_head, int64_t r) const {
+    return {b, key_head * p_.group + r / p_.queries, r % p_.queries};
+  }
+
+  void AttendToRun(int64_t item, float* scores) const {
+    const int64_t b = item / runs_ / key_heads_, head = item / runs_ % key_heads_, run = item % runs_;
+    const int64_t length = needed_[b].last - needed_[b].first;
+    const int64_t start = needed_[b].first + length * run / runs_;
+    const int64_t count = needed_[b].first + length * (run + 1) / runs_ - start;
     for (int64_t first = 0; first < rows_; first += kFewQueries) {
       const float* queries[kFewQueries];
       const int64_t rows = std::min(kFewQueries, rows_ - first);
-      for (int64_t r = first; r < first + rows; ++r)
-        queries[r - first] = p_.query.At(b, h * p_.group + r / p_.queries, r % p_.queries);
-      Gemm().dots(queries, rows, p_.key.At(b, h, start), p_.key.position_step, count, p_.depth,
+      for (int64_t r = 0; r < rows; ++r) {
+        const Problem::Row row = RowOf(b, head, first + r);
+        queries[r] = p_.query.At(b, row.head, row.query);
+      }
+      Gemm().dots(queries, rows, p_.key.At(b, head, start), p_.key.position_step, count, p_.depth,
                   p_.ScaleBeforeCap(), scores + first * kKeyRun, kKeyRun);
     }
     for (int64_t r = 0; r < rows_; ++r) {
-      float* row = scores + r * kKeyRun;
-      p_.CapAndMask(row, b, h * p_.group + r / p_.queries, r % p_.queries, start, count);
-      RunningSoftmax& softmax = softmaxes_[item * rows_ + r] = {};
-      softmax.Absorb(row, p_.Seen(b, r % p_.queries, start, count), count, nullptr, 0, true);
+      const Problem::Row row = RowOf(b, head, r);
+      float* own = scores + r * kKeyRun;
+      p_.CapAndMask(row, own, start, count);
+      OnlineSoftmax& softmax = softmaxes_[item * rows_ + r] = {};
+      softmax.Update(own, p_.Hide(row, own, start, count), count);
     }
-    Decoder().blend(scores, kKeyRun, rows_, p_.value.At(b, h, start), p_.value.position_step, count,
-                    p_.value_depth, results_ + item * rows_ * p_.value_depth,
-                    p_.value.At(b, h, start + count));
+    DecodeLoops().weighted_sum(scores, kKeyRun, rows_, p_.value.At(b, head, start), p_.value.position_step,
+                               count, p_.value_depth, results_ + item * rows_ * p_.value_depth,
+                               p_.value.At(b, head, start + count));
   }
 
-  void Merge(int64_t shared_head, float* factors) const {
-    const int64_t width = p_.value_depth;
+  void MergeRuns(int64_t group, float* factors) const {
+    const int64_t width = p_.value_depth, b = group / key_heads_, head = group % key_heads_;
     for (int64_t r = 0; r < rows_; ++r) {
-      const int64_t first = shared_head * runs_ * rows_ + r,
-                    head = shared_head % shared_ * p_.group + r / p_.queries;
-      float* output = p_.output.At(shared_head / shared_, head, r % p_.queries);
+      const Problem::Row row = RowOf(b, head, r);
+      const int64_t first = group * runs_ * rows_ + r;
       if (runs_ == 1) {
-        softmaxes_[first].Finish(p_, head, results_ + first * width, output);
+        softmaxes_[first].Finish(p_, row, results_ + first * width);
         continue;
       }
-      RunningSoftmax all;
-      for (int64_t run = 0; run < runs_; ++run) factors[run] = softmaxes_[first + run * rows_].peak;
-      all.Absorb(factors, {0, runs_}, runs_, nullptr, 0, true);
+      // A softmax over the runs' maxima gives the factor that brings each run to the common maximum.
+      OnlineSoftmax all;
+      for (int64_t run = 0; run < runs_; ++run) factors[run] = softmaxes_[first + run * rows_].maximum;
+      all.Update(factors, {0, runs_}, runs_);
       all.sum = 0;
       for (int64_t run = 0; run < runs_; ++run) all.sum += factors[run] * softmaxes_[first + run * rows_].sum;
-      Decoder().blend(factors, 0, 1, results_ + first * width, rows_ * width, runs_, width, output, results_);
-      all.Finish(p_, head, output, output);
+      float* output = p_.output.At(b, row.head, row.query);
+      DecodeLoops().weighted_sum(factors, 0, 1, results_ + first * width, rows_ * width, runs_, width, output,
+                                 results_);
+      all.Finish(p_, row, output);
     }
   }
 
   const Problem& p_;
-  int64_t rows_, shared_, runs_ = 1;
-  Span* seen_;  // by any query of each sequence
-  // [batch, head of keys, run, row]
-  RunningSoftmax* softmaxes_;
+  int64_t rows_, key_heads_, runs_ = 1;
+  Span* needed_;  // for each sequence
+  // Both are indexed by [batch, head of keys, run, row].
+  OnlineSoftmax* softmaxes_;
   float* results_;
 };
 
-// One thread's packed keys and values, which it keeps while its tasks stay with the same head.
-class PackedHead {
+// Attention for many queries: a block of them meets one block of packed keys and values after another.
+class TiledAttention {
  public:
-  PackedHead(const AttentionProblem& p, int64_t block, float* memory)
-      : p_(p), block_(block), memory_(memory) {}
+  explicit TiledAttention(const Problem& p)
+      : p_(p),
+        key_block_(RoundUp(CeilDiv(p.keys, CeilDiv(p.keys, kKeyBlock)), Gemm().panel_columns)),
+        query_blocks_(CeilDiv(p.queries, kQueryBlock)),
+        query_block_(RoundUp(CeilDiv(p.queries, query_blocks_), Gemm().tile_rows)),
+        score_step_(key_block_ | kLineFloats),  // an odd number of cache lines spreads the rows over the sets
+        packed_step_(Panels::Floats(p.depth, key_block_) + Panels::Floats(key_block_, p.value_depth)) {}
 
-  static int64_t BlockFloats(const AttentionProblem& p, int64_t block) {
-    return Panels::Floats(p.depth, block) + Panels::Floats(block, p.value_depth);
-  }
-  int64_t Count(int64_t start) const { return std::min(block_, p_.keys - start); }
-  Panels Keys(int64_t start) const {
-    return Panels::Over(memory_ + start / block_ * BlockFloats(p_, block_), p_.depth, Count(start));
-  }
-  Panels Values(int64_t start) const {
-    return Panels::Over(const_cast<float*>(Keys(start).data) + Panels::Floats(p_.depth, block_), Count(start),
-                        p_.value_depth);
-  }
-  void Fill(int64_t batch, int64_t head) const {
-    for (int64_t start = 0; start < p_.keys; start += block_) {
-      Keys(start).Fill(p_.key.At(batch, head, start), p_.key.feature_step, p_.key.position_step);
-      Values(start).Fill(p_.value.At(batch, head, start), p_.value.position_step, p_.value.feature_step);
+  void Run(KernelCall& call) const {
+    const int64_t scores = RoundUp(query_block_ * score_step_, kLineFloats);
+    const int64_t queries = RoundUp(query_block_ * p_.depth, kLineFloats);
+    const int64_t results = RoundUp(query_block_ * p_.value_depth, kLineFloats);
+    const int64_t room =
+        scores + queries + results + CheckedProduct(CeilDiv(p_.keys, key_block_), packed_step_);
+    float* memory = call.Scratch<float>(CheckedProduct(room, call.threads()));
+    Workspace* spaces = call.Scratch<Workspace>(call.threads());
+    for (int thread = 0; thread < call.threads(); ++thread) {
+      Workspace& space = spaces[thread] = {};
+      space.scores = memory + thread * room;
+      space.queries = space.scores + scores;
+      space.results = space.queries + queries;
+      space.packed = space.results + results;
     }
+
+    const int64_t items = p_.batch * p_.heads * query_blocks_, tasks = TaskCount(call, p_, items);
+    call.ParallelFor(tasks, [&](int64_t task, int thread) {
+      for (int64_t item = items * task / tasks; item < items * (task + 1) / tasks; ++item) {
+        const int64_t b = item / query_blocks_ / p_.heads, head = item / query_blocks_ % p_.heads;
+        const int64_t first = item % query_blocks_ * query_block_;
+        if (first >= p_.queries) continue;
+        Workspace& space = spaces[thread];
+        const int64_t group = item / query_blocks_ / p_.group;
+        if (space.packed_group != group) PackKeysAndValues(space, b, head / p_.group);
+        space.packed_group = group;
+        AttendToAll(space, b, head, first, std::min(query_block_, p_.queries - first));
+      }
+    });
   }
 
  private:
-  const AttentionProblem& p_;
-  int64_t block_;
-  float* memory_;
-};
+  // The memory of one thread. Queries and results are copied here, because in their tensors the rows are far
+  // apart and compete for cache sets.
+  struct Workspace {
+    float *scores = nullptr, *queries = nullptr, *results = nullptr, *packed = nullptr;
+    int64_t packed_group = -1;  // whose keys and values `packed` holds
+  };
 
-void AttendMany(KernelCall& call, const Problem& p) {
-  const int64_t block = RoundUp(CeilDiv(p.keys, CeilDiv(p.keys, kKeyBlock)), Gemm().panel_columns),
-                step = block | 16;
-  const int64_t pieces = CeilDiv(p.queries, kQueryBlock),
-                piece = RoundUp(CeilDiv(p.queries, pieces), Gemm().tile_rows);
-  // Queries and results are staged side by side: in their tensors, rows are far apart and fight for cache
-  // sets.
-  const int64_t staged =
-      RoundUp(piece * step, 16) + RoundUp(piece * p.depth, 16) + RoundUp(piece * p.value_depth, 16);
-  const int64_t room = staged + CheckedProduct(CeilDiv(p.keys, block), PackedHead::BlockFloats(p, block));
-  float* memory = call.Scratch<float>(CheckedProduct(room, call.threads()));
-  int64_t* held = call.Scratch<int64_t>(call.threads());
-  std::fill_n(held, call.threads(), -1);
-  const int64_t items = p.batch * p.heads * pieces, tasks = TaskCount(call, p, items);
-  const Blocking blocking;
+  int64_t KeysInBlock(int64_t start) const { return std::min(key_block_, p_.keys - start); }
+  Panels Keys(const Workspace& space, int64_t start) const {
+    return Panels::Over(space.packed + start / key_block_ * packed_step_, p_.depth, KeysInBlock(start));
+  }
+  Panels Values(const Workspace& space, int64_t start) const {
+    float* keys = space.packed + start / key_block_ * packed_step_;
+    return Panels::Over(keys + Panels::Floats(p_.depth, key_block_), KeysInBlock(start), p_.value_depth);
+  }
 
-  call.ParallelFor(tasks, [&](int64_t task, int thread) {
-    float *scores = memory + thread * room, *queries = scores + RoundUp(piece * step, 16);
-    float* results = queries + RoundUp(piece * p.depth, 16);
-    const PackedHead packed(p, block, scores + staged);
-    for (int64_t item = items * task / tasks; item < items * (task + 1) / tasks; ++item) {
-      const int64_t b = item / pieces / p.heads, h = item / pieces % p.heads;
-      const int64_t first = item % pieces * piece, rows = std::min(piece, p.queries - first);
-      if (rows <= 0) continue;
-      if (held[thread] != item / pieces / p.group) packed.Fill(b, h / p.group);
-      held[thread] = item / pieces / p.group;
-      for (int64_t r = 0; r < rows; ++r)
-        std::copy_n(p.query.At(b, h, first + r), p.depth, queries + r * p.depth);
-
-      RunningSoftmax softmax[kQueryBlock];
-      const Span seen = p.SeenByAny(b, first, rows);
-      const int64_t opening = std::min(seen.first, p.keys - 1) / block * block;
-      for (int64_t start = opening; start == opening || start < seen.last; start += block) {
-        const int64_t count = std::clamp<int64_t>(seen.last - start, 1, packed.Count(start));
-        Product compare{{queries, p.depth}, packed.Keys(start), scores, step, p.ScaleBeforeCap()};
-        compare.addend = p.mask.data && p.softcap == 0 ? p.mask.At(b, h, first) + start : nullptr;
-        compare.addend_step = p.mask.position_step;
-        MultiplyBlock(compare, blocking, 0, rows, 0, CeilDiv(count, Gemm().panel_columns));
-        for (int64_t r = 0; r < rows; ++r) {
-          if (p.softcap != 0) p.CapAndMask(scores + r * step, b, h, first + r, start, count);
-          softmax[r].Absorb(scores + r * step, p.Seen(b, first + r, start, count), count,
-                            results + r * p.value_depth, p.value_depth, start == opening);
-        }
-        Product blend{{scores, step}, packed.Values(start), results, p.value_depth, 1, start > opening};
-        blend.b.depth = count;
-        MultiplyHere(blend, blocking, rows);
-      }
-      for (int64_t r = 0; r < rows; ++r)
-        softmax[r].Finish(p, h, results + r * p.value_depth, p.output.At(b, h, first + r));
+  void PackKeysAndValues(const Workspace& space, int64_t b, int64_t key_head) const {
+    const Heads &key = p_.key, &value = p_.value;
+    for (int64_t start = 0; start < p_.keys; start += key_block_) {
+      Keys(space, start).Fill(key.At(b, key_head, start), key.feature_step, key.position_step);
+      Values(space, start).Fill(value.At(b, key_head, start), value.position_step, value.feature_step);
     }
-  });
-}
+  }
+
+  // Computes the outputs of `rows` queries from `first` on.
+  void AttendToAll(const Workspace& space, int64_t b, int64_t head, int64_t first, int64_t rows) const {
+    const int64_t width = p_.value_depth;
+    for (int64_t r = 0; r < rows; ++r)
+      std::copy_n(p_.query.At(b, head, first + r), p_.depth, space.queries + r * p_.depth);
+
+    OnlineSoftmax softmaxes[kQueryBlock];
+    const Span needed = p_.Needed(b, first, rows);
+    // At least one key is taken, so that the results are written even if none is needed.
+    const int64_t opening = std::min(needed.first, p_.keys - 1) / key_block_ * key_block_;
+    for (int64_t start = opening; start == opening || start < needed.last; start += key_block_) {
+      const int64_t count = std::clamp<int64_t>(needed.last - start, 1, KeysInBlock(start));
+      Product scores{{space.queries, p_.depth}, Keys(space, start), space.scores, score_step_};
+      scores.alpha = p_.ScaleBeforeCap();
+      if (p_.mask.data && p_.softcap == 0) {
+        scores.addend = p_.mask.At(b, head, first) + start;
+        scores.addend_step = p_.mask.position_step;
+      }
+      MultiplyBlock(scores, blocking_, 0, rows, 0, CeilDiv(count, Gemm().panel_columns));
+
+      for (int64_t r = 0; r < rows; ++r) {
+        const Problem::Row row{b, head, first + r};
+        float* own = space.scores + r * score_step_;
+        if (p_.softcap != 0) p_.CapAndMask(row, own, start, count);
+        float* earlier = start > opening ? space.results + r * width : nullptr;
+        softmaxes[r].Update(own, p_.Hide(row, own, start, count), count, earlier, width);
+      }
+
+      Product weighted{{space.scores, score_step_}, Values(space, start), space.results, width};
+      weighted.b.depth = count;
+      weighted.accumulate = start > opening;
+      MultiplyHere(weighted, blocking_, rows);
+    }
+    for (int64_t r = 0; r < rows; ++r)
+      softmaxes[r].Finish(p_, {b, head, first + r}, space.results + r * width);
+  }
+
+  const Problem& p_;
+  int64_t key_block_, query_blocks_, query_block_, score_step_, packed_step_;
+  Blocking blocking_;
+};
 
 }  // namespace
 
-void Attend(KernelCall& call, const AttentionProblem& problem) { Attend(call, problem, {}); }
-
-void Attend(KernelCall& call, const AttentionProblem& problem, const AttentionOptions& options) {
-  const Problem p{problem, options};
+void Attend(KernelCall& call, const AttentionProblem& problem) {
+  Problem p{problem};
   if (p.batch == 0 || p.heads == 0 || p.queries == 0 || p.value_depth == 0) return;
-  if (p.keys == 0) {  // an empty sum
+  if (p.keys == 0) {  // every output is an empty sum
     for (int64_t row = 0; row < p.batch * p.heads * p.queries; ++row) {
       std::fill_n(p.output.At(row / p.queries / p.heads, row / p.queries % p.heads, row % p.queries),
                   p.value_depth, 0.0f);
     }
     return;
   }
+  if (p.visible && p.skips_hidden) p.skips_hidden = MaySkipHidden(call, p);
   const bool few = p.queries == 1 || p.group * p.queries <= kFewQueries;
-  if (few && p.key.feature_step == 1 && p.value.feature_step == 1) return FewQueries(call, p).Run(call);
-  AttendMany(call, p);
+  if (few && p.key.feature_step == 1 && p.value.feature_step == 1) {
+    DecodeAttention(call, p).Run(call);
+  } else {
+    TiledAttention(p).Run(call);
+  }
 }
 
 }  // namespace onnx_light_cpu

@@ -5,7 +5,7 @@
 namespace onnx_light_cpu::OL_TARGET {
 namespace {
 
-void Rotate(const float* x, float* y, int64_t pairs, const Turn& turn, bool interleaved) {
+void Rotate(const float* x, float* y, int64_t pairs, const RotaryAngles& angles, bool interleaved) {
   for (int64_t i = 0; i < pairs; i += kLanes) {
     const int64_t count = Least(kLanes, pairs - i), rest = 2 * count > kLanes ? 2 * count - kLanes : 0;
     Vec a, b;
@@ -17,10 +17,11 @@ void Rotate(const float* x, float* y, int64_t pairs, const Turn& turn, bool inte
       a = __builtin_shufflevector(low, high, OL_EACH_LANE(OL_EVEN));
       b = __builtin_shufflevector(low, high, OL_EACH_LANE(OL_ODD));
     } else {
-      a = LoadUpTo(x + i, count), b = LoadUpTo(x + pairs + i, count);
+      a = LoadUpTo(x + i, count);
+      b = LoadUpTo(x + pairs + i, count);
     }
-    const Vec first = a * LoadUpTo(turn.cos[0] + i, count) - b * LoadUpTo(turn.sin[0] + i, count);
-    const Vec second = b * LoadUpTo(turn.cos[1] + i, count) + a * LoadUpTo(turn.sin[1] + i, count);
+    const Vec first = a * LoadUpTo(angles.cos[0] + i, count) - b * LoadUpTo(angles.sin[0] + i, count);
+    const Vec second = b * LoadUpTo(angles.cos[1] + i, count) + a * LoadUpTo(angles.sin[1] + i, count);
     if (interleaved) {
 #define OL_ZIP_LOW(lane) (lane / 2 + lane % 2 * kLanes)
 #define OL_ZIP_HIGH(lane) (OL_ZIP_LOW(lane) + kLanes / 2)
@@ -29,17 +30,19 @@ void Rotate(const float* x, float* y, int64_t pairs, const Turn& turn, bool inte
         StoreUpTo(y + 2 * i + kLanes, __builtin_shufflevector(first, second, OL_EACH_LANE(OL_ZIP_HIGH)),
                   rest);
     } else {
-      StoreUpTo(y + i, first, count), StoreUpTo(y + pairs + i, second, count);
+      StoreUpTo(y + i, first, count);
+      StoreUpTo(y + pairs + i, second, count);
     }
   }
 }
 
 // 3 x 4 sums, 3 weights and a vector of values fit 16 registers.
-constexpr int kBlendRows = 3, kBlendVectors = 4;
+constexpr int kTileRows = 3, kTileVectors = 4;
 
 template <int kRows, int kVectors>
-OL_INLINE void BlendTile(const float* weights, int64_t weight_step, const float* values, int64_t value_step,
-                         int64_t count, int64_t columns, float* y, int64_t y_step, uintptr_t ahead) {
+OL_INLINE void WeightedSumTile(const float* weights, int64_t weight_step, const float* values,
+                               int64_t value_step, int64_t count, int64_t columns, float* y, int64_t y_step,
+                               uintptr_t ahead) {
   Vec sums[kRows][kVectors] = {};
   for (int64_t k = 0; k < count; ++k, values += value_step, ahead += 4 * value_step) {
     OL_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -57,29 +60,31 @@ OL_INLINE void BlendTile(const float* weights, int64_t weight_step, const float*
 }
 
 template <int kRows>
-void BlendRows(const float* weights, int64_t weight_step, const float* values, int64_t value_step,
-               int64_t count, int64_t width, float* y, uintptr_t ahead) {
+void WeightedSumRows(const float* weights, int64_t weight_step, const float* values, int64_t value_step,
+                     int64_t count, int64_t width, float* y, uintptr_t ahead) {
   int64_t j = 0;
-  for (; j + kBlendVectors * kLanes <= width; j += kBlendVectors * kLanes) {
-    BlendTile<kRows, kBlendVectors>(weights, weight_step, values + j, value_step, count, 0, y + j, width,
-                                    ahead + 4 * j);
+  for (; j + kTileVectors * kLanes <= width; j += kTileVectors * kLanes) {
+    WeightedSumTile<kRows, kTileVectors>(weights, weight_step, values + j, value_step, count, 0, y + j, width,
+                                         ahead + 4 * j);
   }
   for (; j < width; j += kLanes)
-    BlendTile<kRows, 1>(weights, weight_step, values + j, value_step, count, width - j, y + j, width,
-                        ahead + 4 * j);
+    WeightedSumTile<kRows, 1>(weights, weight_step, values + j, value_step, count, width - j, y + j, width,
+                              ahead + 4 * j);
 }
 
-void Blend(const float* weights, int64_t weight_step, int64_t rows, const float* values, int64_t value_step,
-           int64_t count, int64_t width, float* y, const float* upcoming) {
-  for (int64_t r = 0; r < rows; r += kBlendRows) {
-    const auto blend = rows - r == 1 ? BlendRows<1> : rows - r == 2 ? BlendRows<2> : BlendRows<kBlendRows>;
-    blend(weights + r * weight_step, weight_step, values, value_step, count, width, y + r * width,
-          reinterpret_cast<uintptr_t>(upcoming));
+void WeightedSum(const float* weights, int64_t weight_step, int64_t rows, const float* values,
+                 int64_t value_step, int64_t count, int64_t width, float* y, const float* upcoming) {
+  for (int64_t r = 0; r < rows; r += kTileRows) {
+    auto sum = WeightedSumRows<kTileRows>;
+    if (rows - r == 2) sum = WeightedSumRows<2>;
+    if (rows - r == 1) sum = WeightedSumRows<1>;
+    sum(weights + r * weight_step, weight_step, values, value_step, count, width, y + r * width,
+        reinterpret_cast<uintptr_t>(upcoming));
   }
 }
 
 }  // namespace
 
-extern const DecoderTable kDecoder = {Rotate, Blend};
+extern const DecodeTable kDecodeLoops = {Rotate, WeightedSum};
 
 }  // namespace onnx_light_cpu::OL_TARGET

@@ -5,21 +5,21 @@
 
 namespace onnx_light_cpu {
 
-// The factors that turn pair i: the first feature becomes a * cos[0][i] - b * sin[0][i], and the second
-// b * cos[1][i] + a * sin[1][i].
-struct Turn {
+// The factors that rotate each pair (a, b) of features: a becomes a * cos[0][i] - b * sin[0][i], and b
+// becomes b * cos[1][i] + a * sin[1][i].
+struct RotaryAngles {
   const float *cos[2], *sin[2];
 };
 
-struct DecoderTable {
+struct DecodeTable {
   // A pair is features i and i + pairs, or if interleaved 2i and 2i + 1. `y` may be `x`.
-  void (*rotate)(const float* x, float* y, int64_t pairs, const Turn& turn, bool interleaved);
-  // y = weights * values, of [rows, count] and [count, width]; y is dense. Meanwhile it fetches as many rows
-  // from `upcoming`, which need not be readable.
-  void (*blend)(const float* weights, int64_t weight_step, int64_t rows, const float* values,
-                int64_t value_step, int64_t count, int64_t width, float* y, const float* upcoming);
+  void (*rotate)(const float* x, float* y, int64_t pairs, const RotaryAngles& angles, bool interleaved);
+  // Sets the dense y to weights * values, of [rows, count] and [count, width]. Meanwhile it prefetches as
+  // many rows from `upcoming`, which need not be readable.
+  void (*weighted_sum)(const float* weights, int64_t weight_step, int64_t rows, const float* values,
+                       int64_t value_step, int64_t count, int64_t width, float* y, const float* upcoming);
 };
 
-OL_SIMD_TABLE(DecoderTable, Decoder)
+OL_SIMD_TABLE(DecodeTable, DecodeLoops)
 
 }  // namespace onnx_light_cpu

@@ -8,12 +8,14 @@
 namespace onnx_light_cpu {
 namespace {
 
+constexpr int64_t kRowsPerRun = 128;  // as many as attention shares out at a time in decoding
+
 // The keys or the values of a cache.
 struct CacheHalf {
   HeadView past, fresh, present;
   bool grown = false;
 
-  // Rows `first` to `last` - 1 of one head, whose first `held` are past ones.
+  // Writes rows `first` to `last` - 1 of one head, whose first `held` rows are past ones.
   void Fill(int64_t b, int64_t h, int64_t first, int64_t last, int64_t held) const {
     const Heads to = present.heads();
     const int64_t width = present.shape[3], end = held + fresh.shape[2];
@@ -36,8 +38,10 @@ HeadView HeadView::Permuted(const Tensor& tensor, const Shape& order) {
           tensor.shape());
   HeadView view{tensor.AsFloat(), Shape::Filled(4 - order.size(), 1), Shape::Filled(4 - order.size(), 0)};
   const Shape strides = tensor.strides();
-  for (const int64_t axis : order)
-    view.shape.push_back(tensor.dim(axis)), view.strides.push_back(strides[static_cast<int>(axis)]);
+  for (const int64_t axis : order) {
+    view.shape.push_back(tensor.dim(axis));
+    view.strides.push_back(strides[static_cast<int>(axis)]);
+  }
   return view;
 }
 
@@ -140,19 +144,24 @@ void ExtendCache(KernelCall& call, CachePorts ports, HeadView& key, HeadView& va
     }
     shape[2] = rows;
     half.grown = all_stay && call.IsState(input) && output < call.num_outputs();
-    operand = half.present =
-        half.grown                    ? HeadView::Of(call.OutputGrown(output, input, 2, rows - length), name)
-        : output < call.num_outputs() ? HeadView::Of(call.Output(output, kFloat, shape), name)
-                                      : HeadView::Scratch(call, shape);
+    if (half.grown) {
+      half.present = HeadView::Of(call.OutputGrown(output, input, /*axis=*/2, rows - length), name);
+    } else if (output < call.num_outputs()) {
+      half.present = HeadView::Of(call.Output(output, kFloat, shape), name);
+    } else {
+      half.present = HeadView::Scratch(call, shape);
+    }
+    operand = half.present;
     moved += shape[0] * shape[1] * (half.grown ? rows - length : rows) * shape[3];
   }
   if (moved == 0) return;
 
-  // Shared out as attention will be, so that each thread finds the rows that it reads in its own cache.
-  const int64_t first = halves[0].grown && halves[1].grown ? length : 0, runs = CeilDiv(rows - first, 128);
+  // The rows are shared out as in attention, so that each thread finds those that it reads in its own cache.
+  const int64_t first = halves[0].grown && halves[1].grown ? length : 0,
+                runs = CeilDiv(rows - first, kRowsPerRun);
   const int64_t heads = std::max(key.shape[1], value.shape[1]);
   const int64_t items = CheckedProduct(std::max(key.shape[0], value.shape[0]) * heads, runs);
-  call.ParallelRanges(items, moved < 16384 ? items : 1, [&](int64_t begin, int64_t end) {
+  call.ParallelRanges(items, moved < kElementsPerTask ? items : 1, [&](int64_t begin, int64_t end) {
     for (int64_t item = begin; item < end; ++item) {
       const int64_t b = item / runs / heads, h = item / runs % heads, run = item % runs;
       for (const CacheHalf& half : halves) {
@@ -164,8 +173,8 @@ void ExtendCache(KernelCall& call, CachePorts ports, HeadView& key, HeadView& va
   });
 }
 
-AttentionProblem PoseAttention(KernelCall& call, const HeadView& query, const HeadView& key,
-                               const HeadView& value, float scale, bool merged) {
+AttentionProblem DescribeAttention(KernelCall& call, const HeadView& query, const HeadView& key,
+                                   const HeadView& value, float scale, bool merged) {
   const Shape &q = query.shape, &k = key.shape, &v = value.shape;
   Require(k[0] == q[0] && k[3] == q[3] && k.Slice(0, 3) == v.Slice(0, 3) && k[1] > 0 && q[1] % k[1] == 0,
           "query ", q, ", key ", k, " and value ", v, ", by heads, do not fit together");
@@ -173,10 +182,20 @@ AttentionProblem PoseAttention(KernelCall& call, const HeadView& query, const He
       merged ? HeadView::Split(call.Output(0, kFloat, {q[0], q[2], CheckedProduct(q[1], v[3])}), q[1],
                                "the output")
              : HeadView::Of(call.Output(0, kFloat, {q[0], q[1], q[2], v[3]}), "the output");
-  if (scale == 0) scale = 1 / std::sqrt(static_cast<float>(std::max<int64_t>(q[3], 1)));
-  return {
-      q[0],        q[1],          q[2], k[2],           q[3], v[3], q[1] / k[1], query.Compact(call).heads(),
-      key.heads(), value.heads(), {},   output.heads(), scale};
+  AttentionProblem problem;
+  problem.batch = q[0];
+  problem.heads = q[1];
+  problem.queries = q[2];
+  problem.keys = k[2];
+  problem.depth = q[3];
+  problem.value_depth = v[3];
+  problem.group = q[1] / k[1];
+  problem.query = query.Compact(call).heads();
+  problem.key = key.heads();
+  problem.value = value.heads();
+  problem.output = output.heads();
+  problem.scale = scale != 0 ? scale : 1 / std::sqrt(static_cast<float>(std::max<int64_t>(q[3], 1)));
+  return problem;
 }
 
 }  // namespace onnx_light_cpu

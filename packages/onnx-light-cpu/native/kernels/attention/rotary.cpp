@@ -83,7 +83,8 @@ struct Rotate : KernelBase {
     ForEachToken(call, y, [&](int64_t b, int64_t t) {
       for (int64_t h = 0; h < shape[1]; ++h) {
         const float *c = cosines.At(b, h, t), *s = sines.At(b, h, t);
-        Decoder().rotate(from.At(b, h, t), to.At(b, h, t), pairs, {{c, c + second}, {s, s + second}}, false);
+        DecodeLoops().rotate(from.At(b, h, t), to.At(b, h, t), pairs, {{c, c + second}, {s, s + second}},
+                             false);
       }
     });
   }
@@ -96,12 +97,11 @@ struct Rotate : KernelBase {
 Rotation Rotation::From(KernelCall& call, const Tensor& cos, const Tensor& sin, int rank, bool interleaved) {
   Require(cos.rank() == rank, "cos_cache must have rank ", rank, ", got shape ", cos.shape());
   RequireShape(sin.shape(), "sin_cache", cos.shape());
-  return {Dense<float>(call, cos),
-          Dense<float>(call, sin),
-          cos.shape().Product(0, rank - 1),
-          cos.dim(-1),
-          cos.dim(-1),
-          interleaved};
+  Rotation rotation{Dense<float>(call, cos), Dense<float>(call, sin)};
+  rotation.rows = cos.shape().Product(0, rank - 1);
+  rotation.columns = rotation.pairs = cos.dim(-1);
+  rotation.interleaved = interleaved;
+  return rotation;
 }
 
 void Rotation::Index(const int64_t* ids, const Shape& shape, const HeadView& x) {
@@ -109,13 +109,15 @@ void Rotation::Index(const int64_t* ids, const Shape& shape, const HeadView& x) 
   const Shape steps = BroadcastStrides(shape, {x.shape[0], x.shape[2]});
   for (int64_t i = 0, count = ids ? shape.Product() : 0; i < count; ++i)
     Require(ids[i] >= 0 && ids[i] < rows, "position_ids must be from 0 to ", rows - 1, ", got ", ids[i]);
-  positions = ids, batch_step = steps[0], token_step = steps[1];
+  positions = ids;
+  batch_step = steps[0];
+  token_step = steps[1];
 }
 
 void Rotation::IndexFrom(KernelCall& call, int64_t first, const HeadView& x) {
   int64_t* ids = call.Scratch<int64_t>(x.shape[2]);
   for (int64_t t = 0; t < x.shape[2]; ++t)
-    ids[t] = first < rows ? first + t : first;  // which cannot overflow
+    ids[t] = first < rows ? first + t : first;  // Index refuses a huge `first`, whose sum might overflow
   Index(ids, {1, x.shape[2]}, x);
 }
 
@@ -126,17 +128,17 @@ void Rotation::Apply(KernelCall& call, const HeadView& x, const HeadView& y) con
   ForEachToken(call, y, [&](int64_t b, int64_t t) {
     const int64_t index = b * batch_step + t * token_step,
                   row = (positions ? positions[index] : index) * columns;
-    const Turn turn{{cos + row, cos + row}, {sin + row, sin + row}};
+    const RotaryAngles angles{{cos + row, cos + row}, {sin + row, sin + row}};
     for (int64_t h = 0; h < y.shape[1]; ++h) {
       const float* source = from.At(b, h, t);
       float* target = to.At(b, h, t);
-      Decoder().rotate(source, target, pairs, turn, interleaved);
+      DecodeLoops().rotate(source, target, pairs, angles, interleaved);
       if (source != target) std::copy(source + 2 * pairs, source + size, target + 2 * pairs);
     }
   });
 }
 
-void AddRotaryKernels(KernelList& list) {
+void AddRotaryEmbeddings(KernelList& list) {
   list.Add<RotaryEmbedding>("RotaryEmbedding").Opsets(23).Dtypes({kFloat});
   list.Add<MicrosoftRotaryEmbedding>("RotaryEmbedding").Domain("com.microsoft").Dtypes({kFloat});
   list.Add<Rotate>("Rotate").Domain(kDomain).Dtypes({kFloat});

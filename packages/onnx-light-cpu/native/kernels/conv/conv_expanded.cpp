@@ -6,14 +6,14 @@
 #include <algorithm>
 
 #include "kernels/conv/conv_operands.h"
-#include "simd/arrays.h"
+#include "kernels/conv/depthwise.simd.h"
 
 namespace onnx_light_cpu {
 namespace {
 
 class ExpandedConv : public ConvBase {
  public:
-  explicit ExpandedConv(const KernelContext& context) : ConvBase(context) {
+  explicit ExpandedConv(const KernelContext& context) : ConvBase(context, Layout::kChannelsLast) {
     DeclineUnless(context.is_constant(1) && context.is_constant(4) && !context.has_input(3),
                   "it takes constant weights, and no addend");
     DeclineUnless(
@@ -48,17 +48,18 @@ class ExpandedConv : public ConvBase {
     if (images.empty) return;
 
     const auto convolve = [&](const WindowRun& run, const int64_t* taps, int64_t, int64_t) {
-      Image().depthwise(run, taps_, taps, result.bias);
+      DepthwiseLoops().depthwise(run, taps_, taps, result.bias);
       result.activation.Apply(run.y, run.y, run.pixels * run.channels);
     };
     const WindowRuns runs(call, g, convolve);
     const int64_t ring = std::min(g.y.span(), g.y.input), width = CheckedProduct(g.x.input, groups_);
-    const int64_t room = RoundUp(CheckedProduct(ring, width), 16);
+    const int64_t room = RoundUp(CheckedProduct(ring, width), kLineFloats);
     float* memory = call.Scratch<float>(CheckedProduct(room, call.threads()));
-    // Each task expands anew the rows that it shares with the one before, so tasks are long.
+    // Each task expands anew the rows that it shares with the one before, so it spans many windows' heights.
+    constexpr int64_t kLeastWindowsPerTask = 8, kMostTasksPerThread = 4;
     const int64_t lines = g.batch * g.y.output, threads = call.threads();
-    const int64_t tasks =
-        std::min(lines, threads * std::clamp<int64_t>(lines / threads / (8 * ring + 1), 1, 4));
+    const int64_t per_thread = lines / threads / (kLeastWindowsPerTask * ring + 1);
+    const int64_t tasks = std::min(lines, threads * std::clamp<int64_t>(per_thread, 1, kMostTasksPerThread));
 
     call.ParallelFor(tasks, [&](int64_t task, int thread) {
       float* rows = memory + thread * room;

@@ -3,17 +3,20 @@
 // input.
 #pragma once
 
+#include <cmath>
+
 #include "gemm/product.h"
 #include "kernels/conv/window.h"
 #include "kernels/elementwise/activation.h"
+#include "simd/arrays.h"
 
 namespace onnx_light_cpu {
 
 class ConvBase : public KernelBase {
  protected:
-  explicit ConvBase(const KernelContext& context)
+  ConvBase(const KernelContext& context, Layout layout)
       : KernelBase(context),
-        window_(context, context.input_rank(1) - 2),
+        window_(context, context.input_rank(1) - 2, layout),
         groups_(context.Int("group", 1)),
         input_activation_(ReadActivation(context, "input_activation")),
         activation_(ReadActivation(context)),
@@ -24,21 +27,32 @@ class ConvBase : public KernelBase {
       DeclineUnless(context.input_dim(1, i) != 0, "the weights are empty");
   }
 
-  // The output, with all that is added and applied to it.
+  // Returns a product that has its output and its epilogue, but no operands yet.
   Product Result(const KernelCall& call, const Geometry& g, int64_t filters, float* y) const {
     const Tensor bias = call.Input(2), addend = call.Input(3);
     Require(!bias || bias.shape() == Shape{filters}, "the bias must have shape [", filters, "]");
     Require(!addend || (g.channels_last && addend.shape() == g.OutputShape(filters)),
             "the addend must have the output's shape");
-    return {{}, {}, y, filters, 1, false, FloatsOrNull(bias), FloatsOrNull(addend), filters, activation_};
+    Product result;
+    result.c = y;
+    result.c_step = result.addend_step = filters;
+    result.bias = FloatsOrNull(bias);
+    result.addend = FloatsOrNull(addend);
+    result.activation = activation_;
+    return result;
   }
 
-  // The part of a result from this element on, which is in this column.
+  // Returns the part of a result that starts at element `offset`, which is in this column.
   static Product Shifted(Product product, int64_t offset, int64_t column) {
     product.c += offset;
     if (product.addend) product.addend += offset;
     if (product.bias) product.bias += column;
     return product;
+  }
+
+  // Padding times a weight that is not finite gives NaN, so only finite weights may treat it loosely.
+  static bool AllFinite(const Tensor& weights) {
+    return std::isfinite(Arrays().sum(weights.AsFloat(), weights.size()));
   }
 
   Window window_;

@@ -7,24 +7,28 @@
 namespace onnx_light_cpu {
 namespace {
 
+constexpr int64_t kMostStride = 1024;  // each phase has a list of taps and a packed matrix
+
 class ConvTranspose : public ConvBase {
  public:
-  explicit ConvTranspose(const KernelContext& context)
-      : ConvBase(context), extra_(context.Ints("output_padding")) {
+  ConvTranspose(const KernelContext& context, Layout layout)
+      : ConvBase(context, layout), extra_(context.Ints("output_padding")) {
     const int spatial = context.input_rank(1) - 2;
     DeclineUnless(groups_ == 1 && context.is_constant(1), "it takes one group of constant weights only");
     DeclineUnless(window_.explicit_pads(), "it takes explicit pads only");
     if (extra_.empty()) extra_ = Shape::Filled(spatial, 0);
     DeclineUnless(extra_.size() == spatial, "output_padding does not have one value for each axis");
     for (const int64_t extra : extra_)
-      DeclineUnless(extra >= 0 && extra < 1024, "output_padding is out of range");
+      DeclineUnless(extra >= 0 && extra < kMostStride, "output_padding is out of range");
+    if (spatial == 1) extra_ = {0, extra_[0]};
     for (const int64_t stride : context.Ints("strides"))
-      DeclineUnless(stride <= 1024, "a stride is too large");
+      DeclineUnless(stride <= kMostStride, "a stride is too large");
   }
 
   void Pack(KernelCall& call) override {
     const Tensor weights = call.Input(1);
     shape_ = weights.shape();
+    finite_ = AllFinite(weights);
     const Geometry g = window_.Describe(Shape::Filled(shape_.size(), 1), shape_.Slice(2, shape_.size()));
     const int64_t channels = shape_[0], filters = shape_[1], taps = g.y.kernel * g.x.kernel;
     phases_.resize(g.y.stride * g.x.stride);
@@ -57,7 +61,7 @@ class ConvTranspose : public ConvBase {
     Geometry source = g;  // the input within a border that every tap may read
     for (const auto axis : {&Geometry::y, &Geometry::x}) {
       Axis& a = g.*axis;
-      const int64_t extra = axis == &Geometry::x ? extra_.back() : g.spatial == 2 ? extra_[0] : 0;
+      const int64_t extra = extra_[axis == &Geometry::y ? 0 : 1];
       Require(a.input > 0, "the input is empty");
       a.output = CheckedProduct(a.input - 1, a.stride) + a.span() + extra - a.before - a.after;
       Require(a.output >= 0, "the pads are larger than the output");
@@ -98,8 +102,10 @@ class ConvTranspose : public ConvBase {
       }
       product.b = phase.weights;
       const int64_t begin = task / g.x.stride % pieces * piece;
-      MultiplyBlock(product, blocking_, begin,
-                    std::min(begin + piece, CeilDiv(g.x.output - first, g.x.stride)), 0, product.b.count());
+      const int64_t end = std::min(begin + piece, CeilDiv(g.x.output - first, g.x.stride));
+      if (finite_) return MultiplyBlock(product, blocking_, begin, end, 0, product.b.count());
+      for (int64_t i = begin; i < end; ++i)
+        MultiplyTapsInside(product, phase, g, i, row / g.y.stride, column / g.x.stride + i);
     });
     images.Finish();
   }
@@ -113,15 +119,44 @@ class ConvTranspose : public ConvBase {
     Panels weights;
   };
 
-  Shape extra_, shape_;
+  // Computes row `i` of a product without the taps that read the border of zeros, which is no part of the
+  // operator and would turn an infinite weight into NaN. That row lies over the input's pixel (y, x).
+  void MultiplyTapsInside(const Product& whole, const Phase& phase, const Geometry& g, int64_t i, int64_t y,
+                          int64_t x) const {
+    Product part = whole;
+    part.a.segments = 1;
+    part.b.depth = 0;
+    part.activation = {};
+    MultiplyBlock(part, blocking_, i, i + 1, 0, part.b.count());  // this writes the bias and the addend
+    part.bias = part.addend = nullptr;
+    part.accumulate = true;
+    for (size_t t = 0; t < phase.taps.size(); ++t) {
+      const int64_t row = y - phase.taps[t].up, column = x - phase.taps[t].left;
+      if (row < 0 || row >= g.y.input || column < 0 || column >= g.x.input) continue;
+      part.a.segment_offsets = whole.a.segment_offsets + t;
+      part.b = whole.b.Rows(static_cast<int64_t>(t) * g.channels, g.channels);
+      MultiplyBlock(part, blocking_, i, i + 1, 0, part.b.count());
+    }
+    float* pixel = whole.c + i * whole.c_step;
+    whole.activation.Apply(pixel, pixel, whole.b.columns);
+  }
+
+  Shape extra_;  // output_padding, for two axes
+  Shape shape_;
+  bool finite_ = true;  // whether all weights are
   std::vector<Phase> phases_;
 };
 
 }  // namespace
 
 void AddConvTransposeKernels(KernelList& list, const KernelEntry& conv) {
-  list.Add<ConvTranspose>("ConvTranspose").Dtypes({kFloat}).TunedLike(conv);
-  list.Add<ConvTranspose>("ChannelsLastConvTranspose").Domain(kDomain).Dtypes({kFloat}).TunedLike(conv);
+  list.Add("ConvTranspose", MakeKernel<ConvTranspose, Layout::kChannelsFirst>)
+      .Dtypes({kFloat})
+      .TunedLike(conv);
+  list.Add("ChannelsLastConvTranspose", MakeKernel<ConvTranspose, Layout::kChannelsLast>)
+      .Domain(kDomain)
+      .Dtypes({kFloat})
+      .TunedLike(conv);
 }
 
 }  // namespace onnx_light_cpu

@@ -1,13 +1,13 @@
 #include "kernels/conv/window.h"
 
-#include <algorithm>
-
 #include "kernels/movement/transpose.h"
 
 namespace onnx_light_cpu {
 namespace {
 
 constexpr int64_t kLargest = int64_t{1} << 24;  // of any attribute, so that their products fit
+// A piece of an output row has about this many floats, and a multiple of the pixels that the loops group.
+constexpr int64_t kPieceFloats = 8192, kGroupPixels = 5, kLeastPiecePixels = 4 * kGroupPixels;
 
 Shape ReadSizes(const KernelContext& context, const char* name, int count, int64_t least) {
   const Shape sizes = context.Ints(name);
@@ -28,21 +28,28 @@ Shape Geometry::OutputShape(int64_t output_channels) const {
   return shape;
 }
 
-Window::Window(const KernelContext& context, int spatial, bool ceil_mode)
+Window::Window(const KernelContext& context, int spatial, Layout layout)
     : spatial_(spatial),
-      channels_last_(context.op_type().rfind("ChannelsLast", 0) == 0),
-      ceil_mode_(ceil_mode),
+      channels_last_(layout == Layout::kChannelsLast),
       mode_(context.String("auto_pad", "NOTSET")) {
+  if (mode_.empty()) mode_ = "NOTSET";
   DeclineUnless(spatial == 1 || spatial == 2, "it takes one or two spatial axes");
   DeclineUnless(explicit_pads() || mode_ == "SAME_UPPER" || mode_ == "SAME_LOWER", "auto_pad is unknown");
   if (context.Has("kernel_shape")) kernel_shape_ = ReadSizes(context, "kernel_shape", spatial, 1);
   strides_ = ReadSizes(context, "strides", spatial, 1);
   dilations_ = ReadSizes(context, "dilations", spatial, 1);
   pads_ = ReadSizes(context, "pads", 2 * spatial, 0);
-  if (mode_ != "NOTSET") {
-    DeclineUnless(pads_ == Shape::Filled(2 * spatial, 0) && !ceil_mode,
-                  "auto_pad comes with pads or ceil_mode");
-  }
+  DeclineUnless(mode_ == "NOTSET" || pads_ == Shape::Filled(2 * spatial, 0), "auto_pad comes with pads");
+}
+
+Window Window::OfPool(const KernelContext& context, Layout layout) {
+  Window window(context, static_cast<int>(context.Ints("kernel_shape").size()), layout);
+  window.pool_ = true;
+  window.ceil_mode_ = context.Int("ceil_mode", 0) != 0;
+  DeclineUnless(window.mode_ == "NOTSET" || !window.ceil_mode_, "auto_pad comes with ceil_mode");
+  context.Has("storage_order");  // it concerns only MaxPool's indices, which no kernel here gives
+  DeclineUnless(context.num_outputs() == 1, "it gives no indices");
+  return window;
 }
 
 bool Window::plain() const { return strides_.Product() == 1 && dilations_.Product() == 1; }
@@ -56,13 +63,12 @@ Geometry Window::Describe(const Shape& input, const Shape& kernel) const {
   for (int i = 0; i < spatial_; ++i) {
     Require(kernel[i] >= 1 && kernel[i] <= kLargest, "the kernel ", kernel, " is empty or too large");
     Axis& axis = i + 1 == spatial_ ? geometry.x : geometry.y;
-    axis = Axis{input[i + (channels_last_ ? 1 : 2)],
-                0,
-                kernel[i],
-                strides_[i],
-                dilations_[i],
-                pads_[i],
-                pads_[spatial_ + i]};
+    axis.input = input[i + (channels_last_ ? 1 : 2)];
+    axis.kernel = kernel[i];
+    axis.stride = strides_[i];
+    axis.dilation = dilations_[i];
+    axis.before = pads_[i];
+    axis.after = pads_[spatial_ + i];
   }
   return geometry;
 }
@@ -78,9 +84,15 @@ Geometry Window::Slide(const Shape& input, const Shape& kernel) const {
       axis->after = total - axis->before;
       continue;
     }
-    const int64_t room = axis->padded() - axis->span() + (ceil_mode_ ? axis->stride - 1 : 0);
-    Require(room >= -axis->stride, "the window ", kernel, " is larger than the padded input ", input);
-    axis->output = (room + axis->stride) / axis->stride;
+    const int64_t room = axis->padded() - axis->span();
+    if (room >= 0) {
+      axis->output = (ceil_mode_ ? CeilDiv(room, axis->stride) : room / axis->stride) + 1;
+    } else if (pool_) {  // as in onnxruntime, a window may overhang the input by less than a stride
+      axis->output = room / axis->stride + 1;
+    } else {
+      axis->output = room >= -axis->stride ? 0 : -1;
+    }
+    Require(axis->output >= 0, "the window ", kernel, " is larger than the padded input ", input);
     // A last window may not start in the padding.
     if (ceil_mode_ && axis->output > 0 && axis->origin(axis->output - 1) >= axis->input) --axis->output;
   }
@@ -117,11 +129,12 @@ WindowRuns::WindowRuns(KernelCall& call, const Geometry& g, const void* body, In
 
 void WindowRuns::All(const float* x, float* y) const {
   const Geometry& g = geometry_;
-  const int64_t piece = std::max<int64_t>(20, 8192 / g.channels / 5 * 5), pieces = CeilDiv(g.x.output, piece);
+  const int64_t piece = std::max(kLeastPiecePixels, kPieceFloats / g.channels / kGroupPixels * kGroupPixels);
+  const int64_t pieces = CeilDiv(g.x.output, piece);
   const int64_t count = g.batch * g.y.output * pieces;
   const double work =
       static_cast<double>(g.batch * g.output_pixels() * g.channels) * static_cast<double>(most_taps_ + 1);
-  const int64_t tasks = work < 65536 ? 1 : std::min<int64_t>(count, 4 * call_.threads());
+  const int64_t tasks = work < kOperationsWorthThreads ? 1 : std::min<int64_t>(count, 4 * call_.threads());
   call_.ParallelFor(tasks, [&](int64_t task, int thread) {
     for (int64_t item = count * task / tasks; item < count * (task + 1) / tasks; ++item) {
       const int64_t line = item / pieces, begin = item % pieces * piece;
@@ -136,12 +149,8 @@ void WindowRuns::Row(int thread, int64_t row, int64_t begin, int64_t end, const 
                      float* y) const {
   const Geometry& g = geometry_;
   int64_t *offsets = lists_ + thread * room_, *taps = offsets + most_taps_;
-  // Outputs up to this one have no tap past the right edge.
-  const int64_t slack = g.x.input + g.x.before - g.x.span(),
-                last_inside = slack < 0 ? -1 : slack / g.x.stride;
   for (int64_t column = begin, pixels; column < end; column += pixels) {
-    const bool inside = g.x.origin(column) >= 0 && column <= last_inside;
-    pixels = inside ? std::min(end, last_inside + 1) - column : 1;
+    pixels = g.x.run_length(column, end - column);
     const int64_t left = g.x.first_tap(column), right = g.x.last_tap(column);
     int64_t found = 0;
     for (int64_t i = g.y.first_tap(row), rows = g.y.last_tap(row); i < rows; ++i) {
@@ -161,7 +170,7 @@ const float* PadImages(KernelCall& call, const Geometry& g, const float* x, cons
                 width = CheckedProduct(g.x.padded(), g.channels);
   float* padded = call.Scratch<float>(CheckedProduct(lines, width));
   const int64_t left = g.x.before * g.channels, right = left + g.x.input * g.channels;
-  call.ParallelRanges(lines * width, 16384, [&](int64_t begin, int64_t end) {
+  call.ParallelRanges(lines * width, kElementsPerTask, [&](int64_t begin, int64_t end) {
     for (int64_t line = begin / width; line * width < end; ++line) {
       const int64_t first = std::max<int64_t>(0, begin - line * width),
                     last = std::min(width, end - line * width);

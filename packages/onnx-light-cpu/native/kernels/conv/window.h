@@ -1,23 +1,44 @@
 // The geometry of convolutions and pools over one or two spatial axes. One axis counts as a height of 1.
 #pragma once
 
-#include "kernels/conv/conv.simd.h"
+#include <algorithm>
+
+#include "gemm/threading.h"
+#include "kernels/conv/window_run.h"
 #include "kernels/kernels.h"
+#include "simd/activation.h"
 
 namespace onnx_light_cpu {
 
+// ONNX's operators are channels-first (NCHW). The ones that fusions make are channels-last (NHWC).
+enum class Layout { kChannelsFirst, kChannelsLast };
+
+// A factory for KernelList::Add, which gives the kernel's constructor further arguments.
+template <class Kernel, auto... kArguments>
+KernelBase* MakeKernel(const KernelContext& context) {
+  return new Kernel(context, kArguments...);
+}
+
+// One spatial axis. `before` and `after` are its padding, and `at` is always the position of an output.
 struct Axis {
   int64_t input = 1, output = 1, kernel = 1, stride = 1, dilation = 1, before = 0, after = 0;
 
   int64_t span() const { return (kernel - 1) * dilation + 1; }
   int64_t padded() const { return before + input + after; }
-  // Where tap 0 of an output's window lies in the input; it may be negative.
+  // Returns where tap 0 of an output's window lies in the input. That is negative in the padding.
   int64_t origin(int64_t at) const { return at * stride - before; }
-  // The taps first to last - 1 of an output's window that fall inside the input.
+  // The taps from first_tap to last_tap - 1 of an output's window fall inside the input.
   int64_t first_tap(int64_t at) const { return origin(at) < 0 ? CeilDiv(-origin(at), dilation) : 0; }
   int64_t last_tap(int64_t at) const {
     const int64_t room = input - origin(at);
-    return room >= span() ? kernel : room > 0 ? CeilDiv(room, dilation) : 0;
+    if (room >= span()) return kernel;
+    return room > 0 ? CeilDiv(room, dilation) : 0;
+  }
+  // Returns how many outputs from this one on, but at most `most`, have the same taps inside the input.
+  int64_t run_length(int64_t at, int64_t most) const {
+    const int64_t slack = input - span() - origin(at);
+    if (origin(at) < 0 || slack < 0) return 1;
+    return std::min({slack / stride + 1, output - at, most});
   }
 };
 
@@ -30,42 +51,44 @@ struct Geometry {
 
   int64_t input_pixels() const { return y.input * x.input; }
   int64_t output_pixels() const { return y.output * x.output; }
+  bool padded() const { return y.padded() != y.input || x.padded() != x.input; }
   Shape OutputShape(int64_t output_channels) const;
 };
 
-// The attributes that all these operators share. Those of our own domain are channels-last.
+// The attributes that convolutions and pools share.
 class Window {
  public:
   // Declines unless `spatial` is 1 or 2.
-  Window(const KernelContext& context, int spatial, bool ceil_mode = false);
+  Window(const KernelContext& context, int spatial, Layout layout);
+  static Window OfPool(const KernelContext& context, Layout layout);
 
-  // Without the outputs' sizes; `kernel` has one size for each spatial axis.
+  // Both take one size of `kernel` for each spatial axis. Only Slide works out the output's sizes.
   Geometry Describe(const Shape& input, const Shape& kernel) const;
   Geometry Slide(const Shape& input, const Shape& kernel) const;
 
   bool channels_last() const { return channels_last_; }
   const Shape& kernel_shape() const { return kernel_shape_; }
   bool explicit_pads() const { return mode_ == "NOTSET" || mode_ == "VALID"; }
-  // Whether every stride and dilation is 1.
+  // Says whether every stride and dilation is 1.
   bool plain() const;
 
  private:
   int spatial_;
-  bool channels_last_, ceil_mode_;
+  bool channels_last_, pool_ = false, ceil_mode_ = false;
   std::string mode_;
   Shape kernel_shape_, strides_, dilations_, pads_;
 };
 
-// A kernel's input and output as channels-last, through scratch memory if they are not.
+// Presents a kernel's input and output as channels-last, through scratch memory if they are not.
 class ChannelsLast {
  public:
   ChannelsLast(KernelCall& call, const Geometry& geometry, int64_t output_channels, int reuse = -1);
-  // To be called once the output is computed.
+  // Call this once `y` is computed.
   void Finish() const;
 
   const float* x;
   float* y;
-  bool empty;  // the output is
+  bool empty;  // whether the output has no elements
 
  private:
   KernelCall& call_;
@@ -84,10 +107,10 @@ class WindowRuns {
                    [](const void* self, const WindowRun& run, const int64_t* taps, int64_t row,
                       int64_t column) { (*static_cast<const Body*>(self))(run, taps, row, column); }) {}
 
-  // Of all images, on all threads.
+  // Goes through all images, on all threads.
   void All(const float* x, float* y) const;
-  // Of the columns `begin` to `end` - 1 of one output row, which starts at `y`. `x` holds `ring` rows of the
-  // input: row i at i modulo that.
+  // Goes through the columns `begin` to `end` - 1 of one output row, which starts at `y`. `x` holds `ring`
+  // rows of the input, with row i at i % ring.
   void Row(int thread, int64_t row, int64_t begin, int64_t end, const float* x, int64_t ring, float* y) const;
 
  private:
@@ -109,7 +132,7 @@ void ForEachWindowRun(KernelCall& call, const Geometry& geometry, const float* x
   WindowRuns(call, geometry, body).All(x, y);
 }
 
-// A copy of channels-last images inside a border of zeros, with an activation applied on the way.
+// Returns a copy of channels-last images inside a border of zeros, with an activation applied on the way.
 const float* PadImages(KernelCall& call, const Geometry& geometry, const float* x,
                        const Activation& activation);
 

@@ -3,8 +3,7 @@
 namespace onnx_light_cpu {
 
 void AddInt8Kernels(KernelList& list) {
-  AddInt8ConvKernels(list);
-  AddInt8MatMulKernels(list);
+  AddInt8ConvKernels(list, AddInt8MatMulKernels(list));
   AddInt8PoolKernels(list);
   AddQuantizeKernels(list);
 }

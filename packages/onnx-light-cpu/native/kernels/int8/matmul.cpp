@@ -43,7 +43,7 @@ class Int8MatMul : public Int8Kernel {
     p.result = Result(call, p.a, shape, n);
     p.b = packed_.panels ? packed_ : Arrange(call, call.Input(at_.w), false);
     const int64_t matrices = b_batch.Product();
-    p.terms = Terms(call, p.a, ActiveInt8Method().centre(p.a.zero), p.b.sums, WeightZeros(call, n),
+    p.terms = Terms(call, p.a, ActiveInt8Method().offset(p.a.zero_point), p.b.sums, WeightZeroPoints(call, n),
                     matrices * n, n, k);
     p.count = matrices == 1 ? 1 : batch.Product();
     p.rows = matrices == 1 ? batch.Product() * m : m;
@@ -51,14 +51,18 @@ class Int8MatMul : public Int8Kernel {
     const Shape a_steps = BroadcastStrides(a_batch, batch), b_steps = BroadcastStrides(b_batch, batch);
     for (int64_t i = 0; i < p.count; ++i) {
       const int64_t matrix = OffsetOf(i, batch, b_steps, batch.size());
-      items[i] = {bytes + OffsetOf(i, batch, a_steps, batch.size()) * m * k, matrix, matrix * n, i * m, 0};
+      items[i] = {};
+      items[i].a = bytes + OffsetOf(i, batch, a_steps, batch.size()) * m * k;
+      items[i].matrix = matrix;
+      items[i].first_term = matrix * n;
+      items[i].row = i * m;
     }
     p.items = items;
-    Multiply(call, p);
+    Multiply(call, p, threading_);
   }
 
  private:
-  // As if it were not transposed.
+  // Returns B's shape as if it were not transposed.
   Shape ShapeOf(const Tensor& b) const {
     Shape shape = b.shape();
     Require(shape.size() >= 2, "B must have at least two dimensions, not ", shape);
@@ -68,12 +72,11 @@ class Int8MatMul : public Int8Kernel {
 
   Int8Weights Arrange(KernelCall& call, const Tensor& b, bool keep) const {
     const Shape shape = ShapeOf(b);
-    const Int8Source source{BytesOf(b),
-                            WeightFlip(weight_type_),
-                            shape.Product(0, shape.size() - 2),
-                            shape[shape.size() - 2],
-                            shape.back(),
-                            transposed_};
+    Int8Source source{BytesOf(b), WeightFlip(weight_type_)};
+    source.count = shape.Product(0, shape.size() - 2);
+    source.depth = shape[shape.size() - 2];
+    source.columns = shape.back();
+    source.transposed = transposed_;
     return Int8Weights::Pack(call, source, keep);
   }
 
@@ -84,12 +87,24 @@ class Int8MatMul : public Int8Kernel {
 
 }  // namespace
 
-void AddInt8MatMulKernels(KernelList& list) {
-  for (const char* name : {"MatMulInteger", "QLinearMatMul"})
-    list.Add<Int8MatMul>(name).Opsets(10).Dtypes({kUint8, kInt8});
-  list.Add<Int8MatMul>("MatMulIntegerToFloat").Domain("com.microsoft").Dtypes({kUint8, kInt8});
-  list.Add<Int8MatMul>("DynamicQuantizeMatMul").Domain("com.microsoft").Dtypes({kFloat});
-  list.Add<Int8MatMul>("QuantizedLinear").Domain(kDomain).Dtypes({kUint8, kInt8});
+const KernelEntry& AddInt8MatMulKernels(KernelList& list) {
+  const KernelEntry& tuned = list.Add<Int8MatMul>("MatMulInteger")
+                                 .Opsets(10)
+                                 .Dtypes({kUint8, kInt8})
+                                 .Tunable(kInt8Threading.Parameters(), R"(
+      [{"inputs": [[16, 192], [192, 192]], "constants": [1]}, {"inputs": [[128, 384], [384, 384]], "constants": [1]}])");
+  const auto add = [&](const char* name) -> KernelEntry& {
+    return list.Add<Int8MatMul>(name).Dtypes({kUint8, kInt8}).TunedLike(tuned);
+  };
+  add("QLinearMatMul").Opsets(10);
+  add("MatMulIntegerToFloat").Domain("com.microsoft");
+  add("QuantizedLinear").Domain(kDomain);
+  // Tuned values belong to one type of the first input, and this operator's is float.
+  list.Add<Int8MatMul>("DynamicQuantizeMatMul")
+      .Domain("com.microsoft")
+      .Dtypes({kFloat})
+      .Tunable(kInt8Threading.Parameters(), /*workloads=*/nullptr);
+  return tuned;
 }
 
 }  // namespace onnx_light_cpu

@@ -8,10 +8,10 @@
 namespace onnx_light_cpu {
 namespace {
 
-constexpr size_t kNone = Roles::kNone;
+constexpr size_t kNone = InputPositions::kNone;
 constexpr int64_t kSlack = 64;  // what may be read past the last column
 
-// Room for `count` values, and zeros after them.
+// Allocates room for `count` values, with zeros after them.
 template <class T>
 T* Padded(KernelCall& call, int64_t count) {
   T* values = call.Scratch<T>(count + kSlack);
@@ -19,11 +19,19 @@ T* Padded(KernelCall& call, int64_t count) {
   return values;
 }
 
-// 1 if there is a value for each column, and 0 if there is one for all.
+// Returns 1 if there is a value for each column, and 0 if there is one for all.
 int64_t ColumnStep(const Tensor& values, const char* name, int64_t columns) {
   Require(values.size() == 1 || values.size() == columns, name, " must have 1 or ", columns, " values, not ",
           values.size());
   return values.size() != 1;
+}
+
+// Says whether a number has so few significant bits that its products with sums are often exact.
+bool IsRound(float value) {
+  constexpr int kMostBits = 12;
+  int exponent;
+  const float mantissa = std::ldexp(std::frexp(value, &exponent), kMostBits);
+  return mantissa == std::trunc(mantissa);
 }
 
 Quantization Clipped(Quantization q, const std::vector<float>& bounds) {
@@ -31,7 +39,10 @@ Quantization Clipped(Quantization q, const std::vector<float>& bounds) {
   const auto steps = [&](float bound) {
     return std::fmin(std::fmax(std::nearbyint(bound / q.scale), q.low), q.high);
   };
-  return {q.scale, q.zero, q.flip, steps(bounds[0]), steps(bounds[1])};
+  Quantization clipped = q;
+  clipped.low = steps(bounds[0]);
+  clipped.high = steps(bounds[1]);
+  return clipped;
 }
 
 }  // namespace
@@ -50,19 +61,32 @@ Quantization ReadQuantization(DataType dtype, const Tensor& scale, const Tensor&
   return MakeQuantization(dtype, scale ? *scale.AsFloat() : 1, zero ? *BytesOf(zero) : 0);
 }
 
-Roles Roles::Of(const std::string& op_type) {
-  if (op_type == "MatMulInteger" || op_type == "ConvInteger") return {kNone, 2, 1, kNone, 3};
-  if (op_type == "MatMulIntegerToFloat") return {2, 4, 1, 3, 5, kNone, kNone, 6};
-  if (op_type == "DynamicQuantizeMatMul") return {kNone, kNone, 1, 2, 3, kNone, kNone, 4};
-  if (op_type == "QLinearMatMul") return {1, 2, 3, 4, 5, 6, 7};
-  return {1, 2, 3, 4, 5, 6, 7, 8, op_type == "QLinearConv" ? kNone : 9};
+InputPositions InputPositions::Of(const std::string& op_type) {
+  using R = InputPositions;
+  const auto after_x = [](std::initializer_list<size_t R::*> inputs) {
+    InputPositions positions;
+    size_t next = 1;
+    for (const auto input : inputs) positions.*input = next++;
+    return positions;
+  };
+  if (op_type == "MatMulInteger" || op_type == "ConvInteger") return after_x({&R::w, &R::x_zero, &R::w_zero});
+  if (op_type == "MatMulIntegerToFloat")
+    return after_x({&R::w, &R::x_scale, &R::w_scale, &R::x_zero, &R::w_zero, &R::bias});
+  if (op_type == "DynamicQuantizeMatMul") return after_x({&R::w, &R::w_scale, &R::w_zero, &R::bias});
+  InputPositions positions =
+      after_x({&R::x_scale, &R::x_zero, &R::w, &R::w_scale, &R::w_zero, &R::y_scale, &R::y_zero});
+  if (op_type == "QLinearMatMul") return positions;
+  positions.bias = positions.y_zero + 1;
+  if (op_type != "QLinearConv") positions.addend = positions.bias + 1;
+  return positions;
 }
 
 Int8Kernel::Int8Kernel(const KernelContext& context)
     : KernelBase(context),
-      at_(Roles::Of(context.op_type())),
+      at_(InputPositions::Of(context.op_type())),
       weight_type_(context.input_dtype(at_.w)),
-      fused_(at_.addend != kNone) {
+      fused_(at_.addend != kNone),
+      threading_(Threading::Tuned(context)) {
   const auto typed = [&](size_t i, DataType dtype) {
     return !context.has_input(i) || context.input_dtype(i) == dtype;
   };
@@ -110,12 +134,13 @@ Int8Result Int8Kernel::Result(KernelCall& call, const Quantization& x, const Sha
   Require(!addend || (!y && addend.shape() == shape), "the addend must have the output's shape and layout");
   Require(!bias || bias.size() == columns, "the bias must have ", columns, " values");
   Int8Result result{};
-  result.kind = !w_scale ? Int8Result::kSums : y_scale ? Int8Result::kBytes : Int8Result::kFloats;
+  result.kind = Int8Result::kSums;
   result.step = columns;
   const bool overwrites = addend && addend.dtype() == dtype;
   result.y = y ? y : call.Output(0, dtype, shape, overwrites ? static_cast<int>(at_.addend) : -1).data();
   if (!w_scale) return result;
 
+  result.kind = y_scale ? Int8Result::kBytes : Int8Result::kFloats;
   if (y_scale) {
     result.to = Clipped(ReadQuantization(y_zero.dtype(), y_scale, y_zero), clip_);
     if (addend) {
@@ -129,7 +154,11 @@ Int8Result Int8Kernel::Result(KernelCall& call, const Quantization& x, const Sha
     result.activation = activation_;
   }
   float *scales = Padded<float>(call, columns), *shifts = Padded<float>(call, columns);
-  const float *factors = w_scale.AsFloat(), own = x.scale, unit = y_scale ? result.to.scale : 1;
+  // A fused QuantizeLinear divides. With round scales its input is exact, and one multiplier for all the
+  // scales would miss the ties.
+  result.divides = y_scale && fused_ && IsRound(x.scale) && w_scale.size() > 0 && IsRound(*w_scale.AsFloat());
+  const float *factors = w_scale.AsFloat(), own = x.scale,
+              unit = y_scale && !result.divides ? result.to.scale : 1;
   if (ColumnStep(w_scale, "the weights' scale", columns)) {
     for (int64_t j = 0; j < columns; ++j) scales[j] = own * factors[j] / unit;
   } else {
@@ -140,11 +169,12 @@ Int8Result Int8Kernel::Result(KernelCall& call, const Quantization& x, const Sha
   } else {
     std::fill_n(shifts, columns, -0.0f);  // adding it changes nothing, not even the sign of a zero
   }
-  result.scales = scales, result.bias = shifts;
+  result.scales = scales;
+  result.bias = shifts;
   return result;
 }
 
-const int32_t* Int8Kernel::WeightZeros(KernelCall& call, int64_t columns) const {
+const int32_t* Int8Kernel::WeightZeroPoints(KernelCall& call, int64_t columns) const {
   const Tensor given = call.Input(at_.w_zero);
   const uint8_t none = 0, flip = WeightFlip(weight_type_), *bytes = given ? BytesOf(given) : &none;
   const int64_t step = given ? ColumnStep(given, "the weights' zero point", columns) : 0;
@@ -156,18 +186,21 @@ const int32_t* Int8Kernel::WeightZeros(KernelCall& call, int64_t columns) const 
   return zeros;
 }
 
-ZeroPointTerms Int8Kernel::Terms(KernelCall& call, const Quantization& x, int32_t x_bias, const int32_t* sums,
-                                 const int32_t* zeros, int64_t count, int64_t columns, int64_t depth) const {
+ZeroPointTerms Int8Kernel::Terms(KernelCall& call, const Quantization& x, int32_t x_offset,
+                                 const int32_t* sums, const int32_t* zeros, int64_t count, int64_t columns,
+                                 int64_t depth) const {
   const Tensor bias = call.Input(at_.bias);
   const int32_t* terms = bias && bias.dtype() == kInt32 ? bias.As<int32_t>() : nullptr;
-  const auto factor = static_cast<uint32_t>(x_bias - x.zero), both = static_cast<uint32_t>(depth * x.zero);
+  const auto factor = static_cast<uint32_t>(x_offset - x.zero_point),
+             both = static_cast<uint32_t>(depth * x.zero_point);
   uint32_t* start = Padded<uint32_t>(call, count);
   int32_t* repeated = zeros ? Padded<int32_t>(call, count) : nullptr;
   for (int64_t i = 0; i < count; ++i) start[i] = factor * sums[i];
   for (int64_t first = 0; first < count; first += columns) {
     for (int64_t j = 0; terms && j < columns; ++j) start[first + j] += terms[j];
-    for (int64_t j = 0; zeros && j < columns; ++j)
-      start[first + j] += both * (repeated[first + j] = zeros[j]);
+    if (!zeros) continue;
+    std::copy_n(zeros, columns, repeated + first);
+    for (int64_t j = 0; j < columns; ++j) start[first + j] += both * zeros[j];
   }
   return {reinterpret_cast<const int32_t*>(start), repeated};
 }

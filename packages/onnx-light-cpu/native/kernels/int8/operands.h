@@ -10,11 +10,13 @@
 #pragma once
 
 #include "gemm/int8_product.h"
+#include "kernels/kernels.h"
 
 namespace onnx_light_cpu {
 
-void AddInt8ConvKernels(KernelList& list);
-void AddInt8MatMulKernels(KernelList& list);
+// The first returns the kernel whose tuned values the other products read.
+const KernelEntry& AddInt8MatMulKernels(KernelList& list);
+void AddInt8ConvKernels(KernelList& list, const KernelEntry& tuned);
 void AddInt8PoolKernels(KernelList& list);
 void AddQuantizeKernels(KernelList& list);
 
@@ -26,18 +28,18 @@ inline uint8_t* BytesOf(const Tensor& tensor) {
 
 // `zero` is the byte as it is stored.
 Quantization MakeQuantization(DataType dtype, float scale, uint8_t zero);
-// From one scale and one zero point, which are 1 and 0 if they are omitted.
+// Reads one scale and one zero point, which are 1 and 0 if they are omitted.
 Quantization ReadQuantization(DataType dtype, const Tensor& scale, const Tensor& zero);
-// As DynamicQuantizeLinear, on all threads.
+// Does what DynamicQuantizeLinear does, on all threads.
 Quantization QuantizeDynamically(KernelCall& call, const Tensor& x, uint8_t* y);
 
 // The positions of a node's inputs.
-struct Roles {
+struct InputPositions {
   static constexpr size_t kNone = 99;
   size_t x_scale = kNone, x_zero = kNone, w = 1, w_scale = kNone, w_zero = kNone, y_scale = kNone,
          y_zero = kNone, bias = kNone, addend = kNone;
 
-  static Roles Of(const std::string& op_type);
+  static InputPositions Of(const std::string& op_type);
 };
 
 class Int8Kernel : public KernelBase {
@@ -48,16 +50,18 @@ class Int8Kernel : public KernelBase {
   // Makes the output, if `y` is null; its rows have this many columns.
   Int8Result Result(KernelCall& call, const Quantization& x, const Shape& shape, int64_t columns,
                     void* y = nullptr) const;
-  // One for each column, as signed bytes; null if all are 0.
-  const int32_t* WeightZeros(KernelCall& call, int64_t columns) const;
-  // For `count` weight columns with these sums, which go round the `columns` of the output. `zeros` may be
-  // null; `x_bias` is what Int8Method::centre gives.
-  ZeroPointTerms Terms(KernelCall& call, const Quantization& x, int32_t x_bias, const int32_t* sums,
+  // Returns the weights' zero point for each column, as for signed bytes, or null if all are 0.
+  const int32_t* WeightZeroPoints(KernelCall& call, int64_t columns) const;
+  // Returns the correction for `count` columns of weights with these sums. With several matrices, `count` is
+  // a multiple of the output's `columns`. `zeros` may be null, and `x_offset` is what Int8Method::offset
+  // gives.
+  ZeroPointTerms Terms(KernelCall& call, const Quantization& x, int32_t x_offset, const int32_t* sums,
                        const int32_t* zeros, int64_t count, int64_t columns, int64_t depth) const;
 
-  Roles at_;
+  InputPositions at_;
   DataType weight_type_;
   bool fused_;
+  Threading threading_;
 
  private:
   Activation activation_;

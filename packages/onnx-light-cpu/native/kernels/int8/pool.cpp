@@ -6,11 +6,7 @@ namespace {
 
 struct Int8MaxPool : KernelBase {
   explicit Int8MaxPool(const KernelContext& context)
-      : KernelBase(context),
-        window(context, static_cast<int>(context.Ints("kernel_shape").size()),
-               context.Int("ceil_mode", 0) != 0) {
-    context.Has("storage_order");  // of indices, which it does not give
-  }
+      : KernelBase(context), window(Window::OfPool(context, Layout::kChannelsLast)) {}
 
   void Run(KernelCall& call) const override {
     const Tensor x = call.Input(0);
@@ -18,15 +14,16 @@ struct Int8MaxPool : KernelBase {
     const Tensor output = call.Output(0, x.dtype(), g.OutputShape(g.channels));
     if (output.size() == 0) return;
     uint8_t* y = BytesOf(output);
-    ForEachInt8Window(
-        call, g, BytesOf(x), MakeQuantization(x.dtype(), 1, 0).flip, -1,
-        [&](const Int8Window& run, int64_t pixel, int) { Int8Image().maximum(run, y + pixel * g.channels); });
+    ForEachInt8Window(call, g, BytesOf(x), MakeQuantization(x.dtype(), 1, 0).sign_flip, kSkipPadding,
+                      [&](const Int8Window& run, int64_t pixel, int) {
+                        Int8WindowLoops().maximum(run, y + pixel * g.channels);
+                      });
   }
 
   Window window;
 };
 
-// From x, its scale and its zero point to float means.
+// Its inputs are x, its scale and its zero point. The means are floats.
 struct Int8GlobalAveragePool : KernelBase {
   using KernelBase::KernelBase;
 
@@ -40,8 +37,7 @@ struct Int8GlobalAveragePool : KernelBase {
     const int64_t pixels = x.shape().Product(1, x.rank() - 1), strips = CeilDiv(channels, kChannels);
     const uint8_t* bytes = BytesOf(x);
     float* y = call.Output(0, kFloat, shape).AsFloat();
-    const double factor = from.scale / static_cast<double>(pixels);
-    call.ParallelRanges(batch * strips, 256 / (pixels + 1), [&](int64_t begin, int64_t end) {
+    call.ParallelRanges(batch * strips, GrainFor(pixels * kChannels / 4), [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t image = task / strips, first = task % strips * kChannels,
                       width = std::min(kChannels, channels - first);
@@ -50,13 +46,13 @@ struct Int8GlobalAveragePool : KernelBase {
           uint16_t sums[kChannels] = {};
           for (int64_t pixel = block; pixel < std::min(pixels, block + kPixels); ++pixel) {
             const uint8_t* row = bytes + (image * pixels + pixel) * channels + first;
-            for (int64_t c = 0; c < width; ++c) sums[c] += row[c] ^ from.flip;
+            for (int64_t c = 0; c < width; ++c) sums[c] += row[c] ^ from.sign_flip;
           }
           for (int64_t c = 0; c < width; ++c) totals[c] += sums[c];
         }
         for (int64_t c = 0; c < width; ++c) {
-          y[image * channels + first + c] =
-              static_cast<float>(static_cast<double>(totals[c] - pixels * from.zero) * factor);
+          const double total = static_cast<double>(totals[c] - pixels * from.zero_point) * from.scale;
+          y[image * channels + first + c] = static_cast<float>(total / static_cast<double>(pixels));
         }
       }
     });

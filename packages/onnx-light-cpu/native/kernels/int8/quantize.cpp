@@ -1,4 +1,5 @@
-// Between floats and 8-bit tensors, and element-wise work that goes there and back within the cache.
+// Conversions between floats and 8-bit tensors, and element-wise work that goes there and back within the
+// cache.
 #include <algorithm>
 
 #include "kernels/elementwise/activation.h"
@@ -6,8 +7,6 @@
 
 namespace onnx_light_cpu {
 namespace {
-
-constexpr int64_t kGrain = 16384;  // elements that are worth a thread
 
 // What QuantizeLinear and DequantizeLinear share: one scale for the tensor, or one for each slice of an axis.
 class Conversion : public KernelBase {
@@ -28,14 +27,15 @@ class Conversion : public KernelBase {
     int64_t slices = 1, length = x.size();
     if (scale_step || zero_step) {
       const int axis = NormalizeAxis(axis_, x.rank());
-      slices = x.dim(axis), length = x.shape().Product(axis + 1, x.rank());
+      slices = x.dim(axis);
+      length = x.shape().Product(axis + 1, x.rank());
       Require(
           (!scale_step || scale.shape() == Shape{slices}) && (!zero_step || zero.shape() == Shape{slices}),
           "the scale and the zero point must have one value, or shape [", slices, "]");
     }
     const float* scales = scale.AsFloat();
     const uint8_t* zeros = zero ? BytesOf(zero) : nullptr;
-    call.ParallelRanges(x.size(), kGrain, [&](int64_t begin, int64_t end) {
+    call.ParallelRanges(x.size(), kElementsPerTask, [&](int64_t begin, int64_t end) {
       int64_t slice = begin / length % slices;
       for (int64_t count = length - begin % length; begin < end; begin += count, count = length) {
         body(begin, std::min(count, end - begin),
@@ -54,7 +54,7 @@ class Conversion : public KernelBase {
 struct QuantizeLinear : Conversion {
   static DataType Stored(const KernelContext& context) {
     if (const int64_t named = context.Int("output_dtype", 0))
-      return named == kUint8 ? kUint8 : named == kInt8 ? kInt8 : kUndefined;
+      return named == kUint8 || named == kInt8 ? static_cast<DataType>(named) : kUndefined;
     return context.has_input(2) ? context.input_dtype(2) : kUint8;
   }
 
@@ -97,7 +97,7 @@ struct DynamicQuantizeLinear : KernelBase {
     const Tensor x = call.Input(0);
     const Quantization found = QuantizeDynamically(call, x, BytesOf(call.Output(0, kUint8, x.shape())));
     *call.Output(1, kFloat, {}).AsFloat() = found.scale;
-    *BytesOf(call.Output(2, kUint8, {})) = static_cast<uint8_t>(found.zero);
+    *BytesOf(call.Output(2, kUint8, {})) = static_cast<uint8_t>(found.zero_point);
   }
 };
 
@@ -120,7 +120,7 @@ struct QuantizedElementwise : KernelBase {
     const Quantization to = ReadQuantization(dtype, call.Input(3), call.Input(4));
     const uint8_t *first = BytesOf(a), *second = b ? BytesOf(b) : nullptr;
     uint8_t* y = BytesOf(call.Output(0, dtype, a.shape(), dtype == a.dtype() ? 0 : -1));
-    call.ParallelRanges(a.size(), kGrain, [&](int64_t begin, int64_t end) {
+    call.ParallelRanges(a.size(), kElementsPerTask, [&](int64_t begin, int64_t end) {
       constexpr int64_t kPiece = 1024;
       alignas(64) float values[kPiece], others[kPiece];
       for (int64_t at = begin; at < end; at += kPiece) {
@@ -144,7 +144,8 @@ struct QuantizedElementwise : KernelBase {
 
 Quantization QuantizeDynamically(KernelCall& call, const Tensor& tensor, uint8_t* y) {
   const float* x = tensor.AsFloat();
-  const int64_t size = tensor.size(), pieces = std::clamp<int64_t>(size / kGrain, 1, 2 * call.threads());
+  const int64_t size = tensor.size(),
+                pieces = std::clamp<int64_t>(size / kElementsPerTask, 1, 2 * call.threads());
   const auto edge = [&](int64_t piece) { return size * piece / pieces; };
   float *ranges = call.Scratch<float>(2 * pieces), range[2] = {};
   std::fill_n(ranges, 2 * pieces, 0.0f);

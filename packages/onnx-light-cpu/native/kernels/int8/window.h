@@ -3,16 +3,18 @@
 
 #include <algorithm>
 
+#include "kernels/conv/window.h"
 #include "kernels/int8/operands.h"
+#include "kernels/int8/window.simd.h"
 
 namespace onnx_light_cpu {
 
-// From `count` dense matrices of rows x columns to as many of columns x rows, on all threads.
+// Transposes `count` dense matrices of rows x columns, on all threads.
 template <class T>
 void TransposeEach(KernelCall& call, const T* from, T* to, int64_t count, int64_t rows, int64_t columns) {
   constexpr int64_t kBand = 64;
   const int64_t bands = CeilDiv(columns, kBand);
-  call.ParallelRanges(count * bands, 512 / (rows + 1), [=](int64_t begin, int64_t end) {
+  call.ParallelRanges(count * bands, GrainFor(rows * kBand / 2), [=](int64_t begin, int64_t end) {
     for (int64_t band = begin; band < end; ++band) {
       const int64_t start = band / bands * rows * columns, first = band % bands * kBand;
       const int64_t width = std::min(kBand, columns - first);
@@ -25,7 +27,7 @@ void TransposeEach(KernelCall& call, const T* from, T* to, int64_t count, int64_
   });
 }
 
-// The first input as channels-last, through scratch memory if it is not.
+// Returns the first input as channels-last, through scratch memory if it is not.
 inline const uint8_t* ChannelsLastBytes(KernelCall& call, const Geometry& g) {
   const uint8_t* x = BytesOf(call.Input(0));
   if (g.channels_last) return x;
@@ -34,24 +36,31 @@ inline const uint8_t* ChannelsLastBytes(KernelCall& call, const Geometry& g) {
   return moved;
 }
 
-// So that a run's 32-bit sums stay in the first-level cache.
-inline int64_t MostWindowPixels(const Geometry& g) { return std::max<int64_t>(2, 4096 / g.channels / 2 * 2); }
+// A run's 32-bit sums must stay in the first-level cache. The depthwise loop takes pixels in pairs.
+inline int64_t MostWindowPixels(const Geometry& g) {
+  constexpr int64_t kMostSums = 4096;
+  return std::max<int64_t>(2, kMostSums / g.channels / 2 * 2);
+}
+
+constexpr int kSkipPadding = -1;
 
 // Calls body(window, pixel, thread) on all threads, for runs of output pixels from `pixel` on. Taps outside
-// the image read the byte `padding`, or are left out if that is negative.
+// the image read the byte `padding`, or are left out if that is kSkipPadding.
 template <class Body>
 void ForEachInt8Window(KernelCall& call, const Geometry& g, const uint8_t* x, uint8_t flip, int padding,
                        const Body& body) {
-  const int64_t most_taps = padding < 0 ? std::min(g.y.kernel, g.y.input) * std::min(g.x.kernel, g.x.input)
-                                        : g.y.kernel * g.x.kernel;
+  const int64_t most_taps = padding == kSkipPadding
+                                ? std::min(g.y.kernel, g.y.input) * std::min(g.x.kernel, g.x.input)
+                                : g.y.kernel * g.x.kernel;
   const int64_t most = MostWindowPixels(g), room = RoundUp(most_taps + 1, 8), lines = g.batch * g.y.output;
   const uint8_t** lists = call.Scratch<const uint8_t*>(CheckedProduct(room, call.threads()));
-  const int64_t border_bytes = padding < 0 ? 0 : (std::min(g.x.input, most * g.x.stride) + 1) * g.channels;
+  const int64_t border_bytes =
+      padding == kSkipPadding ? 0 : (std::min(g.x.input, most * g.x.stride) + 1) * g.channels;
   uint8_t* border = call.Scratch<uint8_t>(border_bytes);
   std::fill_n(border, border_bytes, static_cast<uint8_t>(padding));
   const double work =
       static_cast<double>(lines * g.x.output * g.channels) * static_cast<double>(most_taps + 1);
-  const int64_t tasks = work < 65536 ? 1 : std::min<int64_t>(lines, 4 * call.threads());
+  const int64_t tasks = work < kOperationsWorthThreads ? 1 : std::min<int64_t>(lines, 4 * call.threads());
 
   call.ParallelFor(tasks, [&](int64_t task, int thread) {
     const uint8_t** taps = lists + thread * room;
@@ -59,13 +68,13 @@ void ForEachInt8Window(KernelCall& call, const Geometry& g, const uint8_t* x, ui
       const int64_t row = line % g.y.output, top = g.y.first_tap(row), bottom = g.y.last_tap(row);
       const int64_t origin = line / g.y.output * g.y.input + g.y.origin(row);
       for (int64_t column = 0, pixels; column < g.x.output; column += pixels) {
-        pixels = std::min(most, SameTaps(g.x, column));
+        pixels = g.x.run_length(column, most);
         const int64_t left = g.x.first_tap(column), right = g.x.last_tap(column);
-        int64_t found = padding < 0 ? 0 : most_taps;
+        int64_t found = padding == kSkipPadding ? 0 : most_taps;
         std::fill_n(taps, found, border);
         for (int64_t i = top; i < bottom; ++i) {
           for (int64_t j = left; j < right; ++j) {
-            taps[padding < 0 ? found++ : i * g.x.kernel + j] =
+            taps[padding == kSkipPadding ? found++ : i * g.x.kernel + j] =
                 x + ((origin + i * g.y.dilation) * g.x.input + g.x.origin(column) + j * g.x.dilation) *
                         g.channels;
           }

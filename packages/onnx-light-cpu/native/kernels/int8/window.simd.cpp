@@ -1,28 +1,9 @@
-// Work on 8-bit channels-last images that is not a matrix product.
+#include "kernels/int8/window.simd.h"
+
 #include "simd/int8_vec.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 namespace {
-
-// In pieces of kSize bytes, or of the largest size that fits. The last piece overlaps the one before it.
-template <int kSize = 4 * kLanes>
-void Copy(const uint8_t* from, int64_t from_step, uint8_t* to, int64_t to_step, int64_t count, int64_t length,
-          uint8_t flip) {
-  if constexpr (kSize > 1) {
-    if (length < kSize) return Copy<kSize / 2>(from, from_step, to, to_step, count, length, flip);
-  }
-  typedef uint8_t Piece __attribute__((vector_size(kSize)));
-  const auto move = [&](int64_t i) OL_LAMBDA {
-    Piece piece;
-    __builtin_memcpy(&piece, from + i, kSize);
-    piece ^= flip;
-    __builtin_memcpy(to + i, &piece, kSize);
-  };
-  for (; count > 0 && length > 0; --count, from += from_step, to += to_step) {
-    for (int64_t i = 0; i + kSize < length; i += kSize) move(i);
-    move(length - kSize);
-  }
-}
 
 // kPixels pixels share each vector of weights.
 template <int kPixels, int kVectors>
@@ -79,6 +60,7 @@ void Depthwise(const Int8Window& window, const uint32_t* weights, const int32_t*
 template <int kSize = 4 * kLanes>
 void Maximum(const Int8Window& window, uint8_t* y) {
   if constexpr (kSize > 1) {
+    // Below 16 bytes there is no vector instruction, so it goes byte by byte.
     if (window.channels < kSize) return Maximum<kSize >= 32 ? kSize / 2 : 1>(window, y);
   }
   typedef uint8_t Piece __attribute__((vector_size(kSize)));
@@ -100,6 +82,6 @@ void Maximum(const Int8Window& window, uint8_t* y) {
 
 }  // namespace
 
-extern const Int8ImageTable kInt8Image = {Copy<>, Depthwise, Maximum<>};
+extern const Int8WindowTable kInt8WindowLoops = {Depthwise, Maximum<>};
 
 }  // namespace onnx_light_cpu::OL_TARGET

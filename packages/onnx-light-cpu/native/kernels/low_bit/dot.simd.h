@@ -5,7 +5,7 @@
 
 namespace onnx_light_cpu::OL_TARGET {
 
-// a * b, where b fits 16 bits and a fits 15.
+// Returns a * b, where b fits 16 bits and a fits 15.
 OL_INLINE IVec ShortProduct(IVec a, IVec b) {
 #if defined(OL_NEON)
   return a * b;
@@ -14,7 +14,7 @@ OL_INLINE IVec ShortProduct(IVec a, IVec b) {
 #endif
 }
 
-// Sums in the two 16-bit halves of a lane. They hold 8 steps of nibbles: 16 * 15 * 127 < 2^15.
+// This sums in the two 16-bit halves of a lane. They hold 8 steps of nibbles: 16 * 15 * 127 < 2^15.
 struct PairDot {
   static constexpr bool kTakesBytes = false;
 
@@ -43,7 +43,7 @@ struct PairDot {
   }
 };
 
-// Sums in whole lanes, by one instruction: VNNI's or NEON's.
+// This sums in whole lanes, by one instruction: VNNI's or NEON's.
 struct QuadDot {
 #if defined(OL_NEON)
   static constexpr bool kCompiled = true, kTakesBytes = false;  // sdot reads the weights as signed
@@ -60,10 +60,10 @@ struct QuadDot {
     auto total = (UVec)sum;
     AddByteDots(total, weights, (UVec)values);
     sum = (IVec)total;
-#elif defined(OL_NEON) && defined(__ARM_FEATURE_DOTPROD)
-    sum = (IVec)vdotq_s32((int32x4_t)sum, (int8x16_t)weights, (int8x16_t)values);
 #elif defined(OL_NEON)
-    __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(weights), "w"(values));
+    auto total = (UVec)sum;
+    AddSignedByteDots(total, weights, (UVec)values);
+    sum = (IVec)total;
 #else
 #pragma GCC unroll 1
     for (int shift = 0; shift < 32; shift += 8)

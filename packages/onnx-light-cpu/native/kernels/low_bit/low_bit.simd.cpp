@@ -9,12 +9,13 @@ namespace {
 constexpr uint32_t kLowNibbles = 0x0F0F0F0F;
 
 // `at` counts entries from the start of the panel's array.
-OL_INLINE IVec IntegerZeros(const LowBitPanel& b, int64_t at) {
-  return b.zeros ? Widen(b.zeros + at) : IVec{} + (1 << (b.bits - 1));
+OL_INLINE IVec IntegerZeroPoints(const LowBitPanel& b, int64_t at) {
+  return b.zero_points ? Widen(b.zero_points + at) : IVec{} + (1 << (b.bits - 1));
 }
 
-OL_INLINE Vec Zeros(const LowBitPanel& b, int64_t at) {
-  return b.float_zeros ? Load(b.float_zeros + at) : __builtin_convertvector(IntegerZeros(b, at), Vec);
+OL_INLINE Vec ZeroPoints(const LowBitPanel& b, int64_t at) {
+  return b.float_zero_points ? Load(b.float_zero_points + at)
+                             : __builtin_convertvector(IntegerZeroPoints(b, at), Vec);
 }
 
 void Interleave(void* memory, int64_t count) {
@@ -28,35 +29,36 @@ void Interleave(void* memory, int64_t count) {
   }
 }
 
+// Quantizes a group symmetrically. `non_finite` becomes NaN if a value is not finite.
 template <int kGroup>
-OL_INLINE void RoundGroup(const float* x, RoundedGroup& to) {
-  constexpr float kRounder = 0x1.8p23f;            // adding it leaves the nearest integer in the low bits
-  Vec largest = Splat(0x1p-120f), flaws{}, sum{};  // 127 / largest must be finite
+OL_INLINE void QuantizeGroup(const float* x, QuantizedGroup& to) {
+  constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
+  Vec largest = Splat(0x1p-120f), non_finite{}, sum{};  // 127 / largest must be finite
   OL_UNROLL for (int i = 0; i < kGroup; i += kLanes) {
     largest = Greater(Abs(Load(x + i)), largest);
-    flaws = Fma(Load(x + i), 0.0f, flaws);
+    non_finite = Fma(Load(x + i), 0.0f, non_finite);
   }
   const float most = Across(largest, [](Vec a, Vec b) OL_LAMBDA { return Greater(a, b); });
-  float rounded[kGroup];
+  float quantized[kGroup];
   OL_UNROLL for (int i = 0; i < kGroup; i += kLanes) {
     const Vec value = Load(x + i) * (127 / most) + kRounder;
-    Store(rounded + i, value);
+    Store(quantized + i, value);
     sum += kRounder - value;
   }
   int32_t bits[kGroup];
-  __builtin_memcpy(bits, rounded, sizeof bits);
+  __builtin_memcpy(bits, quantized, sizeof bits);
   for (int i = 0; i < kGroup; ++i) to.values[i] = static_cast<int8_t>(bits[i]);
-  const float total = Sum(sum + flaws);
+  const float total = Sum(sum + non_finite);
   to.scale = total == total ? most / 127 : total;
   to.negated_sum = total == total ? static_cast<int32_t>(total) : 0;
 }
 
-void Round(const float* x, int64_t depth, int group, RoundedGroup* to) {
+void Quantize(const float* x, int64_t depth, int group, QuantizedGroup* to) {
   float last[32] = {};
-  for (int64_t k = 0; k < depth; k += group, to += kRoundedRows) {
+  for (int64_t k = 0; k < depth; k += group, to += kQuantizedRows) {
     const float* from = x + k;
     if (depth - k < group) from = static_cast<float*>(__builtin_memcpy(last, from, (depth - k) * 4));
-    group == 32 ? RoundGroup<32>(from, *to) : RoundGroup<16>(from, *to);
+    group == 32 ? QuantizeGroup<32>(from, *to) : QuantizeGroup<16>(from, *to);
   }
 }
 
@@ -65,15 +67,19 @@ enum class Form { kTwoNibbles, kOneNibble, kBytes };
 
 // Adds 16 weights of each column, from the `k`th of the group on. With kBytes, `shift` may choose a nibble.
 template <class Dot, Form kForm, int k, int kRows>
-OL_INLINE void AddSixteen(IVec (&dots)[kRows][kPanelVectors], const uint32_t* words, const RoundedGroup* a,
+OL_INLINE void AddSixteen(IVec (&dots)[kRows][kPanelVectors], const uint32_t* words, const QuantizedGroup* a,
                           int shift) {
   OL_UNROLL for (int step = k / 4; step < k / 4 + 4; ++step) {
     UVec weights[kPanelVectors];
     OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
       const UVec word = Read<UVec>(words + (step >> (kForm == Form::kTwoNibbles)) * kPanelWidth + v * kLanes);
-      weights[v] = kForm == Form::kTwoNibbles                   ? word >> step % 2 * 4 & kLowNibbles
-                   : kForm == Form::kBytes && !Dot::kTakesBytes ? word >> shift & kLowNibbles
-                                                                : word;
+      if constexpr (kForm == Form::kTwoNibbles) {
+        weights[v] = word >> step % 2 * 4 & kLowNibbles;
+      } else if constexpr (kForm == Form::kBytes && !Dot::kTakesBytes) {
+        weights[v] = word >> shift & kLowNibbles;
+      } else {
+        weights[v] = word;
+      }
     }
     OL_UNROLL for (int r = 0; r < kRows; ++r) {
       int32_t four;
@@ -89,22 +95,22 @@ OL_INLINE void AddSixteen(IVec (&dots)[kRows][kPanelVectors], const uint32_t* wo
 // Within a group all is exact in integers, the zero point included. Its sum is then scaled and added in
 // float.
 template <class Dot, Form kForm, int kRows>
-void RoundedTile(const PanelProduct& p, int64_t first, const RoundedGroup* a, const LowBitPanel& panel,
-                 Lookahead& lookahead) {
+void QuantizedTile(const PanelProduct& p, int64_t first, const QuantizedGroup* a, const LowBitPanel& panel,
+                   PrefetchCursor& cursor) {
   constexpr bool kSplit = kForm == Form::kBytes && !Dot::kTakesBytes;
   constexpr int kPerWord = kForm == Form::kTwoNibbles ? 8 : 4;
   const LowBitPanel b = panel;
-  const int64_t depth = p.depth, group = b.block_shift > 4 ? 32 : 16, ahead_step = lookahead.step;
-  uintptr_t ahead = lookahead.address;
+  const int64_t depth = p.depth, group = b.block_shift > 4 ? 32 : 16;
+  PrefetchCursor ahead = cursor;
   Vec sums[kRows][kPanelVectors];
   Clear(sums);
   PrefetchResult<kRows, kPanelVectors>(p, first);
 
   const uint32_t* words = b.words;
-  for (int64_t k = 0; k < depth; k += group, a += kRoundedRows, words += group / kPerWord * kPanelWidth) {
+  for (int64_t k = 0; k < depth; k += group, a += kQuantizedRows, words += group / kPerWord * kPanelWidth) {
     const int64_t block = (k >> b.block_shift) * kPanelWidth;
     if constexpr (kForm == Form::kOneNibble) {
-      OL_UNROLL for (int j = 0; j < kPanelWidth; j += 16) Prefetch(ahead += ahead_step);
+      OL_UNROLL for (int j = 0; j < kPanelWidth; j += 16) ahead.Fetch();
     } else {
       ReadAhead<32 / kPerWord * kPanelWidth * 4>(words);
     }
@@ -123,39 +129,44 @@ void RoundedTile(const PanelProduct& p, int64_t first, const RoundedGroup* a, co
     }
     add(0);
     OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
-      const IVec zeros = IntegerZeros(b, block + v * kLanes);
+      const IVec zero_points = IntegerZeroPoints(b, block + v * kLanes);
       const Vec scales = Load(b.scales + block + v * kLanes);
       OL_UNROLL for (int r = 0; r < kRows; ++r) {
-        IVec total = Dot::Total(dots[r][v]) + ShortProduct(zeros, IVec{} + a[r].negated_sum);
+        IVec total = Dot::Total(dots[r][v]) + ShortProduct(zero_points, IVec{} + a[r].negated_sum);
         if constexpr (kSplit) total += high[r][v];
         sums[r][v] = Fma(__builtin_convertvector(total, Vec) * scales, a[r].scale, sums[r][v]);
       }
     }
   }
-  lookahead.address = ahead;
+  cursor.address = ahead.address;
   Finish(p, first, sums);
 }
 
 template <class Dot, Form kForm>
-OL_INLINE void RoundedTiles(const PanelProduct& p, int64_t first, const RoundedGroup* a, int64_t groups,
-                            const LowBitPanel& b) {
-  Lookahead unused{};
+OL_INLINE void QuantizedTiles(const PanelProduct& p, int64_t first, const QuantizedGroup* a, int64_t groups,
+                              const LowBitPanel& b) {
+  PrefetchCursor unused{};
   for (int64_t row = first, height; row < p.rows; row += height) {
-    height = p.rows - row >= 4 ? 4 : p.rows - row >= 2 ? 2 : 1;
-    const auto tile = height == 4   ? RoundedTile<Dot, kForm, 4>
-                      : height == 2 ? RoundedTile<Dot, kForm, 2>
-                                    : RoundedTile<Dot, kForm, 1>;
-    tile(p, row, a + (row - row % kRoundedRows) * groups + row % kRoundedRows, b, unused);
+    height = 1;
+    auto tile = QuantizedTile<Dot, kForm, 1>;
+    if (p.rows - row >= 4) {
+      height = 4;
+      tile = QuantizedTile<Dot, kForm, 4>;
+    } else if (p.rows - row >= 2) {
+      height = 2;
+      tile = QuantizedTile<Dot, kForm, 2>;
+    }
+    tile(p, row, a + (row - row % kQuantizedRows) * groups + row % kQuantizedRows, b, unused);
   }
 }
 
 template <class Dot>
-void MultiplyBy(const PanelProduct& p, const RoundedGroup* a, const LowBitPanel& b, uint32_t* scratch) {
+void MultiplyBy(const PanelProduct& p, const QuantizedGroup* a, const LowBitPanel& b, uint32_t* scratch) {
   const int64_t group = b.block_shift > 4 ? 32 : 16, groups = (p.depth + group - 1) / group;
-  if (b.bits == 8) return RoundedTiles<Dot, Form::kBytes>(p, 0, a, groups, b);
+  if (b.bits == 8) return QuantizedTiles<Dot, Form::kBytes>(p, 0, a, groups, b);
   int64_t row = 0;
-  if (p.rows >= 3 * kRoundedRows) {  // enough to repay parting the nibbles once for all
-    const int64_t count = groups * group / 8 * kPanelWidth, tiles = p.rows / kRoundedRows;
+  if (p.rows >= 3 * kQuantizedRows) {  // enough to repay separating the nibbles once for all
+    const int64_t count = groups * group / 8 * kPanelWidth, tiles = p.rows / kQuantizedRows;
     for (int64_t i = 0; i < count; i += kPanelWidth) {
       OL_UNROLL for (int j = 0; j < kPanelWidth; j += kLanes) {
         const UVec word = Read<UVec>(b.words + i + j), low = word & kLowNibbles,
@@ -164,16 +175,18 @@ void MultiplyBy(const PanelProduct& p, const RoundedGroup* a, const LowBitPanel&
         __builtin_memcpy(scratch + 2 * i + kPanelWidth + j, &high, sizeof high);
       }
     }
-    LowBitPanel parted = b;
-    parted.words = scratch;
-    Lookahead next{reinterpret_cast<uintptr_t>(b.words + count), Least(64, group * 8 / tiles + 1)};
-    for (; row + kRoundedRows <= p.rows; row += kRoundedRows)
-      RoundedTile<Dot, Form::kOneNibble, kRoundedRows>(p, row, a + row * groups, parted, next);
+    LowBitPanel separated = b;
+    separated.words = scratch;
+    PrefetchCursor next{reinterpret_cast<uintptr_t>(b.words + count),
+                        Least(kCacheLine, group * 8 / tiles + 1)};
+    for (; row + kQuantizedRows <= p.rows; row += kQuantizedRows)
+      QuantizedTile<Dot, Form::kOneNibble, kQuantizedRows>(p, row, a + row * groups, separated, next);
   }
-  RoundedTiles<Dot, Form::kTwoNibbles>(p, row, a, groups, b);
+  QuantizedTiles<Dot, Form::kTwoNibbles>(p, row, a, groups, b);
 }
 
-void MultiplyRounded(const PanelProduct& p, const RoundedGroup* a, const LowBitPanel& b, uint32_t* scratch) {
+void MultiplyQuantized(const PanelProduct& p, const QuantizedGroup* a, const LowBitPanel& b,
+                       uint32_t* scratch) {
   if constexpr (QuadDot::kCompiled) {
     static const bool available = HasByteDots();
     if (available) return MultiplyBy<QuadDot>(p, a, b, scratch);
@@ -181,32 +194,34 @@ void MultiplyRounded(const PanelProduct& p, const RoundedGroup* a, const LowBitP
   MultiplyBy<PairDot>(p, a, b, scratch);
 }
 
-// The `i`th weight of each word, less its zero point. It is scaled down from where it lies, which is exact.
+// Returns the `i`th weight of each word, less its zero point. It is scaled down from where it lies, which is
+// exact.
 template <int kBits>
-OL_INLINE Vec Centred(UVec words, int i, Vec negated_zeros) {
+OL_INLINE Vec LessZeroPoint(UVec words, int i, Vec negated_zeros) {
   const int place = kBits == 8 ? 8 * i : 8 * (i % 4) + 4 * (i / 4);
   if (place + kBits == 32) return __builtin_convertvector((IVec)(words >> place), Vec) + negated_zeros;
   const Vec field = __builtin_convertvector((IVec)(words & ((1u << kBits) - 1) << place), Vec);
   return Fma(field, 1.0f / static_cast<float>(1u << place), negated_zeros);
 }
 
-// Rows `start` to `start + depth` - 1 as floats, and on to the end of the last word.
+// Writes rows `start` to `start + depth` - 1 as floats, and on to the end of the last word.
 template <int kBits>
-void Expand(const LowBitPanel& b, int64_t start, int64_t depth, float* to) {
+void Dequantize(const LowBitPanel& b, int64_t start, int64_t depth, float* to) {
   constexpr int kPerWord = 32 / kBits;
   for (int64_t k = start; k < start + depth; k += kPerWord, to += kPerWord * kPanelWidth) {
     const int64_t block = (k >> b.block_shift) * kPanelWidth;
     const uint32_t* words = b.words + k / kPerWord * kPanelWidth;
     ReadAhead<kPanelWidth * 4>(words);
     for (int j = 0; j < kPanelWidth; j += kLanes) {
-      const Vec zeros = -Zeros(b, block + j), scales = Load(b.scales + block + j);
+      const Vec zero_points = -ZeroPoints(b, block + j), scales = Load(b.scales + block + j);
       const UVec word = Read<UVec>(words + j);
       OL_UNROLL for (int i = 0; i < kPerWord; ++i)
-          Store(to + i * kPanelWidth + j, Centred<kBits>(word, i, zeros) * scales);
+          Store(to + i * kPanelWidth + j, LessZeroPoint<kBits>(word, i, zero_points) * scales);
     }
   }
 }
 
+// Multiplies one row of floats, dequantizing the weights in registers.
 template <int kBits>
 void FloatRow(const PanelProduct& p, int64_t row, const LowBitPanel& b) {
   constexpr int kPerWord = 32 / kBits, kChains = 8 / kPanelVectors;
@@ -215,8 +230,8 @@ void FloatRow(const PanelProduct& p, int64_t row, const LowBitPanel& b) {
   Vec sums[1][kPanelVectors] = {};
   float last[kPerWord] = {};
   for (int64_t start = 0, block = 0; start < p.depth; start += length, block += kPanelWidth) {
-    Vec zeros[kPanelVectors], chains[kChains][kPanelVectors] = {};
-    OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) zeros[v] = -Zeros(b, block + v * kLanes);
+    Vec zero_points[kPanelVectors], chains[kChains][kPanelVectors] = {};
+    OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) zero_points[v] = -ZeroPoints(b, block + v * kLanes);
     ReadAhead<kPanelWidth * 4>(b.scales + block);
     for (int64_t k = start; k < Least(start + length, p.depth); k += kPerWord, words += kPanelWidth) {
       const float* x = p.a + row * p.a_step + k;
@@ -226,8 +241,9 @@ void FloatRow(const PanelProduct& p, int64_t row, const LowBitPanel& b) {
       }
       ReadAhead<kPanelWidth * 4>(words);
       OL_UNROLL for (int i = 0; i < kPerWord; ++i) {
-        OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) Accumulate(
-            chains[i % kChains][v], Splat(x[i]), Centred<kBits>(Read<UVec>(words + v * kLanes), i, zeros[v]));
+        OL_UNROLL for (int v = 0; v < kPanelVectors; ++v)
+            Accumulate(chains[i % kChains][v], Splat(x[i]),
+                       LessZeroPoint<kBits>(Read<UVec>(words + v * kLanes), i, zero_points[v]));
       }
     }
     OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
@@ -241,7 +257,7 @@ void FloatRow(const PanelProduct& p, int64_t row, const LowBitPanel& b) {
 void MultiplyFloats(const PanelProduct& p, const LowBitPanel& b) {
   if (p.rows > 2) {
     return MultiplyExpanded(p, [&](int64_t start, int64_t depth, float* to) {
-      b.bits == 4 ? Expand<4>(b, start, depth, to) : Expand<8>(b, start, depth, to);
+      b.bits == 4 ? Dequantize<4>(b, start, depth, to) : Dequantize<8>(b, start, depth, to);
     });
   }
   for (int64_t row = 0; row < p.rows; ++row) b.bits == 4 ? FloatRow<4>(p, row, b) : FloatRow<8>(p, row, b);
@@ -249,6 +265,6 @@ void MultiplyFloats(const PanelProduct& p, const LowBitPanel& b) {
 
 }  // namespace
 
-extern const LowBitTable kLowBit = {Interleave, Round, MultiplyRounded, MultiplyFloats};
+extern const LowBitTable kLowBit = {Interleave, Quantize, MultiplyQuantized, MultiplyFloats};
 
 }  // namespace onnx_light_cpu::OL_TARGET

@@ -5,35 +5,35 @@
 
 namespace onnx_light_cpu {
 
-// Gemm().panel_columns columns. Every array is a series of rows with one entry for each column.
+// A panel has Gemm().panel_columns columns. Every array is a series of rows with one entry for each column.
 struct LowBitPanel {
   // A word holds 4 weights of a column, or 8: then the first 4 are its low nibbles.
   const uint32_t* words;
   const float* scales;  // a row for each block
-  // Likewise. With neither, the zero point is the middle of the range.
-  const uint8_t* zeros;
-  const float* float_zeros;
+  // The zero points also have a row for each block. If both are null, they are the middle of the range.
+  const uint8_t* zero_points;
+  const float* float_zero_points;
   int bits, block_shift;  // a block has 1 << block_shift weights, at least 16
 };
 
-// Up to 32 neighbouring activations, all within one block: each is about scale * value.
-struct RoundedGroup {
+// Up to 32 neighbouring activations within one block, quantized to 8 bits: each is about scale * value.
+struct QuantizedGroup {
   int8_t values[32];
   float scale;  // NaN if one of them is not finite
   int32_t negated_sum;
 };
 
-// Rounded rows are kept in tiles of this many; within a tile, the rows take turns group by group.
-constexpr int kRoundedRows = 4;
+// Quantized rows are kept in tiles of this many; within a tile, the rows take turns group by group.
+constexpr int kQuantizedRows = 4;
 
 struct LowBitTable {
   // Brings 4-bit words from the order of the file into that of LowBitPanel.
   void (*interleave)(void* words, int64_t count);
-  // One row, in groups of 16 or 32, which go kRoundedRows apart. The last is filled up with zeros.
-  void (*round)(const float* x, int64_t depth, int group, RoundedGroup* to);
+  // Quantizes one row in groups of 16 or 32, which go kQuantizedRows apart. The last is filled up with zeros.
+  void (*quantize)(const float* x, int64_t depth, int group, QuantizedGroup* to);
   // These ignore the product's `b`. The first takes no float zero points, and a scratch byte for each weight.
-  void (*multiply_rounded)(const PanelProduct& product, const RoundedGroup* a, const LowBitPanel& b,
-                           uint32_t* scratch);
+  void (*multiply_quantized)(const PanelProduct& product, const QuantizedGroup* a, const LowBitPanel& b,
+                             uint32_t* scratch);
   void (*multiply_floats)(const PanelProduct& product, const LowBitPanel& b);
 };
 

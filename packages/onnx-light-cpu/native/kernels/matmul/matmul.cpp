@@ -37,20 +37,15 @@ class Weights {
   }
   int64_t depth() const { return depth_; }  // once it is packed
 
-  // For a product with this many rows. The sizes matter only if it is not packed.
+  // Returns the panels for a product with this many rows. The sizes matter only if it is not a constant.
   Panels Get(KernelCall& call, int64_t depth, int64_t columns, int64_t rows) const {
     if (packed()) return packed_;
     const float* b = call.Input(input_).AsFloat();
-    const int64_t width = Gemm().panel_columns;
-    if (transposed_ || rows > 2 * Gemm().tile_rows || columns < width) {
-      const Panels panels = Panels::Over(call.Scratch<float>(Panels::Floats(depth, columns)), depth, columns);
-      panels.Fill(call, b, transposed_ ? 1 : columns, transposed_ ? depth : 1);
-      return panels;
-    }
-    // Few rows would not repay a copy.
-    const Panels panels{depth, columns, b,
-                        width, columns, call.Scratch<float>(Panels::Floats(depth, columns % width))};
-    if (columns % width) panels.Fill(columns / width, b, columns, 1);
+    const bool repays_packing = rows > 2 * Gemm().tile_rows;
+    if (!repays_packing && !transposed_ && columns >= Gemm().panel_columns)
+      return Panels::InPlace(call, b, depth, columns);
+    const Panels panels = Panels::Over(call.Scratch<float>(Panels::Floats(depth, columns)), depth, columns);
+    panels.Fill(call, b, transposed_ ? 1 : columns, transposed_ ? depth : 1);
     return panels;
   }
 
@@ -65,8 +60,9 @@ class Weights {
 };
 
 // Rows of a large B that is read where it lies are far apart, so only a few may be in use at once.
-Blocking For(const Panels& b, Blocking blocking) {
-  if (b.in_place() && b.depth * b.columns > 65536) blocking.depth = 32;
+Blocking BlockingFor(const Panels& b, Blocking blocking) {
+  constexpr int64_t kCachedFloats = 65536, kFewRowsOfB = 32;
+  if (b.in_place() && b.depth * b.columns > kCachedFloats) blocking.depth = kFewRowsOfB;
   return blocking;
 }
 
@@ -93,7 +89,8 @@ struct GemmKernel : KernelBase {
     }
     const int64_t m = a.dim(transpose_a), k = b[transpose_b], n = b[!transpose_b];
     const Shape steps = c ? BroadcastStrides(c.shape(), {m, n}) : Shape{0, 0};
-    Product product{{a.AsFloat(), k}, {}, call.Output(0, kFloat, {m, n}).AsFloat(), n, alpha};
+    Product product{{a.AsFloat(), k}, {}, call.Output(0, kFloat, {m, n}).AsFloat(), n};
+    product.alpha = alpha;
     if (m == 0 || n == 0) return;
     if (transpose_a) {
       float* rows = call.Scratch<float>(a.size());
@@ -114,7 +111,7 @@ struct GemmKernel : KernelBase {
       }
     }
     product.b = weights.Get(call, k, n, m);
-    Multiply(call, &product, 1, For(product.b, blocking), m);
+    Multiply(call, &product, 1, BlockingFor(product.b, blocking), m);
   }
 
   float alpha, beta;
@@ -146,7 +143,7 @@ struct MatMul : KernelBase {
     if (y.size() == 0) return;
     if (b_batch.Product() == 1) {
       const Product product{{x.AsFloat(), k}, weights.Get(call, k, n, y.size() / n), y.AsFloat(), n};
-      return Multiply(call, &product, 1, For(product.b, blocking), y.size() / n);
+      return Multiply(call, &product, 1, BlockingFor(product.b, blocking), y.size() / n);
     }
 
     const int64_t count = batch.Product(), floats = Panels::Floats(k, n);
@@ -159,21 +156,27 @@ struct MatMul : KernelBase {
       return Product{{rows, k}, Panels::Over(memory, k, n), y.AsFloat() + i * m * n, n};
     };
     // Whole products go to the threads if there are enough of them, or if each is too small to share.
-    const double work = static_cast<double>(m * n) * static_cast<double>(k + 8) + 512;
-    const auto least = static_cast<double>(blocking.minimum_work);
+    constexpr double kStartCost = 512;  // of a product, in multiply-adds
+    const double work = static_cast<double>(m * n) * static_cast<double>(k + kResultCost) + kStartCost;
+    const auto least = static_cast<double>(blocking.threading.minimum_work);
     const bool whole = work < 4 * least || count % call.threads() == 0 || count >= 4 * call.threads();
     float* memory = call.Scratch<float>(CheckedProduct(floats, whole ? call.threads() : 1));
     const int64_t run = whole ? static_cast<int64_t>(least / 2 / work) + 1 : count;
     call.ParallelFor(CeilDiv(count, run), [&](int64_t task, int thread) {
       for (int64_t i = task * run; i < std::min(count, (task + 1) * run); ++i) {
         const Product product = item(i, memory + thread * floats);
-        whole ? product.b.Fill(source(i), n, 1) : product.b.Fill(call, source(i), n, 1);
-        whole ? MultiplyHere(product, blocking, m) : Multiply(call, &product, 1, blocking, m);
+        if (whole) {
+          product.b.Fill(source(i), n, 1);
+          MultiplyHere(product, blocking, m);
+        } else {
+          product.b.Fill(call, source(i), n, 1);
+          Multiply(call, &product, 1, blocking, m);
+        }
       }
     });
   }
 
-  Weights weights{1, false};
+  Weights weights{/*input=*/1, /*transposed=*/false};
   Blocking blocking;
 };
 
@@ -212,10 +215,10 @@ struct Linear : KernelBase {
     for (Weights& part : weights) part.Pack(call, bfloat16);
   }
 
-  static RowSource Rounded(KernelCall& call, const float* x, int64_t rows, int64_t k) {
+  static RowSource AsBfloat16(KernelCall& call, const float* x, int64_t rows, int64_t k) {
     const int64_t words = CeilDiv(k, 2);
     float* pairs = call.Scratch<float>(rows * words);
-    call.ParallelRanges(words ? rows : 0, 16384 / (k + 1), [&](int64_t begin, int64_t end) {
+    call.ParallelRanges(words ? rows : 0, GrainFor(k), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) Gemm().pair_neighbours(x + i * k, k, pairs + i * words);
     });
     return {pairs, words};
@@ -226,7 +229,7 @@ struct Linear : KernelBase {
     Shape shape = x.shape();
     Require(!shape.empty(), "cannot multiply a scalar by a matrix");
     const int64_t k = shape.back(), rows = shape.Product(0, shape.size() - 1);
-    const RowSource a = bfloat16 ? Rounded(call, x.AsFloat(), rows, k) : RowSource{x.AsFloat(), k};
+    const RowSource a = bfloat16 ? AsBfloat16(call, x.AsFloat(), rows, k) : RowSource{x.AsFloat(), k};
     Product products[kMostParts];
     for (size_t i = 0; i < weights.size(); ++i) {
       const Panels b = weights[i].Get(call, 0, 0, rows);
@@ -237,18 +240,17 @@ struct Linear : KernelBase {
       Require(!bias || bias.size() == b.columns, "the bias must have ", b.columns, " values");
       Require(!addend || (addend.size() == shape.Product() && weights.size() == 1),
               "the addend must have shape ", shape);
-      products[i] = {a,
-                     b,
-                     call.Output(i, kFloat, shape, addend ? 1 : -1).AsFloat(),
-                     b.columns,
-                     alphas[i],
-                     false,
-                     FloatsOrNull(bias),
-                     FloatsOrNull(addend),
-                     b.columns,
-                     activation};
       Require(!scale || scale.size() == b.columns, "the scale must have ", b.columns, " values");
-      products[i].scale = FloatsOrNull(scale);
+      Product& product = products[i];
+      product.a = a;
+      product.b = b;
+      product.c = call.Output(i, kFloat, shape, addend ? 1 : -1).AsFloat();
+      product.c_step = product.addend_step = b.columns;
+      product.alpha = alphas[i];
+      product.scale = FloatsOrNull(scale);
+      product.bias = FloatsOrNull(bias);
+      product.addend = FloatsOrNull(addend);
+      product.activation = activation;
       if (i > 0) products[i - 1].upcoming = b.data;
     }
     Multiply(call, products, weights.size(), blocking, rows);

@@ -1,23 +1,23 @@
+// MaxPool, AveragePool and GlobalAveragePool, in both layouts.
 #include <algorithm>
 
 #include "kernels/conv/window.h"
+#include "kernels/pool/pool.simd.h"
 #include "simd/arrays.h"
 
 namespace onnx_light_cpu {
 namespace {
 
-struct Pool : KernelBase {
-  explicit Pool(const KernelContext& context)
-      : KernelBase(context),
-        takes_maximum(context.op_type().find("Max") != std::string::npos),
-        counts_padding(!takes_maximum && context.Int("count_include_pad", 0) != 0),
-        window(context, static_cast<int>(context.Ints("kernel_shape").size()),
-               context.Int("ceil_mode", 0) != 0) {
-    DeclineUnless(context.num_outputs() == 1, "it gives no indices");
-    context.Has("storage_order");  // of those indices
-  }
+enum class Pooling { kMaximum, kAverage };
 
-  // The taps of a window that lie in the padded input; with ceil_mode the last may reach past even that.
+struct Pool : KernelBase {
+  Pool(const KernelContext& context, Pooling pooling, Layout layout)
+      : KernelBase(context),
+        takes_maximum(pooling == Pooling::kMaximum),
+        counts_padding(!takes_maximum && context.Int("count_include_pad", 0) != 0),
+        window(Window::OfPool(context, layout)) {}
+
+  // Counts the taps of a window that lie in the padded input. The last window may reach past even that.
   static int64_t PaddedTaps(const Axis& axis, int64_t at) {
     return std::min(axis.kernel, CeilDiv(axis.padded() - at * axis.stride, axis.dilation));
   }
@@ -28,9 +28,9 @@ struct Pool : KernelBase {
     if (images.empty) return;
     ForEachWindowRun(
         call, g, images.x, images.y, [&](const WindowRun& run, const int64_t*, int64_t row, int64_t column) {
-          if (takes_maximum) return Image().maximum(run);
+          if (takes_maximum) return PoolLoops().maximum(run);
           const int64_t count = counts_padding ? PaddedTaps(g.y, row) * PaddedTaps(g.x, column) : run.taps;
-          Image().scaled_sum(run, 1 / static_cast<float>(count));
+          PoolLoops().average(run, count);
         });
     images.Finish();
   }
@@ -49,7 +49,7 @@ struct GlobalAveragePool : KernelBase {
     shape[0] = x.dim(0), shape[1] = x.dim(1);
     const int64_t pixels = x.shape().Product(2, x.rank());
     float* y = call.Output(0, kFloat, shape).AsFloat();
-    call.ParallelRanges(shape.Product(), 16384 / (pixels + 1), [&](int64_t begin, int64_t end) {
+    call.ParallelRanges(shape.Product(), GrainFor(pixels), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         y[i] =
             static_cast<float>(Arrays().sum(x.AsFloat() + i * pixels, pixels) / static_cast<double>(pixels));
@@ -62,8 +62,8 @@ struct ChannelsLastGlobalAveragePool : KernelBase {
   using KernelBase::KernelBase;
 
   void Run(KernelCall& call) const override {
-    constexpr int64_t kPixels = 64,
-                      kChannels = 256;  // a block, whose sums in float join the totals in double
+    // The sums of a block of pixels and channels are floats, and then join the totals in double.
+    constexpr int64_t kPixels = kMostPoolFloatTaps, kChannels = 256;
     const Tensor x = call.Input(0);
     Require(x.rank() >= 2, "expected at least two dimensions, got ", x.shape());
     Shape shape = Shape::Filled(x.rank(), 1);
@@ -72,15 +72,21 @@ struct ChannelsLastGlobalAveragePool : KernelBase {
     float* y = call.Output(0, kFloat, shape).AsFloat();
     int64_t offsets[kPixels];
     for (int64_t i = 0; i < kPixels; ++i) offsets[i] = i * channels;
-    call.ParallelRanges(batch * strips, 128 / (pixels + 1), [&](int64_t begin, int64_t end) {
+    call.ParallelRanges(batch * strips, GrainFor(pixels * kChannels / 2), [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t image = task / strips, first = task % strips * kChannels,
                       width = std::min(kChannels, channels - first);
         double totals[kChannels] = {};
         float sums[kChannels];
         for (int64_t pixel = 0; pixel < pixels; pixel += kPixels) {
-          const float* block = x.AsFloat() + (image * pixels + pixel) * channels + first;
-          Image().scaled_sum({1, width, block, 0, std::min(kPixels, pixels - pixel), offsets, sums}, 1);
+          WindowRun block{};
+          block.pixels = 1;
+          block.channels = width;
+          block.x = x.AsFloat() + (image * pixels + pixel) * channels + first;
+          block.taps = std::min(kPixels, pixels - pixel);
+          block.offsets = offsets;
+          block.y = sums;
+          PoolLoops().average(block, /*count=*/1);
           for (int64_t c = 0; c < width; ++c) totals[c] += sums[c];
         }
         for (int64_t c = 0; c < width; ++c) {
@@ -94,9 +100,15 @@ struct ChannelsLastGlobalAveragePool : KernelBase {
 }  // namespace
 
 void AddPoolKernels(KernelList& list) {
-  for (const char* name : {"MaxPool", "AveragePool"}) list.Add<Pool>(name).Dtypes({kFloat});
-  for (const char* name : {"ChannelsLastMaxPool", "ChannelsLastAveragePool"})
-    list.Add<Pool>(name).Domain(kDomain).Dtypes({kFloat});
+  constexpr Layout kFirst = Layout::kChannelsFirst, kLast = Layout::kChannelsLast;
+  list.Add("MaxPool", MakeKernel<Pool, Pooling::kMaximum, kFirst>).Dtypes({kFloat});
+  list.Add("AveragePool", MakeKernel<Pool, Pooling::kAverage, kFirst>).Dtypes({kFloat});
+  list.Add("ChannelsLastMaxPool", MakeKernel<Pool, Pooling::kMaximum, kLast>)
+      .Domain(kDomain)
+      .Dtypes({kFloat});
+  list.Add("ChannelsLastAveragePool", MakeKernel<Pool, Pooling::kAverage, kLast>)
+      .Domain(kDomain)
+      .Dtypes({kFloat});
   list.Add<GlobalAveragePool>("GlobalAveragePool").Dtypes({kFloat});
   list.Add<ChannelsLastGlobalAveragePool>("ChannelsLastGlobalAveragePool").Domain(kDomain).Dtypes({kFloat});
 }

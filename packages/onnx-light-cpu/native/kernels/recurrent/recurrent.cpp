@@ -107,7 +107,7 @@ class Recurrent : public KernelBase {
     const double work =
         static_cast<double>(job.time * job.batch) * static_cast<double>(job.width * job.hidden);
     const int64_t tasks = sides_ * groups,
-                  run = work < static_cast<double>(Blocking().minimum_work) ? tasks : 1;
+                  run = work < static_cast<double>(Threading().minimum_work) ? tasks : 1;
     call.ParallelFor(tasks / run, [&](int64_t first, int) {
       for (int64_t task = first; task < first + run; ++task) {
         const int64_t group = task / sides_;

@@ -83,35 +83,3 @@ TEST(LinearInBfloat16) {
       Close(part, {m, n}, Multiplied(rounded(x).data(), rounded(w).data(), m, k, n), 1e-5, 2e-5);
   }
 }
-
-TEST(FusedAttention) {
-  for (const auto& [queries, width, keys] : {std::tuple<int64_t, int64_t, int64_t>{1, 5, 3},
-                                             {1, 64, 67},
-                                             {7, 19, 35},
-                                             {35, 32, 17},
-                                             {19, 9, 531}}) {
-    const Tensor q = Random({1, 4, queries, width}), k = Random({1, 2, keys, width}),
-                 v = Random({1, 2, keys, width + 2}), mask = Random({queries, keys});
-    mask.AsFloat()[1] = -INFINITY;
-    const Values columns = Read(Transposed(k, {0, 1, 3, 2}));
-    Values y;
-    for (int64_t h = 0; h < 4; ++h) {
-      Values scores =
-          Multiplied(&Read(q)[h * queries * width], &columns[h / 2 * keys * width], queries, width, keys);
-      for (int64_t i = 0; i < queries * keys; ++i) scores[i] = scores[i] / 2 + mask.AsFloat()[i];
-      for (int64_t i = 0; i < queries; ++i) Normalize(&scores[i * keys], keys);
-      const Values head =
-          Multiplied(scores.data(), &Read(v)[h / 2 * keys * (width + 2)], queries, keys, width + 2);
-      y.insert(y.end(), head.begin(), head.end());
-    }
-    const std::vector<int> same = {0, 1, 2, 3};
-    for (const bool flipped : {false, true}) {
-      const Attributes attributes = {
-          {"scale", 0.5},       {"group", 2},
-          {"query_perm", same}, {"key_perm", flipped ? std::vector{0, 1, 3, 2} : same},
-          {"value_perm", same}, {"output_perm", same}};
-      Close(Run("FusedAttention", {q, flipped ? Transposed(k, {0, 1, 3, 2}) : k, v, mask}, attributes, kCpu),
-            {1, 4, queries, width + 2}, y, 1e-5, 2e-6);
-    }
-  }
-}

@@ -1,7 +1,6 @@
-// GroupQueryAttention: attention over a key-value cache in which each sequence has its own length.
+// GroupQueryAttention (GQA): attention over a key-value cache in which each sequence has its own length.
 #include <algorithm>
 
-#include "kernels/attention/attention_ops.h"
 #include "kernels/attention/rotary.h"
 #include "kernels/normalization/normalization.simd.h"
 
@@ -27,7 +26,8 @@ enum Input : size_t {
   kKeyNorm,
   kQueryLengths
 };
-constexpr CachePorts kCache{kPastKey, 1};
+constexpr CachePorts kCache{kPastKey, /*present=*/1};
+constexpr int64_t kMostHeads = 65536;
 
 HeadView Normalized(KernelCall& call, const HeadView& x, const Tensor& weight, float epsilon) {
   if (!weight) return x;
@@ -45,13 +45,15 @@ HeadView Normalized(KernelCall& call, const HeadView& x, const Tensor& weight, f
 }
 
 // Where the sequences of the batch stand.
-struct Progress {
+struct SequenceLengths {
   int64_t* starts;      // the position of the first query
   int64_t* ends;        // after the last token that is not padding
   const int64_t* held;  // past rows that stay
-  int64_t longest, rows, used = 0;
+  int64_t longest;      // total_sequence_length
+  int64_t rows;         // of the present cache
+  int64_t used = 0;     // the largest of `ends`
 
-  Progress(KernelCall& call, const HeadView& q, const HeadView& k) {
+  SequenceLengths(KernelCall& call, const HeadView& q, const HeadView& k) {
     const int64_t batch = q.shape[0], capacity = PastLength(call, kCache);
     RequireShape({call.Input(kTotalLength).size()}, "total_sequence_length", {1});
     longest = *DenseInts(call, call.Input(kTotalLength));
@@ -59,7 +61,8 @@ struct Progress {
     rows = std::max(capacity, longest);
     RequireShape({call.Input(kLengths).size()}, "seqlens_k", {batch});
     const int64_t* last = DenseInts(call, call.Input(kLengths));
-    starts = call.Scratch<int64_t>(2 * batch), ends = starts + batch;
+    starts = call.Scratch<int64_t>(2 * batch);
+    ends = starts + batch;
     held = k.shape[2] ? starts : ends;
     for (int64_t b = 0; b < batch; ++b) {
       Require(last[b] >= 0 && last[b] < rows, "seqlens_k must be from 0 to ", rows - 1, ", got ", last[b]);
@@ -91,7 +94,7 @@ struct GroupQueryAttention : KernelBase {
     const float epsilon = context.Float("qk_norm_epsilon", 1e-6f);
     if (query_epsilon == 0) query_epsilon = epsilon;
     if (key_epsilon == 0) key_epsilon = epsilon;
-    DeclineUnless(key_heads > 0 && heads >= key_heads && heads <= 65536 && heads % key_heads == 0,
+    DeclineUnless(key_heads > 0 && heads >= key_heads && heads <= kMostHeads && heads % key_heads == 0,
                   "the numbers of heads are not valid");
     DeclineUnless(window == -1 || (window > 0 && context.Int("causal", 1) == 1), "the window is not valid");
     DeclineUnless(context.Int("qk_output", 0) == 0 && !context.has_output(3), "it does not give the scores");
@@ -109,29 +112,32 @@ struct GroupQueryAttention : KernelBase {
   void Run(KernelCall& call) const override {
     HeadView q, k, v;
     ReadHeads(call, q, k, v);
-    const Progress progress(call, q, k);
+    const SequenceLengths lengths(call, q, k);
     q = Normalized(call, q, call.Input(kQueryNorm), query_epsilon);
     k = Normalized(call, k, call.Input(kKeyNorm), key_epsilon);
     if (rotary) {
-      const Rotation rotation = RotationOf(call, q, progress);
+      const Rotation rotation = RotationOf(call, q, lengths);
       for (HeadView* x : {&q, &k}) {
         const HeadView turned = HeadView::Scratch(call, x->shape);
         rotation.Apply(call, *x, turned);
         *x = turned;
       }
     }
-    ExtendCache(call, kCache, k, v, progress.rows, progress.held);
+    ExtendCache(call, kCache, k, v, lengths.rows, lengths.held);
 
-    AttentionProblem problem = PoseAttention(call, q, k, v, scale, true);
-    problem.keys = progress.used;
+    AttentionProblem problem = DescribeAttention(call, q, k, v, scale, true);
+    problem.keys = lengths.used;
     if (const Tensor given = call.Input(kBias)) {
       const HeadView bias = HeadView::Of(given, "attention_bias");
       BroadcastStrides(bias.shape.Slice(0, 3), q.shape.Slice(0, 3));
-      Require(bias.shape[3] >= progress.used, "attention_bias of shape ", bias.shape, " is too short for ",
-              progress.used, " keys");
+      Require(bias.shape[3] >= lengths.used, "attention_bias of shape ", bias.shape, " is too short for ",
+              lengths.used, " keys");
       problem.mask = bias.Compact(call).heads();
     }
-    Attend(call, problem, {Spans(call, q, progress), softcap, Sinks(call)});
+    problem.visible = VisibleKeys(call, q, lengths);
+    problem.softcap = softcap;
+    problem.sinks = Sinks(call);
+    Attend(call, problem);
   }
 
   void ReadHeads(KernelCall& call, HeadView& q, HeadView& k, HeadView& v) const {
@@ -146,13 +152,14 @@ struct GroupQueryAttention : KernelBase {
       v = HeadView::Split(value, key_heads, "value");
     } else {
       const HeadView all = HeadView::Split(call.Input(kQuery), heads + 2 * key_heads, "the packed query");
-      q = all.SomeHeads(0, heads), k = all.SomeHeads(heads, key_heads),
+      q = all.SomeHeads(0, heads);
+      k = all.SomeHeads(heads, key_heads);
       v = all.SomeHeads(heads + key_heads, key_heads);
     }
     Require(q.shape[3] > 0, "the size of a head must be positive");
   }
 
-  Rotation RotationOf(KernelCall& call, const HeadView& q, const Progress& progress) const {
+  Rotation RotationOf(KernelCall& call, const HeadView& q, const SequenceLengths& lengths) const {
     Require(call.Input(kCos) && call.Input(kSin), "do_rotary needs cos_cache and sin_cache");
     Rotation rotation = Rotation::From(call, call.Input(kCos), call.Input(kSin), 2, interleaved);
     Require(rotation.columns > 0, "the width of the caches must be positive");
@@ -161,11 +168,11 @@ struct GroupQueryAttention : KernelBase {
     if (!given) {
       int64_t* ids = call.Scratch<int64_t>(batch * length);
       for (int64_t i = 0; i < batch * length; ++i) {
-        const int64_t position = progress.starts[i / length] + i % length;
-        ids[i] = position < progress.ends[i / length] ? position : 0;  // nobody reads the result for padding
+        const int64_t position = lengths.starts[i / length] + i % length;
+        ids[i] = position < lengths.ends[i / length] ? position : 0;  // nobody reads the result for padding
       }
       rotation.Index(ids, {batch, length}, q);
-    } else if (progress.longest == length && given.rank() == 2 && given.size() > 0) {
+    } else if (lengths.longest == length && given.rank() == 2 && given.size() > 0) {
       rotation.IndexFrom(call, *DenseInts(call, given), q);  // the operator's rule for a first prompt
     } else {
       RequireShape(given.shape(), "position_ids", {batch, length});
@@ -174,12 +181,12 @@ struct GroupQueryAttention : KernelBase {
     return rotation;
   }
 
-  const Span* Spans(KernelCall& call, const HeadView& q, const Progress& progress) const {
+  const Span* VisibleKeys(KernelCall& call, const HeadView& q, const SequenceLengths& lengths) const {
     const int64_t length = q.shape[2];
     Span* spans = call.Scratch<Span>(q.shape[0] * length);
     for (int64_t i = 0; i < q.shape[0] * length; ++i) {
-      const int64_t end = progress.ends[i / length];
-      const int64_t last = causal ? std::min(progress.starts[i / length] + i % length + 1, end) : end;
+      const int64_t end = lengths.ends[i / length];
+      const int64_t last = causal ? std::min(lengths.starts[i / length] + i % length + 1, end) : end;
       spans[i] = {window > 0 ? std::max<int64_t>(last - window, 0) : 0, last};
     }
     return spans;
@@ -190,8 +197,9 @@ struct GroupQueryAttention : KernelBase {
       RequireShape(given.shape(), "head_sink", {heads});
       return Dense<float>(call, given);
     }
-    float* zeros = smooth ? call.Scratch<float>(heads) : nullptr;
-    if (smooth) std::fill_n(zeros, heads, 0.0f);
+    if (!smooth) return nullptr;
+    float* zeros = call.Scratch<float>(heads);
+    std::fill_n(zeros, heads, 0.0f);
     return zeros;
   }
 
@@ -202,13 +210,11 @@ struct GroupQueryAttention : KernelBase {
 
 }  // namespace
 
-void AddDecoderKernels(KernelList& list) {
+void AddGroupQueryAttention(KernelList& list) {
   list.Add<GroupQueryAttention>("GroupQueryAttention")
       .Domain("com.microsoft")
       .Dtypes({kFloat})
       .StridedInputs();
-  AddAttentionOperators(list);
-  AddRotaryKernels(list);
 }
 
 }  // namespace onnx_light_cpu

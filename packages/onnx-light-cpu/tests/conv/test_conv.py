@@ -1,27 +1,11 @@
-"""Convolutions and pools."""
+"""Convolutions by the direct method, and what fuses with them."""
 
 import random
 
 import numpy as np
 import pytest
 from graph_builder import Graph
-
-
-def window(pick, spatial, *, pads_below_kernel=False):
-    kernel = [pick.choice([1, 2, 3, 3, 5]) for _ in range(spatial)]
-    attributes = {
-        "strides": [pick.choice([1, 1, 2, 3]) for _ in kernel],
-        "dilations": [pick.choice([1, 1, 2]) for _ in kernel],
-    }
-    if pick.random() < 0.25:
-        attributes["auto_pad"] = pick.choice(["SAME_UPPER", "SAME_LOWER", "VALID"])
-    else:
-        attributes["pads"] = [pick.randrange(size if pads_below_kernel else 4) for size in kernel * 2]
-    sizes = [
-        (size - 1) * step + pick.choice([2, 3, 8, 21])
-        for size, step in zip(kernel, attributes["dilations"], strict=True)
-    ]
-    return kernel, sizes, attributes
+from windows import window
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -90,63 +74,6 @@ def test_transposed_convolution(seed):
     assert "ChannelsLastConvTranspose" in g.check(g("Tanh", y))
 
 
-@pytest.mark.parametrize("seed", range(120))
-def test_pool(seed):
-    g, pick = Graph(seed=seed), random.Random(seed)
-    kernel, sizes, attributes = window(pick, pick.choice([1, 2, 2]), pads_below_kernel=True)
-    op_type = pick.choice(["MaxPool", "AveragePool"])
-    if "pads" in attributes:
-        attributes["ceil_mode"] = pick.randrange(2)
-    if op_type == "AveragePool":
-        attributes["count_include_pad"] = pick.randrange(2)
-    x = g.normal(pick.choice([1, 2]), pick.choice([1, 3, 16, 37]), *sizes)
-    x.flat[:: max(x.size // 3, 1)] = pick.choice([np.nan, np.inf, -np.inf, 0])
-    g.check(g(op_type, g.input(x), kernel_shape=kernel, **attributes), steps=[op_type])
-
-
-@pytest.mark.parametrize("shape", [(2, 5, 1, 1), (1, 300, 7, 7), (3, 9, 70, 33), (2, 4, 5), (0, 3, 2, 2)])
-def test_global_average(shape):
-    g = Graph()
-    x = g.input(shape)
-    g.check(g("GlobalAveragePool", x), steps=["GlobalAveragePool"])
-    y = g("GlobalAveragePool", g("Conv", x, g.normal(shape[1], shape[1], *[1] * len(shape[2:]))))
-    assert "ChannelsLastGlobalAveragePool" in g.check(y)
-
-
-# These take Winograd's method: in one block for all threads, and in blocks for each.
-LARGE_3X3 = [
-    (1, 16, 16, 9, 9),
-    (1, 35, 21, 13, 18),
-    (2, 200, 190, 14, 14),
-    (3, 24, 40, 61, 50),
-    (9, 190, 200, 16, 16),
-]
-
-
-@pytest.mark.parametrize("pads", [[1, 1, 1, 1], [0, 2, 3, 0]])
-@pytest.mark.parametrize("activation", ["Relu", "Tanh"])
-@pytest.mark.parametrize("sizes", LARGE_3X3)
-def test_three_by_three_with_its_epilogue(sizes, activation, pads):
-    g, (batch, channels, filters, height, width) = Graph(), sizes
-    x = g.input((batch, channels, height, width))
-    y = g("Conv", x, g.normal(filters, channels, 3, 3, scale=0.01), g.normal(filters, scale=0.1), pads=pads)
-    residual = g.input(
-        g.normal(batch, filters, height + pads[0] + pads[2] - 2, width + pads[1] + pads[3] - 2, scale=0.1)
-    )
-    steps = g.check(g(activation, g("Add", y, residual)), tolerance=1e-5)
-    assert [step for step in steps if step != "Transpose"] == ["ChannelsLastConv"]
-
-
-@pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_a_special_value_reaches_only_the_windows_that_hold_it(value):
-    g = Graph()
-    x = g.normal(1, 32, 20, 20)
-    x[0, 3, 9, 9] = value
-    y = g("Conv", g.input(x), g.normal(32, 32, 3, 3), pads=[1] * 4)
-    g.check(y)
-    assert (~np.isfinite(g.session(y).run(None, g.feeds)[0])).sum() == 9 * 32
-
-
 def test_a_network_is_transposed_once_at_each_end():
     g = Graph()
     x = g(
@@ -183,3 +110,34 @@ def test_a_depthwise_convolution_takes_in_the_expansion_before_it(seed):
         "Conv", g("Clip", x, 0.0, 6.0), g.normal(wide, 1, *kernel), g.normal(wide), group=wide, **attributes
     )
     assert ("ChannelsLastExpandedConv" in g.check(g("HardSwish", y))) == (stride == 1)
+
+
+@pytest.mark.parametrize("width", [1, 4, 24])
+def test_padding_times_an_infinite_weight_is_nan(width):
+    g = Graph()
+    weights = g.normal(24, width, 3, 3)
+    weights[5, 0, 0, 0] = np.inf
+    y = g("Conv", g.input((1, 24, 12, 12)), weights, group=24 // width, pads=[1] * 4)
+    g.check(y)
+    g.check(y, optimize=False, steps=["Conv"])
+    assert np.isnan(g.session(y).run(None, g.feeds)[0]).sum() == 12 + 11
+
+
+@pytest.mark.parametrize("stride", [1, 2, 4])
+@pytest.mark.parametrize("filters", [3, 70])
+def test_a_transposed_convolution_has_no_padding_for_an_infinite_weight_to_meet(stride, filters):
+    g = Graph()
+    weights = g.normal(5, filters, 3, 3)
+    weights[1, 2, 0, 0], weights[0, 1, 2, 1] = np.inf, np.nan
+    y = g("ConvTranspose", g.input((2, 5, 4, 6)), weights, g.normal(filters), strides=[stride] * 2)
+    g.check(y, optimize=False, steps=["ConvTranspose"])
+    assert "ChannelsLastConvTranspose" in g.check(g("Relu", y))
+
+
+@pytest.mark.parametrize("group", [1, 11])
+def test_a_very_long_filter_does_not_drift(group):
+    g, taps = Graph(), 120_001
+    x, weights = np.full((1, 11, taps + 6), 0.1, np.float32), np.ones((11, 11 // group, taps), np.float32)
+    y = g("Conv", g.input(x), weights, np.full(11, 1000, np.float32), group=group)
+    expected = 1000 + float(x.flat[0]) * taps * 11 / group
+    np.testing.assert_allclose(g.session(y).run(None, g.feeds)[0], expected, rtol=1e-5)

@@ -1,24 +1,9 @@
-#include "kernels/conv/conv.simd.h"
+#include "kernels/conv/winograd.simd.h"
 
-#include "kernels/conv/depthwise.simd.h"
 #include "kernels/conv/window.simd.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 namespace {
-
-constexpr auto kNoOperand = [](int64_t, int64_t, int64_t) OL_LAMBDA { return Vec{}; };
-
-void Maximum(const WindowRun& run) {
-  Window(
-      run, 1, [](int64_t, int64_t) OL_LAMBDA { return Splat(-kInfinity); }, kNoOperand,
-      [](Vec total, Vec x, Vec) OL_LAMBDA { return Max(total, x); });
-}
-
-void ScaledSum(const WindowRun& run, float scale) {
-  Window(
-      run, scale, [](int64_t, int64_t) OL_LAMBDA { return Vec{}; }, kNoOperand,
-      [](Vec total, Vec x, Vec) OL_LAMBDA { return total + x; });
-}
 
 // The polynomials are evaluated at 0, +-kA, +-kB and infinity. These points give about a quarter of the error
 // of the usual 1 and 2, and all their powers here are exact floats.
@@ -71,7 +56,7 @@ OL_INLINE void BothWays(const Read& read, const Write& write) {
   }
 }
 
-void WinogradWeights(const float* taps, int64_t tap_step, int64_t count, float* points, int64_t point_step) {
+void TransformWeights(const float* taps, int64_t tap_step, int64_t count, float* points, int64_t point_step) {
   ForChannels(count, [&](int64_t c, int64_t n) OL_LAMBDA {
     BothWays<3, 6, WeightsToPoints>([&](int i) OL_LAMBDA { return LoadUpTo(taps + i * tap_step + c, n); },
                                     [&](int i, Vec value)
@@ -79,7 +64,7 @@ void WinogradWeights(const float* taps, int64_t tap_step, int64_t count, float* 
   });
 }
 
-void WinogradInput(const float* const* pixels, int64_t channels, float* points, int64_t point_step) {
+void TransformInput(const float* const* pixels, int64_t channels, float* points, int64_t point_step) {
   ForChannels(channels, [&](int64_t c, int64_t n) OL_LAMBDA {
     BothWays<6, 6, InputToPoints>([&](int i) OL_LAMBDA { return LoadUpTo(pixels[i] + c, n); },
                                   [&](int i, Vec value)
@@ -87,27 +72,38 @@ void WinogradInput(const float* const* pixels, int64_t channels, float* points, 
   });
 }
 
-bool WinogradOutput(const float* points, int64_t point_step, int64_t channels, float* const* pixels,
-                    const float* bias, const float* addend, const float* y, bool relu) {
-  IVec broken{};
+void TransformOutput(const float* points, int64_t point_step, int64_t channels, float* const* pixels,
+                     const float* bias, const float* addend, const float* y, bool relu) {
   const Vec floor = Splat(relu ? 0 : -kInfinity);
   ForChannels(channels, [&](int64_t c, int64_t n) OL_LAMBDA {
     const Vec offset = bias ? LoadUpTo(bias + c, n) : Vec{};
     BothWays<6, 4, PointsToOutput>([&](int i) OL_LAMBDA { return LoadUpTo(points + i * point_step + c, n); },
                                    [&](int i, Vec value) OL_LAMBDA {
                                      if (!pixels[i]) return;
-                                     broken |= value - value != 0.0f;
                                      value += offset;
                                      if (addend) value += LoadUpTo(addend + (pixels[i] - y) + c, n);
                                      StoreUpTo(pixels[i] + c, Greater(floor, value), n);
                                    });
   });
-  return Sum(broken ? Splat(1) : Vec{}) == 0;
+}
+
+void SquaredNorms(const float* x, int64_t count, int64_t channels, const float* shares, int32_t low_bits,
+                  float* norms, float* inexact_norms) {
+  for (int64_t i = 0; i < count; ++i, x += channels) {
+    Vec squares = Splat(__FLT_MIN__);  // this keeps the sums from being subnormal, which would be slow
+    IVec bits{};
+    ForChannels(channels, [&](int64_t c, int64_t n) OL_LAMBDA {
+      const Vec value = LoadUpTo(x + c, n);
+      squares = Fma(value * LoadUpTo(shares + c, n), value, squares);
+      bits |= (IVec)value;
+    });
+    norms[i] = Sum(squares);
+    inexact_norms[i] = Sum(__builtin_convertvector(bits & low_bits, Vec)) != 0 ? norms[i] : 0;
+  }
 }
 
 }  // namespace
 
-extern const ImageTable kImage = {Depthwise,       NarrowGroups<>, Maximum,       ScaledSum,
-                                  WinogradWeights, WinogradInput,  WinogradOutput};
+extern const WinogradTable kWinogradLoops = {TransformWeights, TransformInput, TransformOutput, SquaredNorms};
 
 }  // namespace onnx_light_cpu::OL_TARGET
