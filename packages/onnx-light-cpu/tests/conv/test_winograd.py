@@ -76,6 +76,16 @@ def test_sparse_activations_and_dead_channels_keep_the_method(random, stored):
     assert_accurate(x, weights)
 
 
+@pytest.mark.parametrize("size", [1, 30, 50])
+def test_the_stated_error_holds_up_to_where_the_guard_steps_in(random, size):
+    x, weights = random.normal(size=(1, 16, 64, 64)), random.normal(size=(16, 16, 3, 3))
+    x[0, 0, 1::8, 2::8] = size
+    windows = np.sqrt(in_double(x**2, np.ones((1, 16, 3, 3))))
+    filters = np.sqrt((weights**2).sum(axis=(1, 2, 3)))[:, None, None]
+    assert share_by_winograd(x, weights) > 0.75
+    assert (np.abs(convolve(x, weights) - in_double(x, weights)) < 1e-5 * windows * filters).all()
+
+
 def test_an_outlier_sends_only_its_tiles_to_the_direct_method(random):
     x = random.normal(size=(1, 16, 32, 32))
     x[0, 7, 11, 12] = 1e6
@@ -115,7 +125,9 @@ def test_one_filter_that_copies_a_channel_is_exact(random, tap):
     x, weights = random.normal(size=(1, 16, 20, 20)), random.normal(size=(32, 16, 3, 3))
     weights[19] = 0
     weights[19, 4, tap[0], tap[1]] = 1
-    np.testing.assert_array_equal(convolve(x, weights)[:, 19], in_double(x, weights)[:, 19])
+    np.testing.assert_array_equal(
+        convolve(x, weights)[:, 19], in_double(x, weights)[:, 19].astype(np.float32)
+    )
 
 
 @pytest.mark.parametrize("size", [100, 1e3, 1e7])

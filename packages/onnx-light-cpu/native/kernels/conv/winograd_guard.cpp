@@ -10,7 +10,7 @@ namespace {
 
 // The norm of a tile may be this many times that of any of its windows. It is 2 for a uniform image, 3 in a
 // padded corner, and under 4 throughout ResNet-50 on photographs.
-constexpr float kMostTileRatio = 12;
+constexpr float kMostTileRatio = 8;
 // The norm of a filter may be this many times that of any of its taps. It is up to 23 in ResNet-50.
 constexpr float kMostTapRatio = 64;
 // A filter is sparse if more of its weights than this are 0.

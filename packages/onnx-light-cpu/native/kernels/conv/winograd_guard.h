@@ -4,7 +4,7 @@
 // in proportion to the largest of them, even to those that it does not depend on. It also rounds where a
 // direct sum is exact. The guard therefore refuses, at load, filters that are sparse, lopsided or made of
 // round numbers; and, in each run, tiles in which a window is far smaller than the rest or holds only round
-// numbers. What passes has an error below 2e-5 of the norm of its own filter times that of its own window.
+// numbers. What passes has an error below 1e-5 of the norm of its own filter times that of its own window.
 #pragma once
 
 #include "gemm/panels.h"
