@@ -43,6 +43,16 @@ def test_attention_with_a_bias_and_narrower_values():
     node.matches_onnxruntime()
 
 
+@pytest.mark.parametrize("causal", [0, 1])
+@pytest.mark.parametrize("mask", [*masks(3)[1:], np.int32([[0, 1, 1], [0, 0, 0]])])
+def test_padding_may_be_lowered_by_infinity(mask, causal):
+    attributes = {"num_heads": 2, "mask_filter_value": -np.inf, "unidirectional": causal}
+    inputs = [floats(2, 3, 6), Constant(floats(6, 24) / 2), Constant(floats(24)), mask]
+    microsoft("Attention", inputs, **attributes).matches_onnxruntime()
+    inputs = [*(floats(2, 3, 8, seed=seed) for seed in range(3)), None, mask]
+    microsoft("MultiHeadAttention", inputs, **attributes).matches_onnxruntime()
+
+
 def test_attention_reads_its_part_of_a_mask_of_rank_4():
     def node(mask):
         inputs = [floats(2, 3, 6), floats(6, 24) / 2, floats(24), mask, floats(2, 2, 2, 4, 4)]
