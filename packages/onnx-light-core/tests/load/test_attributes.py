@@ -3,11 +3,12 @@
 import numpy as np
 import onnx
 import pytest
-from model_builder import f32, normal, one_node, parse
+from model_builder import f32, one_node, parse
 from onnx import helper
+from plugin_support import Plugin, fresh_registry  # noqa: F401
 
-import onnx_light
-from onnx_light import InferenceSession, ModelError, Node, Schema, kernel
+from onnx_light import InferenceSession, Node, Schema, kernel, register_plugin
+from onnx_light._base.errors import ModelError
 from onnx_light._choose.meanings import ALLOW_OTHER_ATTRIBUTES
 
 OPSETS = {"": 21, "ai.onnx.ml": 3, "com.microsoft": 1, "local": 1}
@@ -109,7 +110,8 @@ def test_the_operators_that_allow_other_attributes_are_those_of_onnx():
 
 @pytest.mark.parametrize("options", SETTINGS[:3])
 @pytest.mark.parametrize(
-    "call", ["Conv(x, w)", "ConvTranspose(x, w)", "com.microsoft.FusedConv(x, w)", "MaxPool(x)", "AveragePool(x)"]
+    "call",
+    ["Conv(x, w)", "ConvTranspose(x, w)", "com.microsoft.FusedConv(x, w)", "MaxPool(x)", "AveragePool(x)"],
 )
 @pytest.mark.parametrize(
     ("spelled", "meant"),
@@ -154,40 +156,19 @@ def test_a_kernel_may_have_an_attribute_of_its_own(call, name):
 
 def test_a_kernel_need_not_take_an_attribute_without_effect():
     own = kernel("Twice", "local")(lambda x: 2 * x)
-    np.testing.assert_array_equal(run(model("y = local.Twice(x)", **{"__note": 1}), kernels=[own]), 2 * X)
+    np.testing.assert_array_equal(run(model("y = local.Twice(x)", __note=1), kernels=[own]), 2 * X)
 
 
-class Modest:
-    """Its priority lets the core fold and fuse the nodes that it would take."""
-
-    @onnx_light.hookimpl
-    def onnx_light_priority(self):
-        return -1
-
-    @onnx_light.hookimpl
-    def onnx_light_kernels(self):
-        return [
-            kernel("Identity")(lambda x, *, gain: x * np.float32(gain)),
-            kernel("Scale", "local")(lambda x, **attributes: x),
-        ]
-
-    @onnx_light.hookimpl
-    def onnx_light_schemas(self):
-        return [Schema("Scale", "local", lambda node: [], attributes={"gain": 1.0})]
+def test_no_rewrite_takes_a_node_that_only_its_kernel_understands():
+    # A negative priority lets the core fold and fuse the nodes that a plugin would take.
+    register_plugin(
+        Plugin(kernel("Identity")(lambda x, *, gain: x * np.float32(gain)), priority=-1), "modest"
+    )
+    np.testing.assert_array_equal(run(model("t = Identity <gain = 5.0> (x)\n y = Neg(t)")), -5 * X)
 
 
-@pytest.fixture
-def modest():
-    onnx_light.register_plugin(plugin := Modest())
-    yield
-    onnx_light.unregister_plugin(plugin)
-
-
-def test_no_rewrite_takes_a_node_that_only_its_kernel_understands(modest):
-    x = normal(2, 2)
-    np.testing.assert_array_equal(run(model("t = Identity <gain = 5.0> (x)\n y = Neg(t)"), x), -5 * x)
-
-
-def test_a_schema_lists_all_attributes_of_its_operator(modest):
+def test_a_schema_lists_all_attributes_of_its_operator():
+    schema = Schema("Scale", "local", lambda node: [], attributes={"gain": 1.0})
+    plugin = Plugin(kernel("Scale", "local")(lambda x, **attributes: x), schemas=[schema])
     with pytest.raises(ModelError, match="unknown attribute 'gian'"):
-        InferenceSession(model("y = local.Scale <gian = 5.0> (x)"))
+        InferenceSession(model("y = local.Scale <gian = 5.0> (x)"), plugins=[plugin])

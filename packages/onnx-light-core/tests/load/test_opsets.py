@@ -5,7 +5,8 @@ import onnx
 import pytest
 from model_builder import assemble, f32, normal, one_node, parse, tensor_type
 
-from onnx_light import InferenceSession, ModelError, OnnxLightError, kernel
+from onnx_light import InferenceSession, OnnxLightError, kernel
+from onnx_light._base.errors import ModelError
 from onnx_light._choose import meanings
 
 NEWEST = onnx.defs.onnx_opset_version()
@@ -78,7 +79,9 @@ def test_batch_normalization_goes_by_is_test(opset, is_test):
     variance = column if is_test else CUBE.var((0, 2), keepdims=True)
     expected = (CUBE - mean) / np.sqrt(variance + 1e-5) * column + column
     consumed = [0, 0, 0, 1, 1] if opset == 1 else None
-    check(expected, "BatchNormalization", opset, CUBE, *[VECTOR] * 4, is_test=is_test, consumed_inputs=consumed)
+    check(
+        expected, "BatchNormalization", opset, CUBE, *[VECTOR] * 4, is_test=is_test, consumed_inputs=consumed
+    )
 
 
 def test_dropout_goes_by_is_test():
@@ -98,7 +101,11 @@ OLD_FORMS = [
     (CUBE.astype(np.int32), ("Cast", 1, CUBE), {"to": "INT32"}),
     (np.hstack([CUBE, CUBE]), ("Concat", 1, CUBE, CUBE), {}),
     (CUBE[:1], ("Split", 1, CUBE, f32(1, 2)), {"outputs": 2}),
-    (np.pad(MATRIX, [(1, 0), (2, 3)], constant_values=7), ("Pad", 1, MATRIX), {"paddings": [1, 2, 0, 3], "value": 7.0}),
+    (
+        np.pad(MATRIX, [(1, 0), (2, 3)], constant_values=7),
+        ("Pad", 1, MATRIX),
+        {"paddings": [1, 2, 0, 3], "value": 7.0},
+    ),
     (np.tile(CUBE, (1, 2, 1)), ("Tile", 1, CUBE, f32(2), f32(1)), {}),
     (IMAGE.repeat(2, 2).repeat(3, 3), ("Upsample", 1, IMAGE), {"height_scale": 2.0, "width_scale": 3.0}),
     (f32(1050.7, -1.6732 * 1.0507), ("Selu", 1, f32(1000, -50)), {}),
@@ -107,7 +114,9 @@ OLD_FORMS = [
 ]
 
 
-@pytest.mark.parametrize(("expected", "call", "attributes"), OLD_FORMS, ids=[form[1][0] for form in OLD_FORMS])
+@pytest.mark.parametrize(
+    ("expected", "call", "attributes"), OLD_FORMS, ids=[form[1][0] for form in OLD_FORMS]
+)
 def test_old_forms(expected, call, attributes):
     check(expected, *call, **attributes)
 
@@ -165,12 +174,12 @@ def test_a_future_opset_matters_only_to_its_own_nodes():
 
 
 def test_a_kernel_serves_a_newer_version_only_if_its_types_alone_changed(monkeypatch):
-    # Between opsets 12 and 13, Neg gained bfloat16, and Softmax and Hardmax got another meaning.
+    # Between opsets 12 and 13, Neg only gained bfloat16, while ReduceSum and Softmax changed.
     monkeypatch.setitem(meanings.WRITTEN_FOR, "", 12)
-    session = InferenceSession(of_matrix("t = Neg(x)\n y = Hardmax(t)", {"": 13}), optimize=False)
+    session = InferenceSession(of_matrix("t = Neg(x)\n y = ReduceSum(t)", {"": 13}), optimize=False)
     assert [step.library == "onnx_reference" for step in session.explain()] == [False, True]
     with pytest.raises(OnnxLightError, match="knows this operator only up to opset 12"):
-        InferenceSession(of_matrix("y = Hardmax(x)", {"": 13}), libraries=["onnx_light"])
+        InferenceSession(of_matrix("y = ReduceSum(x)", {"": 13}), libraries=["onnx_light"])
 
     session = InferenceSession(of_matrix("y = Softmax(x)", {"": 13}))
     assert "Softmax" not in [step.op_type for step in session.explain()]

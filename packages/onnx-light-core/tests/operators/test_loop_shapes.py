@@ -14,7 +14,9 @@ def agrees_with_onnxruntime(text, **feeds):
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     expected = onnxruntime.InferenceSession(model, options).run(None, feeds)
     for optimize in (True, False):
-        for got, want in zip(InferenceSession(model, optimize=optimize).run(None, feeds), expected, strict=True):
+        for got, want in zip(
+            InferenceSession(model, optimize=optimize).run(None, feeds), expected, strict=True
+        ):
             np.testing.assert_array_equal(got, want, strict=True)
 
 
@@ -42,7 +44,7 @@ def test_a_loop_without_trips_has_the_shapes_that_its_body_implies(carried, scan
                 => (bool d, float[] w, float[{scanned}] t) {{
             d = Identity(c)
             w = Neg(v)
-            t = Transpose <perm = [1, 0]> (w)
+            t = Transpose(w)
         }}>
         shape = Shape(all)
     }}"""

@@ -46,7 +46,11 @@ def known_fault(op_type: str, opset: int, attributes: Mapping[str, Any]) -> str 
         return "it mishandles groups"
     if op_type == "MaxPool" and attributes.get("auto_pad") in ("SAME_LOWER", b"SAME_LOWER"):
         return "it rounds the output's size down under SAME_LOWER"
-    if op_type == "MaxPool" and attributes.get("ceil_mode") and attributes.get("auto_pad") in ("VALID", b"VALID"):
+    if (
+        op_type == "MaxPool"
+        and attributes.get("ceil_mode")
+        and attributes.get("auto_pad") in ("VALID", b"VALID")
+    ):
         return "it ignores the attribute 'ceil_mode' under VALID"
     return None
 

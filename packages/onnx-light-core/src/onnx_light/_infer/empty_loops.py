@@ -29,6 +29,8 @@ def guess_scanned_shapes(node: Node, inference: Inference) -> None:
     for value, declared in zip(body.inputs, body.declared_input_shapes, strict=False):
         if value.shape is None and declared is not None:
             value.shape = tuple(size if isinstance(size, int) else Symbolic.fresh() for size in declared)
+    if node.op_type == "Scan" and node.opset >= 9:
+        _guess_from_scan_inputs(node, body)
     for inner in body.nodes:
         inference.infer(inner)
     for index, (value, declared) in enumerate(outputs):
@@ -37,6 +39,19 @@ def guess_scanned_shapes(node: Node, inference: Inference) -> None:
             body.declared_shapes[index] = tuple(size if isinstance(size, int) else old for size, old in sizes)
     for value, (shape, elements) in zip(values, proven, strict=True):
         value.shape, value.elements = shape, elements
+
+
+def _guess_from_scan_inputs(node: Node, body: Graph) -> None:
+    """A body's input that declares no shape gets the initial state's, or that of one slice."""
+    count = node.attributes.get("num_scan_inputs", 0)
+    states = len(body.inputs) - count
+    axes = [None] * states + (node.attribute("scan_input_axes") or [0] * count)
+    for inner, outer, axis in zip(body.inputs, node.inputs, axes, strict=False):
+        if inner.shape is None and outer is not None and outer.shape is not None:
+            rank = len(outer.shape)
+            inner.shape = tuple(
+                size for index, size in enumerate(outer.shape) if axis not in (index, index - rank)
+            )
 
 
 def _is_fixed(shape: Sequence[object] | None) -> bool:

@@ -299,6 +299,7 @@ def _shape_counter_and_condition(body: Graph) -> None:
     """A Loop passes both as scalars. As in onnxruntime, a body that declares one as a vector reads it so."""
     for index, declared in enumerate(body.declared_input_shapes[:2]):
         given = body.inputs[index]
+        given.shape = ()
         if declared is not None and len(declared) == 1 and given.uses:
             name = f"{given.name}/Reshape"
             vector = Value(name, given.dtype)
