@@ -17,6 +17,7 @@ from onnx.backend.base import BackendRep, namedtupledict
 from ._base.dtypes import DType
 from ._base.errors import InputError
 from ._graph import canonical_domain
+from ._graph.attributes import newest_opset
 from ._session.session import InferenceSession
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -81,9 +82,9 @@ def run_node(
         for name, value in inputs.items()
     ]
     outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-    newest = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
     domain = canonical_domain(node.domain)
-    opsets = {"": newest[""], domain: options.get("opset_version") or newest.get(domain, 1)}
+    opsets = {"": onnx.defs.onnx_opset_version()}
+    opsets[domain] = options.get("opset_version") or newest_opset(domain) or 1
     model = helper.make_model(
         helper.make_graph([node], node.op_type, declared, outputs),
         opset_imports=[helper.make_opsetid(*entry) for entry in opsets.items()],

@@ -66,7 +66,8 @@ def test_a_carried_value_may_outgrow_the_shape_that_is_guessed_from_it():
 @pytest.mark.parametrize("item", ["float[3] item", "float[] item"])
 def test_a_scan_of_nothing_keeps_its_other_axes(item):
     text = f"""g (float[n, 3] x) => (y) {{
-        y = Scan(x) <num_scan_inputs = 1, scan_output_axes = [1], body = b ({item}) => (r) {{ r = Neg(item) }}>
+        y = Scan(x) <num_scan_inputs = 1, scan_output_axes = [1],
+                     body = b ({item}) => (r) {{ r = Neg(item) }}>
     }}"""
     session = InferenceSession(parse(text, {"": 17}))
     for length in (0, 2):

@@ -33,7 +33,8 @@ def _parameters(function: Callable[..., Any]) -> _Parameters:
         listed = list(inspect.signature(function).parameters.values())
     except (ValueError, TypeError):  # some functions written in C do not say
         return _Parameters((), True, frozenset(), False, ())
-    kinds, kind = {p.kind for p in listed}, inspect.Parameter
+    kind = inspect.Parameter
+    kinds = {p.kind for p in listed}
     named = [p for p in listed if p.kind not in (kind.VAR_POSITIONAL, kind.VAR_KEYWORD)]
     return _Parameters(
         tuple(p.name for p in named if p.kind != kind.KEYWORD_ONLY),
@@ -45,7 +46,7 @@ def _parameters(function: Callable[..., Any]) -> _Parameters:
 
 
 class PythonKernels:
-    """For one session."""
+    """It serves one session."""
 
     def __init__(self) -> None:
         self._parameters: dict[Kernel, _Parameters] = {}
@@ -71,6 +72,11 @@ class PythonKernels:
             if not callable(instance):
                 raise ValueError(f"the class {target.__name__} needs a method __call__(self, *inputs)")
             return instance
+        return self._bind_attributes(kernel, node)
+
+    def _bind_attributes(self, kernel: Kernel, node: Node) -> Callable[..., Any]:
+        """Declines unless the function's parameters fit the node's inputs and attributes."""
+        target = kernel.target
         if kernel not in self._parameters:
             self._parameters[kernel] = _parameters(target)
         parameters, count = self._parameters[kernel], len(node.inputs)
@@ -91,14 +97,14 @@ class PythonKernels:
 
 
 def _settle_constants(node: Node) -> None:
-    """The kernel may keep them."""
+    """Copies them out of the model's file, because the kernel may keep them."""
     for value in node.inputs:
         if value is not None and value.constant is not None:
             value.constant = settle(value.constant)
 
 
 def as_runtime_value(value: Any) -> Any:
-    """Arrays in the form that slots hold; sequences, maps and None as they are."""
+    """Returns an array in the form that slots hold, and a sequence, a map or None as it is."""
     if not isinstance(value, np.ndarray | np.generic):
         return value
     array = np.asarray(value)
@@ -132,11 +138,12 @@ def _fits(sizes: tuple[int, ...], shape: Shape) -> bool:
 def with_checks(
     function: Callable[..., Any], outputs: Sequence[Value], most: int, *, shapes: bool
 ) -> Callable[..., tuple[Any, ...]]:
-    """Returns exactly one checked value for each of `outputs`. The function may give up to `most`."""
+    """Wraps a function so that it gives one checked value for each of `outputs`. It may return `most`."""
     count = len(outputs)
     dtypes = [value.dtype if value.name else DType.UNDEFINED for value in outputs]
     expected = [value.shape if shapes and value.name else None for value in outputs]
 
+    # One array of this dtype, the usual result, needs no other check.
     usual = dtypes[0].numpy if count == 1 and dtypes[0] and expected[0] is None else None
     quietly = np.errstate(all="ignore")(operator.call)  # cheaper than entering a new one in every step
 
@@ -158,7 +165,7 @@ def with_checks(
 
 
 def by_dtype(dtypes: Sequence[DType], function: Callable[..., Any], otherwise: Any) -> Callable[..., Any]:
-    """Calls `function` if the first input has one of these types, and else the next kernel's."""
+    """Makes a step that calls `function` if the first input has one of these types, or else `otherwise`."""
 
     def step(*inputs: Any) -> Any:
         first = inputs[0] if inputs else None

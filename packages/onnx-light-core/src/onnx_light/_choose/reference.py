@@ -16,7 +16,7 @@ from .._load.protos import input_types, node_proto
 
 _RECURRENT = ("GRU", "LSTM", "RNN")
 _GATES = ("activation_alpha", "activation_beta", "activations", "clip")
-# The attributes that onnx.reference accepts and does not apply, each with the value that it acts as if it had.
+# The attributes that onnx.reference accepts and does not apply, each with the value that it assumes.
 _IGNORED: dict[str, dict[str, object]] = {
     "BatchNormalization": {"spatial": 1},
     "CastLike": {"round_mode": "up"},

@@ -26,13 +26,13 @@ class Kernel:
     op_type: str
     domain: str = ""
     library: str = ""
-    """Set when it is registered."""
+    """The registry sets it."""
     implementation: str = "python"
     device: int = CPU
     since: int = 1
     until: int | None = None
     dtypes: tuple[DType, ...] | None = None
-    """Of the first input; None for any."""
+    """The types that the first input may have, or None for any."""
     tuning: Tuning | None = None
     native: bool = False
 
@@ -72,16 +72,11 @@ def kernel(
     """
     if not isinstance(op_type, str) or not op_type or not isinstance(domain, str):
         raise InputError('name the operator, as in @onnx_light.kernel("MyOp", domain="my.domain")')
-    if not all(type(opset) is int for opset in (since, since if until is None else until)) or not (
-        1 <= since <= (since if until is None else until)
-    ):
+    last = since if until is None else until
+    if type(since) is not int or type(last) is not int or not 1 <= since <= last:
         raise InputError(f"the kernel for {op_type} needs 1 <= since <= until, not {since!r} and {until!r}")
-    if dtypes is not None and (isinstance(dtypes, str) or not isinstance(dtypes, Iterable)):
-        dtypes = [dtypes]
     try:
-        allowed = None if dtypes is None else tuple(map(to_dtype, dtypes))
-        if allowed is not None and not (allowed and all(allowed)):
-            raise ValueError("expected one or more element types, or None for any")
+        allowed = None if dtypes is None else _as_dtypes(dtypes)
     except (ValueError, TypeError) as error:
         raise InputError(f"dtypes of the kernel for {op_type}: {error}") from None
 
@@ -96,8 +91,16 @@ def kernel(
     return decorate
 
 
+def _as_dtypes(given: Any) -> tuple[DType, ...]:
+    is_single = isinstance(given, str) or not isinstance(given, Iterable)
+    dtypes = tuple(map(to_dtype, [given] if is_single else given))
+    if not dtypes or DType.UNDEFINED in dtypes:
+        raise ValueError("expected one or more element types, or None for any")
+    return dtypes
+
+
 def is_op_run(target: object) -> bool:
-    """Whether it is a subclass of onnx.reference's OpRun, without importing that."""
+    """Returns whether it is a subclass of onnx.reference's OpRun, without importing that."""
     return isinstance(target, type) and any(
         base.__name__ == "OpRun" and base.__module__.startswith("onnx.reference") for base in target.__mro__
     )
@@ -112,12 +115,13 @@ def as_kernel(candidate: Any) -> Kernel:
             f"{candidate!r} is not a kernel: decorate it with @onnx_light.kernel(op_type, domain)"
         )
     name, _, version = candidate.__name__.rpartition("_")
-    op_type, since = (name, int(version)) if name and version.isdecimal() else (candidate.__name__, 1)
-    return kernel(op_type, candidate.op_domain or "", since=since)(candidate)
+    if not (name and version.isdecimal()):
+        name, version = candidate.__name__, "1"
+    return kernel(name, candidate.op_domain or "", since=int(version))(candidate)
 
 
 def as_kernels(candidates: Iterable[Any]) -> list[Kernel]:
-    """In the order given, except that the OpRun classes of one operator go from the newest opset down."""
+    """Keeps the order given, except that the OpRun classes of one operator go from the newest opset down."""
     kernels = [as_kernel(candidate) for candidate in candidates]
     versions: dict[tuple[str, str], list[int]] = {}
     for position, found in enumerate(kernels):

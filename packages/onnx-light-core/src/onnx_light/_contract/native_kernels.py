@@ -16,13 +16,13 @@ from .tuning import Parameter, Tuning, Workload
 
 
 def get_include() -> str:
-    """The folder of the headers, which are all that a native plugin needs to build."""
+    """Returns the folder of the headers, which are all that a native plugin needs to build."""
     return str(Path(__file__).parents[1] / "include")
 
 
 @functools.cache
 def _dtypes(mask: int) -> tuple[DType, ...] | None:
-    return tuple(dtype for dtype in DType if mask >> dtype & 1) or None
+    return tuple(dtype for dtype in DType if mask & (1 << dtype)) or None
 
 
 def _tuning(abi: int, parameters: list[tuple[Any, ...]], workloads: str, shared_with: str) -> Tuning:
@@ -35,7 +35,7 @@ def _tuning(abi: int, parameters: list[tuple[Any, ...]], workloads: str, shared_
 
 
 def native_kernels(capsule: object) -> list[Kernel]:
-    """The kernels in the capsule that an extension module made with `ExportKernels`."""
+    """Returns the kernels in the capsule that an extension module made with `ExportKernels`."""
     try:
         described = list_kernels(capsule)
     except (RuntimeError, ValueError) as error:
@@ -45,13 +45,13 @@ def native_kernels(capsule: object) -> list[Kernel]:
             handle,
             op_type,
             canonical_domain(domain),
-            library,
-            implementation,
-            device,
-            since,
-            until or None,
-            _dtypes(mask),
-            tuning and _tuning(*tuning),
+            library=library,
+            implementation=implementation,
+            device=device,
+            since=since,
+            until=until or None,
+            dtypes=_dtypes(mask),
+            tuning=_tuning(*tuning) if tuning else None,
             native=True,
         )
         for handle, library, implementation, domain, op_type, device, since, until, mask, tuning in described

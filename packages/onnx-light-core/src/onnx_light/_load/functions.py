@@ -16,7 +16,7 @@ class Functions:
         self._by_name = {(canonical_domain(f.domain), f.name, f.overload): f for f in functions}
         self._limits = limits
         self._sizes: dict[int, int] = {}  # by the id of a function in `_by_name`
-        self._expanded: int | None = None  # until the main graph is read
+        self._expanded: int | None = None  # It is None until the first call is expanded.
 
     def called_by(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
         if not self._by_name:
@@ -29,7 +29,7 @@ class Functions:
         self._check(self._expanded + self._size(function.node, 0))
 
     def count(self, nodes: int) -> None:
-        """To be told of all nodes that are read."""
+        """Counts nodes that have been read, and refuses them once they pass the limit."""
         if self._expanded is not None:
             self._expanded += nodes
             self._check(self._expanded)
@@ -39,7 +39,7 @@ class Functions:
             raise ModelError(f"its functions expand past the limit expanded_nodes={most}")
 
     def _size(self, nodes: Iterable[onnx.NodeProto], depth: int) -> int:
-        """With every call expanded. Recursion and too deep a nesting are left to their own checks."""
+        """Counts the nodes with every call expanded. Recursion and nesting have checks of their own."""
         if depth > self._limits.nesting_depth or not self._by_name:
             return 0
         size = 0
@@ -47,7 +47,7 @@ class Functions:
             size += 1 + sum(self._size(a.g.node, depth + 1) for a in node.attribute if a.HasField("g"))
             if (function := self.called_by(node)) is not None:
                 if id(function) not in self._sizes:
-                    self._sizes[id(function)] = 0
+                    self._sizes[id(function)] = 0  # A recursive call finds this.
                     self._sizes[id(function)] = self._size(function.node, depth + 1)
                 size += self._sizes[id(function)]
         return size

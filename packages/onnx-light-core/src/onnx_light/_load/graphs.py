@@ -1,4 +1,4 @@
-"""GraphProto and FunctionProto to nodes and values."""
+"""Reads a GraphProto or FunctionProto into nodes and values."""
 
 from __future__ import annotations
 
@@ -45,6 +45,7 @@ class Scope:
     outer: tuple[Scope, dict[Value, int], Graph] | None = None
 
     def find(self, name: str) -> Value | None:
+        """Returns the value of this name. One from an outer graph is captured, or copied if constant."""
         if name in self.names or self.outer is None:
             return self.names.get(name)
         scope, captures, graph = self.outer
@@ -54,7 +55,8 @@ class Scope:
         if value.constant is not None:
             inner = Value.of(value.constant, name)
         else:
-            inner = graph.captured.setdefault(captures.setdefault(value, len(captures)), Value(name))
+            position = captures.setdefault(value, len(captures))
+            inner = graph.captured.setdefault(position, Value(name))
         self.names[name] = inner
         return inner
 
@@ -132,13 +134,13 @@ class GraphReader:
         self, protos: Sequence[onnx.NodeProto], scope: Scope, hints: Mapping[str, DType]
     ) -> list[Node]:
         self._functions.count(len(protos))
-        # Outputs first, so that nodes may come in any order.
+        # All outputs are defined first, so that nodes may come in any order.
         pending = []
         for proto in protos:
             domain, op_type = canonical_domain(proto.domain), proto.op_type
             if not all(isinstance(text, str) for text in (domain, op_type, proto.name)):
                 raise ModelError("a node's name, operator or domain is not UTF-8 text")
-            name = f"{scope.prefix}{proto.name or f'{op_type}_{next(self._numbers)}'}"
+            name = scope.prefix + (proto.name or f"{op_type}_{next(self._numbers)}")
             if op_type == "Constant" and not domain and len(proto.output) == 1:
                 scope.define_constant(proto.output[0], self._constant(proto, scope, name))
                 continue
@@ -155,7 +157,8 @@ class GraphReader:
         node.inputs = [None if value is _OMITTED else value for value in found]
         while node.inputs and node.inputs[-1] is None:
             node.inputs.pop()
-        given, captures = self._bind(proto, scope), dict[Value, int]()
+        given = self._bind(proto, scope)
+        captures: dict[Value, int] = {}
         for name, (attribute, where) in given.items():
             node.attributes[name] = self._attribute(attribute, where, captures, node)
         node.inputs += captures
@@ -187,7 +190,7 @@ class GraphReader:
         return self.instantiate(function, call, given, caller)
 
     def _bind(self, proto: onnx.NodeProto, scope: Scope) -> dict[str, tuple[AttributeProto, Scope]]:
-        """A node's attributes, with references to its function's replaced by what the caller gave."""
+        """Returns a node's attributes. One that refers to its function's gets what the caller gave."""
         bound = {}
         for attribute in proto.attribute[:]:
             if not isinstance(attribute.name, str):
@@ -271,7 +274,7 @@ class GraphReader:
         given: Mapping[str, tuple[AttributeProto, Scope]],
         caller: Scope,
     ) -> tuple[list[Node], list[Value]]:
-        """The nodes that compute a call of this function, and the values of its outputs."""
+        """Returns the nodes that compute a call of this function, and the values of its outputs."""
         identity = f"{function.domain}:{function.name}:{function.overload}".rstrip(":")
         if identity in caller.calls:
             raise ModelError(
@@ -312,6 +315,7 @@ def _shape_counter_and_condition(body: Graph) -> None:
 
 
 def _trimmed(names: Any) -> list[str]:
+    """Returns the names without the omitted ones at the end."""
     kept: list[str] = names[:]  # a protobuf list is sliced much faster than it is iterated
     while kept and not kept[-1]:
         kept.pop()

@@ -26,5 +26,5 @@ _KINDS = (
 
 
 def lookalike(head: bytes) -> str | None:
-    """What a file that starts so is instead, to follow "it is"."""
+    """Returns what a file with these first bytes is, worded to follow "it is", or None."""
     return next((kind for start, kind in _KINDS if re.match(start, head, re.DOTALL)), None)

@@ -9,7 +9,7 @@ import onnx
 
 from .._base.dtypes import DType
 from .._base.errors import Decline, InputError, ModelError, suggest
-from .._graph import Graph, Node, Symbolic, Value, ValueType
+from .._graph import Dim, Graph, Node, Symbolic, Value, ValueType
 from .._limits import Limits
 from .graphs import GraphReader, Scope, read_opsets
 from .protos import input_types, node_proto, onnx_schema
@@ -33,7 +33,7 @@ class LoadedModel:
     _reader: GraphReader
 
     def standard_body(self, node: Node) -> tuple[list[Node], list[Value]] | None:
-        """The nodes by which ONNX itself defines this operator, if it does."""
+        """Returns the nodes by which ONNX itself defines this operator, if it does."""
         schema = onnx_schema(node)
         if schema is None:
             return None
@@ -62,15 +62,35 @@ def input_value(name: str, declared: ValueType, trust_names: bool) -> Value:
         return Value(name)
     if declared.shape is None:
         return Value(name, declared.dtype)
-    dims = [
-        dim
-        if isinstance(dim, int)
-        else Symbolic.named(dim)
-        if dim and trust_names and not dim.startswith("?")
-        else Symbolic.fresh()
-        for dim in declared.shape
-    ]
-    return Value(name, declared.dtype, tuple(dims))
+    return Value(name, declared.dtype, tuple(_input_size(dim, trust_names) for dim in declared.shape))
+
+
+def _input_size(declared: int | str | None, trust_names: bool) -> Dim:
+    if isinstance(declared, int):
+        return declared
+    if declared and trust_names and not declared.startswith("?"):  # Exporters write "?" for any size.
+        return Symbolic.named(declared)
+    return Symbolic.fresh()
+
+
+def _declared_inputs(graph: onnx.GraphProto) -> dict[str, ValueType]:
+    declared = {info.name: read_type(info.type) for info in graph.input}
+    are_text = all(isinstance(name, str) and name for name in declared)
+    if len(declared) != len(graph.input) or not are_text:
+        raise ModelError("the names of its inputs are not all different, or not all text")
+    return declared
+
+
+def _metadata(proto: onnx.ModelProto) -> dict[str, object]:
+    return {
+        "producer_name": proto.producer_name,
+        "graph_name": proto.graph.name,
+        "graph_description": proto.graph.doc_string,
+        "domain": proto.domain,
+        "description": proto.doc_string,
+        "version": proto.model_version,
+        "custom_metadata_map": {entry.key: entry.value for entry in proto.metadata_props},
+    }
 
 
 def load(
@@ -95,11 +115,7 @@ def load(
     )
     scope, graph = Scope(read_opsets(proto.opset_import)), Graph()
     constants = reader.read_constants(proto.graph, weights)
-    declared = {info.name: read_type(info.type) for info in proto.graph.input}
-    if len(declared) != len(proto.graph.input) or not all(
-        isinstance(name, str) and name for name in declared
-    ):
-        raise ModelError("the names of its inputs are not all different, or not all text")
+    declared = _declared_inputs(proto.graph)
     if not all(isinstance(info.name, str) for info in proto.graph.output):
         raise ModelError("the name of an output is not UTF-8 text")
     for name in overridden:
@@ -120,22 +136,13 @@ def load(
             if name not in scope.names:
                 raise InputError(f"the model has no value {name!r}.{suggest(name, map(str, scope.names))}")
         graph.set_outputs(scope.names[name] for name in outputs)
-    metadata = {
-        "producer_name": proto.producer_name,
-        "graph_name": proto.graph.name,
-        "graph_description": proto.graph.doc_string,
-        "domain": proto.domain,
-        "description": proto.doc_string,
-        "version": proto.model_version,
-        "custom_metadata_map": {entry.key: entry.value for entry in proto.metadata_props},
-    }
     return LoadedModel(
-        graph,
-        inputs,
-        {name: found for name, found in declared.items() if name in constants},
-        [(info.name, read_type(info.type)) for info in proto.graph.output],
-        list(scope.names),
-        dict(scope.opsets),
-        metadata,
-        reader,
+        graph=graph,
+        inputs=inputs,
+        defaulted={name: found for name, found in declared.items() if name in constants},
+        outputs=[(info.name, read_type(info.type)) for info in proto.graph.output],
+        value_names=list(scope.names),
+        opsets=dict(scope.opsets),
+        metadata=_metadata(proto),
+        _reader=reader,
     )

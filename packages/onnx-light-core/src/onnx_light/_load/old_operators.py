@@ -13,6 +13,7 @@ from .._graph import Node, Value
 
 FIRST_MODERN_OPSET = 7
 _HELPER_OPSET = 15  # of the nodes that prepare operands
+_MOST_AXES = 64  # NumPy's limit
 _ONE = np.ones(1, np.int64)
 
 
@@ -50,6 +51,8 @@ class _Replacement:
 
 def _aligned(new: _Replacement, axis: int) -> Value:
     """Returns the second operand with axes of size 1 appended, so that it lines up at this axis."""
+    if abs(axis) > _MOST_AXES:
+        raise ModelError(f"{new.old}: axis {axis} is out of range")
     a, b = new.old.input(0), new.old.input(1)
     if a.rank is not None and b.rank is not None:
         missing = (a.rank - axis if axis >= 0 else -axis) - b.rank

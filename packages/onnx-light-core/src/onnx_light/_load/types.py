@@ -1,4 +1,4 @@
-"""TypeProto to ValueType."""
+"""Reads the types that a model declares."""
 
 from __future__ import annotations
 
@@ -38,5 +38,5 @@ def read_type(proto: onnx.TypeProto) -> ValueType:
 
 
 def tensor_dtype(proto: onnx.TypeProto) -> DType:
-    """UNDEFINED for anything but a tensor."""
+    """Returns UNDEFINED for anything but a tensor."""
     return _dtype(proto.tensor_type.elem_type)

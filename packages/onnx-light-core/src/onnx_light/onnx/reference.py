@@ -58,7 +58,7 @@ def _attribute(name: str, value: Any, kind: Any) -> onnx.AttributeProto:
 
 
 def _function(item: Any) -> onnx.FunctionProto:
-    """From itself, or from an evaluator of it: ours or onnx.reference's."""
+    """Takes a FunctionProto, or an evaluator of one: ours or onnx.reference's."""
     proto = getattr(item, "proto_", item)
     if not isinstance(proto, onnx.FunctionProto):
         raise InputError(
@@ -140,7 +140,7 @@ class ReferenceEvaluator:
         class Custom:
             def __init__(self, node: Node) -> None:
                 self._node = node_proto(node)
-                # Only where the one output may be a sequence is a list that value.
+                # A returned list holds the outputs, unless the only output may be a sequence.
                 self._lists_outputs = len(node.outputs) != 1 or bool(node.outputs[0].dtype)
 
             def __call__(self, *inputs: Any) -> Any:
@@ -151,14 +151,14 @@ class ReferenceEvaluator:
         self._sessions = {}
 
     def unregister_custom_kernel(self, domain: str, op_type: str) -> bool:
-        """Says whether there was one."""
+        """Returns whether there was one."""
         if self._custom.pop((canonical_domain(domain), op_type), None) is None:
             return False
         self._sessions = {}
         return True
 
     def used_kernels(self) -> list[str]:
-        """`domain:Op` for each node, in running order."""
+        """Returns `domain:Op` for each node, in running order."""
         steps = self._session(False, *self._last).explain()
         return [f"{step.domain or 'ai.onnx'}:{step.op_type}" for step in steps]
 
@@ -169,7 +169,7 @@ class ReferenceEvaluator:
         attributes: Mapping[str, Any] | None = None,
         intermediate: bool = False,
     ) -> Any:
-        """A list of the named values or the outputs; with `intermediate`, a dict of every value.
+        """Returns a list of the named values or the outputs; with `intermediate`, a dict of every value.
 
         `attributes` are those of the function that this evaluator runs.
         """
@@ -183,13 +183,14 @@ class ReferenceEvaluator:
         self._last = variant = self._retyped(feeds), bound
         session = self._session(not (intermediate or tracing), *variant)
         names = self._value_names if intermediate else output_names
-        results = (
-            session.engine.run(names, feeds, on_step=self._trace) if tracing else session.run(names, feeds)
-        )
+        if tracing:
+            results = session.engine.run(names, feeds, on_step=self._trace)
+        else:
+            results = session.run(names, feeds)
         return dict(zip(self._value_names, results, strict=True)) if intermediate else results
 
     def _retyped(self, feeds: Mapping[str, Any]) -> _Retyped:
-        """The types of those feeds that are not as declared."""
+        """Returns the types of those feeds that are not as declared."""
         found = []
         for name, declared in self._inputs.items():
             if not isinstance(feeds, Mapping) or name not in feeds:
@@ -208,7 +209,7 @@ class ReferenceEvaluator:
         key, sessions = (optimize, retyped, bound), self._sessions
         if (session := sessions.get(key)) is None:
             replaced = [k for k in self._new_ops if (k.domain, k.op_type) not in self._custom]
-            # As a plugin's, and unlike those in `kernels=`, these need not match a node.
+            # They go in as a plugin, because one in `kernels=` would warn if it matched no node.
             own = tuple(replace(k, library=SESSION) for k in (*self._custom.values(), *replaced))
             session = InferenceSession(
                 (Source(bound) if bound else self._source).with_input_types(dict(retyped)),
@@ -223,11 +224,9 @@ class ReferenceEvaluator:
     def _trace(self, plan: Plan, index: int, inputs: list[Any], outputs: list[Any]) -> None:
         step = plan.steps[index]
         print(f"{step.op_type}({', '.join(step.inputs)}) -> {', '.join(step.outputs)}")
-        for name, value in zip(step.outputs, outputs, strict=True) if self.verbose >= 3 else ():
-            is_tensor = isinstance(value, np.ndarray)
-            text = (
-                f"{value.dtype}:{value.shape} {np.array2string(value.ravel(), threshold=8)}"
-                if is_tensor
-                else value
-            )
-            print(f" + {name}: {text}")
+        if self.verbose < 3:
+            return
+        for name, value in zip(step.outputs, outputs, strict=True):
+            if isinstance(value, np.ndarray):
+                value = f"{value.dtype}:{value.shape} {np.array2string(value.ravel(), threshold=8)}"
+            print(f" + {name}: {value}")

@@ -46,9 +46,9 @@ class StringNormalizer:
     """Case follows Unicode's rules, or ASCII's in the C locale. It never depends on the host's locales."""
 
     def __init__(self, node: Node) -> None:
-        changes = {"NONE": str, "LOWER": self._lower, "UPPER": self._upper}
+        changes: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": self._lower, "UPPER": self._upper}
         action = one_of(node.attribute("case_change_action"), changes, "case_change_action")
-        self._change: Callable[[str], str] = changes[action]
+        self._change = changes[action]
         self._key: Callable[[str], str] = str if node.attribute("is_case_sensitive") else self._lower
         locale = node.attribute("locale") or ""
         language = re.split("[-_.@]", locale)[0].lower()

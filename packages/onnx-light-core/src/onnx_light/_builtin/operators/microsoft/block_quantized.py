@@ -15,6 +15,7 @@ from .._support import (
     check_range,
     check_shape,
     checked_shape,
+    matrix_product,
     one_of,
     positive,
     widen,
@@ -94,7 +95,7 @@ def matmul_nbits(
                 by_block *= scales[panel, :, None]
             else:
                 weights = (weights[:, :K] - zeros[panel, g_idx]) * scales[panel, g_idx]
-            y[:, panel] = x @ weights[:, :K].T
+            y[:, panel] = matrix_product(x, weights[:, :K].T)
     if bias is not None:
         y += widen(bias)
     return y.reshape(*a.shape[:-1], N).astype(a.dtype, copy=False)

@@ -6,7 +6,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from onnx_light import DType, Kernel, Node, Schema, broadcast
+from onnx_light import DType, Kernel, Node, Schema
+
+from ..arithmetic import linear_algebra
 
 DOMAIN = "com.microsoft"
 
@@ -65,10 +67,8 @@ def divided(dim: Any, parts: int) -> int | None:
 
 
 def product_shape(a: Shape, b: Shape) -> Shape:
-    """Returns the shape of numpy.matmul's result."""
-    if not a or not b:
-        return None
-    return (*(broadcast(a[:-2], b[:-2]) or ()), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+    """Returns the shape of a matrix product, or None if either rank is unknown."""
+    return tuple(linear_algebra.product_shape(a, b)) if a and b else None
 
 
 def gemm_shape(node: Node, b_index: int) -> Shape:

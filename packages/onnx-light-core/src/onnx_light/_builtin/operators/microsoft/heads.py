@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_light import Array
 
-from .._support import blocks, positive, widen
+from .._support import blocks, matrix_product, positive, widen
 from ..layers.attention import merge_heads, split_heads
 
 
@@ -35,5 +35,6 @@ def attend(q: Array, k: Array, v: Array, scale: float, weigh: Callable[[Array, s
         grouped = (batch, key_heads, heads // key_heads * count)
         scores = q[:, :, rows].reshape(*grouped, size) @ k.swapaxes(2, 3)
         weights = weigh(scores.reshape(batch, heads, count, keys), rows)
-        y[:, :, rows] = (weights.reshape(*grouped, keys) @ v).reshape(batch, heads, count, v.shape[3])
+        mixed = matrix_product(weights.reshape(*grouped, keys), v)
+        y[:, :, rows] = mixed.reshape(batch, heads, count, v.shape[3])
     return merge_heads(y)

@@ -6,6 +6,7 @@ import numpy as np
 
 from onnx_light import Array, DType, Node, Schema, kernel
 
+from .._support import matrix_product
 from .common import (
     DOMAIN,
     Attributes,
@@ -29,7 +30,7 @@ class _Affine:
 
     def __call__(self, x: Array) -> Array:
         x = samples(x, len(self._weights)).astype(np.float32, copy=False)
-        return x @ self._weights + self._intercepts
+        return matrix_product(x, self._weights) + self._intercepts
 
 
 @kernel("LinearRegressor", DOMAIN)
