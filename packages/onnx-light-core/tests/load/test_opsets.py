@@ -174,17 +174,19 @@ def test_a_future_opset_matters_only_to_its_own_nodes():
 
 
 def test_a_kernel_serves_a_newer_version_only_if_its_types_alone_changed(monkeypatch):
-    # Between opsets 12 and 13, Neg only gained bfloat16, while ReduceSum and Softmax changed.
+    # Between opsets 12 and 13, Neg only gained bfloat16, while ReduceSum's axes became an input.
     monkeypatch.setitem(meanings.WRITTEN_FOR, "", 12)
     session = InferenceSession(of_matrix("t = Neg(x)\n y = ReduceSum(t)", {"": 13}), optimize=False)
     assert [step.library == "onnx_reference" for step in session.explain()] == [False, True]
     with pytest.raises(OnnxLightError, match="knows this operator only up to opset 12"):
         InferenceSession(of_matrix("y = ReduceSum(x)", {"": 13}), libraries=["onnx_light"])
 
-    session = InferenceSession(of_matrix("y = Softmax(x)", {"": 13}))
-    assert "Softmax" not in [step.op_type for step in session.explain()]
-    expected = np.exp(MATRIX) / np.exp(MATRIX).sum(1, keepdims=True)
-    np.testing.assert_allclose(session.run(None, {"x": MATRIX})[0], expected, rtol=1e-5)
+
+def test_a_changed_operator_is_computed_by_its_function(monkeypatch):
+    monkeypatch.setitem(meanings.WRITTEN_FOR, "", 18)  # CastLike gained an attribute in opset 19.
+    session = InferenceSession(of_matrix("s = Shape(x)\n y = CastLike(x, s)", {"": 19}), optimize=False)
+    assert "CastLike" not in [step.op_type for step in session.explain()]
+    np.testing.assert_array_equal(session.run(None, {"x": MATRIX})[0], MATRIX.astype(np.int64), strict=True)
 
 
 def test_a_domain_that_is_not_imported_has_its_newest_opset():
