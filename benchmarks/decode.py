@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 import copy
+import functools
 import statistics
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,11 @@ import runtimes
 from numpy.typing import NDArray
 
 import onnx_light
+from onnx_light._tools import timer
 
 _TOKENS = 64
 _ROUNDS, _STEPS = 5, 6
-_SLACK = 1.5  # attention also computes, and its arithmetic hides only in part behind the reading
+_SLACK = 1.5  # Attention also computes, and its arithmetic hides only in part behind the reading.
 
 Feeds = dict[str, NDArray[Any]]
 
@@ -53,30 +54,23 @@ def seconds_per_token(empty: onnx_light.State, caches: Feeds, lengths: list[int]
             for name, cache in caches.items()
         }
         state.run({"input_ids": [[1]], **past})
-    samples: list[list[float]] = [[] for _ in lengths]
-    for _ in range(_ROUNDS):
-        for state, times in zip(states, samples, strict=True):
-            for _ in range(_STEPS):
-                start = time.perf_counter()
-                state.run({"input_ids": [[1]]})
-                times.append(time.perf_counter() - start)
-    return [statistics.median(times) for times in samples]
+    runs = [functools.partial(state.run, {"input_ids": [[1]]}) for state in states]
+    turns = timer.take_turns(runs, rounds=_ROUNDS, seconds=0, fewest=_STEPS, pause=0)
+    return [float(np.median(rounds)) for rounds in turns]
 
 
 def seconds_to_read(size: int, threads: int) -> float:
     """The time that a one-row product takes for weights of that many bytes: the memory's speed, in effect."""
     from onnx import helper, numpy_helper
 
-    rows, columns = 1024, 65536  # larger than any cache
+    rows, columns = 1024, 65536  # The weights are larger than any cache.
     x, y = (helper.make_tensor_value_info(name, 1, [1, n]) for name, n in (("x", rows), ("y", columns)))
     weights = numpy_helper.from_array(np.ones((rows, columns), np.float32), "w")
     graph = helper.make_graph([helper.make_node("MatMul", ["x", "w"], ["y"])], "read", [x], [y], [weights])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)])
-    session, times = onnx_light.InferenceSession(model, threads=threads), []
-    for _ in range(_ROUNDS * _STEPS):
-        start = time.perf_counter()
-        session.run(None, {"x": np.ones((1, rows), np.float32)})
-        times.append(time.perf_counter() - start)
+    session = onnx_light.InferenceSession(model, threads=threads)
+    feeds = {"x": np.ones((1, rows), np.float32)}
+    times = timer.durations(lambda: session.run(None, feeds), fewest=_ROUNDS * _STEPS)
     return statistics.median(times) * size / (4 * rows * columns)
 
 

@@ -11,13 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import agreement
 import numpy as np
 import onnx
 import report
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
-from race import Race, Result, parse_arguments
+from race import OPERATOR_TOLERANCE, Race, Result, parse_arguments
 from runtimes import OPENVINO, ORACLE, OURS
 
 FUSED_DOMAIN = "yaourt.ortops.fused_kernel.cuda"
@@ -30,12 +29,12 @@ Arrays = dict[str, NDArray[Any]]
 @dataclass(frozen=True)
 class Case:
     name: str
-    nodes: str  # in ONNX's text syntax; the output is `y`
+    nodes: str  # They are in ONNX's text syntax, and the output is `y`.
     inputs: dict[str, Shape]
     weights: dict[str, Shape] = field(default_factory=dict)
     values: tuple[float, float] = (-2, 2)
-    types: tuple[type, type] = (np.float32, np.float32)  # of the inputs and of the output
-    fused: str | None = None  # what onnx-light runs in place of `nodes`
+    types: tuple[type, type] = (np.float32, np.float32)  # The inputs', then the output's.
+    fused: str | None = None  # onnx-light runs this in place of `nodes`.
 
 
 def matmul() -> Iterator[Case]:
@@ -117,7 +116,7 @@ def _benchmark(label: str, case: Case, args: argparse.Namespace) -> Result:
         files = dict.fromkeys(args.runtimes, _save(case, case.nodes, weights, Path(scratch, "standard.onnx")))
         if case.fused and OURS in files:
             files[OURS] = _save(case, case.fused, weights, Path(scratch, "fused.onnx"))
-        result = Race(files, agreement.OPERATOR, args).run(label, feeds)
+        result = Race(files, OPERATOR_TOLERANCE, args).run(label, feeds)
     report.row(result, files, args)
     return result
 

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import os
 import statistics
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import agreement
 import runtimes
 from runtimes import ORACLE, OURS, Runner
 
-_PAUSE = 0.15  # seconds; idle threads of the previous runtime spin for a while and would slow the next
+from onnx_light._tools import timer
+from onnx_light._tools.comparer import ByDirection, ByRow, Tolerance, difference
+
+MODEL_TOLERANCE = ByRow(1e-3)
+OPERATOR_TOLERANCE = ByRow(1e-4)
+BFLOAT16_TOLERANCE = ByDirection(0.999)
+QUANTIZED_TOLERANCE = ByDirection(0.98)  # One flipped rounding moves everything after it.
 
 
 @dataclass
@@ -24,8 +29,8 @@ class Result:
 
     case: str
     seconds: dict[str, float] = field(default_factory=dict)
-    speed: dict[str, float] = field(default_factory=dict)  # each peer's time over the subject's
-    faults: dict[str, str] = field(default_factory=dict)  # why a runtime was not timed
+    speed: dict[str, float] = field(default_factory=dict)  # It is each peer's time over the subject's.
+    faults: dict[str, str] = field(default_factory=dict)  # It says why a runtime was not timed.
     startup: dict[str, dict[str, float]] = field(default_factory=dict)
     work: dict[str, float] = field(default_factory=dict)
 
@@ -70,25 +75,10 @@ def describe(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"[:300]
 
 
-def _turn(run: Runner, feeds: Mapping[str, Any], seconds: float) -> float:
-    """The median time of the runs that fit in one turn, after one that is not counted."""
-    time.sleep(_PAUSE)
-    run(feeds)
-    times: list[float] = []
-    end = time.perf_counter() + seconds
-    while len(times) < 2 or time.perf_counter() < end:
-        start = time.perf_counter()
-        run(feeds)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
 class Race:
     """One model, open in every runtime that can load it. `models` has the file that each is given."""
 
-    def __init__(
-        self, models: Mapping[str, Path], tolerance: agreement.Tolerance, args: argparse.Namespace
-    ) -> None:
+    def __init__(self, models: Mapping[str, Path], tolerance: Tolerance, args: argparse.Namespace) -> None:
         self._tolerance, self._args = tolerance, args
         self._runners: dict[str, Runner] = {}
         self._faults: dict[str, str] = {}
@@ -104,13 +94,16 @@ class Race:
         faults = dict(self._faults)
         expected = self._runners[ORACLE](feeds)
         for name, run in self._runners.items():
-            reduced = name == OURS and self._args.precision == "bfloat16" and self._tolerance.cosine is None
-            tolerance = agreement.BFLOAT16 if reduced else self._tolerance
+            if name == ORACLE:
+                continue
+            tolerance = self._tolerance
+            if name == OURS and self._args.precision == "bfloat16" and isinstance(tolerance, ByRow):
+                tolerance = BFLOAT16_TOLERANCE
             try:
-                # Twice, since the runs that are timed may take a path that the first only prepares.
-                for _ in range(2 * (name != ORACLE)):
-                    if difference := agreement.disagreement(run(feeds), expected, tolerance):
-                        faults[name] = f"wrong: {difference}"
+                # It runs twice, since the runs that are timed may take a path that the first only prepares.
+                for _ in range(2):
+                    if found := difference(run(feeds), expected, tolerance):
+                        faults[name] = f"wrong: {found}"
             except Exception as error:
                 faults[name] = f"cannot run: {describe(error)}"
         return faults
@@ -120,11 +113,16 @@ class Race:
         if self._args.check_only:
             return result
         names = [name for name in self._runners if name not in result.faults]
-        times: dict[str, list[float]] = {name: [] for name in names}
-        for index in range(self._args.rounds):
-            first = index % len(names)  # no runtime always goes first
-            for name in names[first:] + names[:first]:
-                times[name].append(_turn(self._runners[name], feeds, self._args.seconds))
+        turns = timer.take_turns(
+            [functools.partial(self._runners[name], feeds) for name in names],
+            rounds=self._args.rounds,
+            seconds=self._args.seconds,
+            fewest=2,
+            pause=timer.SPIN_SECONDS,
+        )
+        times = {
+            name: list(map(statistics.median, rounds)) for name, rounds in zip(names, turns, strict=True)
+        }
         result.seconds = {name: statistics.median(times[name]) for name in names}
         if (ours := times.pop(self._args.subject, None)) is not None:
             # Ratios within a round cancel most of a shared machine's drift.

@@ -34,9 +34,11 @@ def _duration(seconds: float) -> str:
 
 
 def _references(args: argparse.Namespace) -> list[str]:
-    """What the subject's speed is stated against."""
+    """Returns what the subject's speed is stated against."""
     peers = args.runtimes[1:]
-    return [] if args.check_only else peers if len(peers) < 2 else [peers[0], "fastest"]
+    if args.check_only:
+        return []
+    return peers if len(peers) < 2 else [peers[0], "fastest"]
 
 
 def _speed(result: Result, reference: str) -> float | None:
@@ -70,10 +72,8 @@ def summary(label: str, results: list[Result], args: argparse.Namespace) -> dict
     for reference in dict.fromkeys([*args.runtimes[1:], *_references(args)]):
         speeds = {r.case: speed for r in results if (speed := _speed(r, reference)) is not None}
         if speeds:
-            means[reference], slowest = (
-                statistics.geometric_mean(speeds.values()),
-                min(speeds, key=speeds.__getitem__),
-            )
+            means[reference] = statistics.geometric_mean(speeds.values())
+            slowest = min(speeds, key=speeds.__getitem__)
             print(
                 f"{label} vs {reference}: geomean {means[reference]:.2f}x "
                 f"over {len(speeds)} of {len(results)} cases, lowest {speeds[slowest]:.2f}x ({slowest})"

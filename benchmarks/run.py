@@ -7,14 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import agreement
 import limits
 import numpy as np
 import report
 import runtimes
 import startup
 import zoo
-from race import Race, Result, describe, parse_arguments
+from race import MODEL_TOLERANCE, QUANTIZED_TOLERANCE, Race, Result, describe, parse_arguments
 from runtimes import OPENVINO, OPTIMIZED, ORACLE
 
 
@@ -26,7 +25,7 @@ def _select(
     missing = [name for name in dict(wanted) if not (folder / name / "model.onnx").exists()]
     if unknown := [name for name in missing if name not in zoo.MODELS]:
         parser.error(f"unknown model {', '.join(unknown)}; choose from {', '.join(zoo.MODELS)}")
-    if missing:  # in another process, which takes PyTorch's threads and memory with it when it ends
+    if missing:  # Another process builds them, and takes PyTorch's threads and memory with it.
         builder = Path(__file__).with_name("build_zoo.py")
         subprocess.run([sys.executable, builder, "--zoo", folder, *missing], check=False)
     missing = [name for name in missing if not (folder / name / "model.onnx").exists()]
@@ -46,7 +45,7 @@ def _select(
 
 
 def _files(name: str, model: Path, entrants: list[str]) -> dict[str, Path]:
-    """The file that each runtime is given."""
+    """Returns the file that each runtime is given."""
     files = dict.fromkeys(entrants, model)
     if files.pop(OPTIMIZED, None) and name in zoo.MODELS and (transformer := zoo.MODELS[name].transformer):
         try:
@@ -59,11 +58,12 @@ def _files(name: str, model: Path, entrants: list[str]) -> dict[str, Path]:
 def _benchmark(name: str, cases: list[Path], args: argparse.Namespace) -> list[Result]:
     model = cases[0].with_name("model.onnx")
     files = _files(name, model, args.runtimes)
-    race = Race(files, agreement.QUANTIZED if zoo.is_quantized(name) else agreement.MODEL, args)
+    race = Race(files, QUANTIZED_TOLERANCE if zoo.is_quantized(name) else MODEL_TOLERANCE, args)
     results = []
     for case in cases:
         feeds = dict(np.load(case))
-        results.append(result := race.run(f"{name}/{case.stem}", feeds))
+        result = race.run(f"{name}/{case.stem}", feeds)
+        results.append(result)
         report.row(result, files, args)
         if args.startup:
             right = {runtime: file for runtime, file in files.items() if runtime not in result.faults}
@@ -71,7 +71,7 @@ def _benchmark(name: str, cases: list[Path], args: argparse.Namespace) -> list[R
         if args.peak:
             result.work = limits.measure_work(model, feeds)
             if zoo.is_quantized(name):
-                result.work["flops"] = 0  # integer products are not bound by the FMA units
+                result.work["flops"] = 0  # Integer products are not bound by the FMA units.
     return results
 
 

@@ -68,7 +68,7 @@ def optimized_copy(model: Path, model_type: str, heads: int, hidden: int) -> Pat
 
 
 def hold_to_avx2() -> None:
-    """Call before any runtime is imported. onnxruntime has no such switch."""
+    """Call it before any model is opened. onnxruntime has no such switch."""
     os.environ["ONNX_LIGHT_CPU_SIMD"] = "avx2"
     os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
 

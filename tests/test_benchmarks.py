@@ -1,6 +1,5 @@
-"""The benchmarks' verdicts on outputs, and their commands on a toy zoo. No test here reads a timing."""
+"""The benchmarks' commands on a toy zoo. No test here reads a timing."""
 
-import importlib.util
 import json
 import subprocess
 import sys
@@ -9,36 +8,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 import onnx
-import pytest
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 X = np.linspace(1, 2, 8, dtype=np.float32)
-
-spec = importlib.util.spec_from_file_location("agreement", BENCHMARKS / "agreement.py")
-agreement = sys.modules["agreement"] = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(agreement)
-
-
-@pytest.mark.parametrize("tolerance", [agreement.MODEL, agreement.QUANTIZED])
-@pytest.mark.parametrize(
-    ("got", "want", "agrees"),
-    [
-        ([X + 1e-5], [X], True),
-        ([X[::-1]], [X], False),
-        ([X * np.nan], [X], False),
-        ([X * 0], [X], False),
-        ([X], [X * 0], False),
-        ([X[None]], [X], False),
-        ([X.astype(float)], [X], False),
-        ([], [X], False),
-        ([np.array([2**60])], [np.array([2**60 + 1])], False),
-        ([[{"b": 0.1, "a": 0.9}]], [[{"a": 0.9, "b": 0.1}]], True),
-        ([[{"a": 0.1, "b": 0.9}]], [[{"a": 0.9, "b": 0.1}]], False),
-        ([[{"a": 0.9, "c": 0.1}]], [[{"a": 0.9, "b": 0.1}]], False),
-    ],
-)
-def test_agreement(got, want, agrees, tolerance):
-    assert (agreement.disagreement(got, want, tolerance) is None) == agrees
 
 
 def test_a_wrong_model_fails_the_run_and_gets_no_speed(tmp_path):

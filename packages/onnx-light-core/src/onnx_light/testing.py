@@ -8,7 +8,7 @@ from ._tools.check import Case, Report, check, require_checked
 
 __all__ = ["Case", "Report", "check_library"]
 
-_SHOWN = 5  # mismatches for each kernel
+_SHOWN_MISMATCHES = 5  # Each kernel lists this many.
 
 
 def check_library(
@@ -36,7 +36,7 @@ def check_library(
     for report in reports:
         if report.mismatches:
             lines.append(f"{report.name} has {len(report.mismatches)} mismatch(es):")
-            lines += [f"  {mismatch}" for mismatch in report.mismatches[:_SHOWN]]
+            lines += [f"  {mismatch}" for mismatch in report.mismatches[:_SHOWN_MISMATCHES]]
     if problem := "\n".join(lines) or require_checked(reports):
         raise AssertionError(problem)
     return reports

@@ -217,7 +217,7 @@ def test_a_python_plugin_is_listed_filtered_and_ranked(command, demo):
         ([*GEMM, "--tune", "--parameter", f"{TASKS}=default,1.5"], 2, "from 1 up"),
         ([*GEMM, "--tune", "--parameter", f"{TASKS}=default,{2**70}"], 1, "is outside 1 to"),
         ([*GEMM, "--tune", "--parameter", "parallel.minimum_task=default,1"], 1, f"Did you mean '{TASKS}'"),
-        (["--kernel", "Gemm", "--tune", "--parameter", f"{TASKS}=default,1"], 1, "exactly one schema"),
+        (["--kernel", "Gemm", "--tune", "--parameter", f"{TASKS}=default,1"], 1, "exactly one tuning schema"),
         ([*GEMM, "--tune", "--cache", "."], 1, "not a regular file"),
     ],
 )

@@ -15,7 +15,7 @@ from onnx_light import Parameter, Tuning, Workload, _cli
 from onnx_light._choose import tuning_cache as cache
 from onnx_light._plugins import discovery as _plugins
 from onnx_light._session.engine import Engine
-from onnx_light._tools.tune import measure
+from onnx_light._tools import timer
 
 GEMM = ["--kernel", "Gemm", "--dtype", "FLOAT", "--impl", "portable"]
 TASKS = "parallel.minimum_tasks"
@@ -108,7 +108,7 @@ class Demo:
 def demo(monkeypatch):
     library = Demo()
     monkeypatch.setattr(_plugins, "_plugins", _plugins.plugins())
-    monkeypatch.setattr(measure, "clock", lambda: library.now)
+    monkeypatch.setattr(timer, "clock", lambda: library.now)
     execute = Engine.execute
 
     def with_scripted_step_times(session, variant, feeds, times=None, **others):

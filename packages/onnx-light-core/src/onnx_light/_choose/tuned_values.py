@@ -14,7 +14,7 @@ from .tuning_keys import Key, Tunable, Values, this_machine
 
 
 class ActiveValues:
-    """For one session. The cache is read once, at the first tunable kernel, so all its plans agree."""
+    """One session's values. The cache is read once, at the first tunable kernel, so all its plans agree."""
 
     def __init__(self, threads: int, path: Path | None = None) -> None:
         self._threads = threads
@@ -30,13 +30,13 @@ class ActiveValues:
         """This machine's entries, unchecked."""
         try:
             entries = cache.read(self._path)
-        except (OSError, RuntimeError):  # no home folder, or no working folder for a relative path
+        except (OSError, RuntimeError):  # There is no home folder, or no working folder for a relative path.
             return {}
         here = this_machine(self._threads) if entries else None
         return {key: values for (machine, key), values in entries.items() if machine == here}
 
     def cached(self, tunable: Tunable) -> Values:
-        """Those of the stored values that the kernel may be given."""
+        """Returns those of the stored values that the kernel may be given."""
         stored, valid = self.stored.get(tunable.key, {}), {}
         for parameter in tunable.parameters:
             if parameter.name not in stored:
@@ -52,7 +52,7 @@ class ActiveValues:
         return valid
 
     def __call__(self, kernel: Kernel, dtype: DType) -> Values:
-        """In the order of the kernel's parameters."""
+        """Returns the values in the order of the kernel's parameters."""
         if (kernel, dtype) not in self._known:
             tunable = Tunable(kernel, dtype)
             self._known[kernel, dtype] = tunable.defaults | self.cached(tunable) if kernel.tuning else {}

@@ -1,4 +1,4 @@
-"""What a set of tuned values is valid for: one schema on one kind of machine."""
+"""What a set of tuned values is valid for: one tuning schema on one kind of machine."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Values = dict[str, int]
 
 _SIMD_FLAGS = {"avx512f": "avx512", "avx2": "avx2", "avx": "avx", "sse2": "sse2", "asimd": "neon"}
 # Virtual machines give many generations one name. Clock speed and microcode change, so they are left out.
-_IDENTIFYING = (
+_IDENTIFYING_FIELDS = (
     "vendor_id",
     "cpu family",
     "model",
@@ -33,7 +33,7 @@ _IDENTIFYING = (
 class Machine(NamedTuple):
     processor: str
     simd: str
-    """The best that the processor has. The level that a kernel uses is its implementation."""
+    """The best level that the processor has. The level that a kernel uses is its implementation."""
     threads: int
 
 
@@ -76,7 +76,7 @@ class Tunable:
         return bool(tuning and tuning.workloads and not tuning.shared_with and self.kernel.device == CPU)
 
     def owner(self, kernels: Iterable[Kernel]) -> Tunable:
-        """The schema whose values this one reads: itself, unless it shares those of one of `kernels`."""
+        """Returns the tuning schema whose values this one reads: itself, or that of one of `kernels`."""
         key = self.key
         for kernel in (self.kernel, *kernels):
             owns = kernel.tuning and not kernel.tuning.shared_with
@@ -89,11 +89,11 @@ class Tunable:
 
 
 def describe_processor(cpuinfo: str) -> tuple[str, str]:
-    """The processor's name and SIMD level, from the first block of Linux's /proc/cpuinfo."""
+    """Returns the processor's name and SIMD level, from the first block of Linux's /proc/cpuinfo."""
     lines = (line.partition(":") for line in cpuinfo.splitlines())
     fields = {name.strip(): value.strip() for name, _, value in lines}
     flags = (fields.get("flags") or fields.get("Features", "")).split()
-    digest = zlib.crc32("|".join(fields.get(name, "") for name in _IDENTIFYING).encode())
+    digest = zlib.crc32("|".join(fields.get(name, "") for name in _IDENTIFYING_FIELDS).encode())
     simd = next((level for flag, level in _SIMD_FLAGS.items() if flag in flags), "none")
     return f"{fields.get('model name', 'processor')} #{digest:08x}", simd
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from .._tools.inspect.bench import Benchmark, bench
+from .._tools.inspect.bench import Benchmark, Measurement, bench
 from . import display, options
 
 
@@ -18,17 +18,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     display.add_json_argument(parser)
 
 
-def _show(result: Benchmark) -> None:
-    columns = [
-        (
-            *(display.duration(seconds) for seconds in (m.minimum, m.p50, m.p90, m.p99)),
-            f"{m.runs_per_second:,.1f}",
-            m.runs,
-            display.duration(m.load_seconds),
-            m.peak_bytes and f"{m.peak_bytes / 2**20:,.0f} MiB",
-        )
-        for m in result.measurements
+def _column(measured: Measurement) -> list[object]:
+    return [
+        *map(display.duration, (measured.minimum, measured.p50, measured.p90, measured.p99)),
+        f"{measured.runs_per_second:,.1f}",
+        measured.runs,
+        display.duration(measured.load_seconds),
+        measured.peak_bytes and f"{measured.peak_bytes / 2**20:,.0f} MiB",
     ]
+
+
+def _show(result: Benchmark) -> None:
+    columns = [_column(measurement) for measurement in result.measurements]
     labels = ["Fastest", "p50", "p90", "p99", "Runs a second", "Runs", "Import and load", "Peak memory"]
     display.table(
         f"On {display.count(result.threads, 'thread')}",
@@ -38,7 +39,7 @@ def _show(result: Benchmark) -> None:
     if result.speedup is not None:
         display.say(
             f"onnx-light runs at {result.speedup:.2f}x the speed of {result.measurements[1].runtime}. "
-            f"The outputs differ by {result.error:.1e} of their largest value."
+            f"The outputs differ by at most {result.error:.1e} of the size of a row."
         )
 
 
@@ -49,4 +50,7 @@ def main(arguments: argparse.Namespace) -> None:
         result = bench(
             session, feeds, against=arguments.against, seconds=arguments.seconds, progress=progress
         )
-    (display.print_json if arguments.json else _show)(result)
+    if arguments.json:
+        display.print_json(result)
+    else:
+        _show(result)

@@ -5,34 +5,29 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
-import math
 from collections.abc import Sequence
 
 from .._base.errors import OnnxLightError
 from .._tools.check import Report, check, require_checked
+from .options import non_negative
 from .plugins import print_table
 
-_SHOWN = 3  # mismatches for each kernel, without --verbose
-
-
-def _tolerance(text: str) -> float:
-    value = float(text)
-    if not 0 <= value < math.inf:
-        raise argparse.ArgumentTypeError(f"expected a number from 0 up, got {text!r}")
-    return value
+_SHOWN_MISMATCHES = 3  # Without --verbose, each kernel lists this many.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--library", required=True, metavar="NAME", help="as `onnx-light plugins` lists it")
     parser.add_argument("--operator", action="append", metavar="OP", help="only this operator; repeatable")
-    parser.add_argument("--rtol", type=_tolerance, metavar="X", help="the relative tolerance of floats")
-    parser.add_argument("--atol", type=_tolerance, metavar="X", help="the absolute tolerance of floats")
+    parser.add_argument("--rtol", type=non_negative, metavar="X", help="the relative tolerance of floats")
+    parser.add_argument("--atol", type=non_negative, metavar="X", help="the absolute tolerance of floats")
     parser.add_argument("--verbose", action="store_true", help="list every mismatch and disputed case")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def _status(report: Report) -> str:
-    return "MISMATCH" if report.mismatches else "ok" if report.passed else "unchecked"
+    if report.mismatches:
+        return "MISMATCH"
+    return "ok" if report.passed else "unchecked"
 
 
 def _row(report: Report) -> list[object]:
@@ -64,7 +59,7 @@ def _print(reports: Sequence[Report], verbose: bool) -> None:
     ]
     print_table([header, *map(_row, reports)])
     for report in reports:
-        lines = report.mismatches if verbose else report.mismatches[:_SHOWN]
+        lines = report.mismatches if verbose else report.mismatches[:_SHOWN_MISMATCHES]
         if hidden := len(report.mismatches) - len(lines):
             lines = [*lines, f"and {hidden} more; --verbose lists them"]
         lines = [*lines, *(f"(disputed) {line}" for line in report.disputed if verbose)]

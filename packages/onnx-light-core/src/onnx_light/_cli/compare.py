@@ -9,7 +9,7 @@ from pathlib import Path
 from .._tools.inspect.compare import Comparison, StepCheck, compare
 from . import display, options
 
-_SHOWN = 10
+_SHOWN_STEPS = 10
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--tolerance",
         type=options.non_negative,
         metavar="SHARE",
-        help="of a step's own error, relative to its largest value; default: 1e-4, more for 16-bit types",
+        help="of a step's own error, relative to the size of each row; default: 1e-4, more for 16-bit types",
     )
     parser.add_argument(
         "--save", type=Path, metavar="DIR", help="save the first bad step as a model with its inputs"
@@ -35,11 +35,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _error(value: float | None) -> str:
-    return "" if value is None else f"{value:.1e}" if value else "0"
+    if value is None:
+        return ""
+    return f"{value:.1e}" if value else "0"
 
 
 def _row(step: StepCheck) -> tuple[object, ...]:
-    status = step.status + ", makes NaN" * step.makes_nan + f": {step.note}" * bool(step.note)
+    status: str = step.status
+    if step.makes_nan:
+        status += ", makes NaN"
+    if step.note:
+        status += f": {step.note}"
     name = display.some(step.nodes, 1) or step.name
     return step.index, name, step.kernel, _error(step.own_error), _error(step.inherited_error), status
 
@@ -48,7 +54,7 @@ def _worst(steps: tuple[StepCheck, ...]) -> list[StepCheck]:
     bad = [step for step in steps if step.status == "differs" or step.makes_nan]
     unchecked = [step for step in steps if step.status == "unchecked"]
     largest = sorted((s for s in steps if s.own_error), key=lambda step: -(step.own_error or 0))
-    chosen = bad[:_SHOWN] or [*unchecked[: _SHOWN // 2], *largest][:_SHOWN]
+    chosen = bad[:_SHOWN_STEPS] or [*unchecked[: _SHOWN_STEPS // 2], *largest][:_SHOWN_STEPS]
     return sorted(chosen, key=lambda step: step.index)
 
 
@@ -61,7 +67,7 @@ def _conclusion(result: Comparison) -> str:
         return f"No step that was checked disagrees with {result.against}, and none makes NaN."
     where = f"step {first.index}, {display.some(first.nodes, 12) or first.name} ({first.kernel})"
     if first.status != "differs":
-        too = f" On the same inputs {result.against} agrees." * (first.own_error is not None)
+        too = f" On the same inputs {result.against} agrees." if first.own_error is not None else ""
         return f"The first to make NaN is {where}.{too}"
     return (
         f"The first to disagree with {result.against} is {where}. "

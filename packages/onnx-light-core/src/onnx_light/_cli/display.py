@@ -18,7 +18,7 @@ from rich.table import Table
 from rich.text import Text
 
 _JSON_FORMAT = 1
-_PIPE_WIDTH = 1000  # so that a row stays on one line for grep
+_PIPE_WIDTH = 1000  # In a pipe, a row stays on one line for grep.
 
 
 def add_json_argument(parser: argparse.ArgumentParser) -> None:
@@ -60,14 +60,14 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) 
     for row in rows:
         shown.add_row(*(Text("" if cell is None else printable(cell)) for cell in row))
     console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
-    with console.capture() as captured:  # rich would exit by itself on a closed pipe
+    with console.capture() as captured:  # rich would exit by itself on a closed pipe.
         console.print(shown)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
-    """On a terminal only. It has no thread of its own, which would disturb what is being timed."""
+    """It shows on a terminal only, and has no thread of its own, which would disturb the timings."""
     console = Console(stderr=True)
     with Progress(
         console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
@@ -87,12 +87,17 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
-    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
-    return f"{seconds * scale:.{2 if seconds * scale < 10 else 1}f} {unit}"
+    if seconds >= 1:
+        amount, unit = seconds, "s"
+    elif seconds >= 1e-3:
+        amount, unit = seconds * 1e3, "ms"
+    else:
+        amount, unit = seconds * 1e6, "us"
+    return f"{amount:.2f} {unit}" if amount < 10 else f"{amount:.1f} {unit}"
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def some(names: Sequence[str], most: int = 3) -> str:

@@ -73,5 +73,8 @@ def _show(result: Explanation) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     result = explain(arguments.model, **options.session_options(arguments))
-    (display.print_json if arguments.json else _show)(result)
+    if arguments.json:
+        display.print_json(result)
+    else:
+        _show(result)
     return 1 if result.unsupported else 0

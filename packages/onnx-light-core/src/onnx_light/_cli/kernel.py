@@ -16,12 +16,15 @@ from .._tools.tune.selection import Selection
 from .options import positive
 from .tuning_options import add_common_arguments, budget, display, print_json
 
-_MILLISECONDS, _MEBIBYTES = 250, 64
-_MOST_THREADS = 256  # as for a session
+_DEFAULT_MILLISECONDS = 250
+_DEFAULT_MEBIBYTES = 64
+_MOST_THREADS = 256  # A session has the same limit.
 
 
 @dataclass(frozen=True)
 class _Sweep:
+    """The argument of --parameter. `values` are those after "default"."""
+
     text: str
     name: str
     values: tuple[int, ...]
@@ -49,7 +52,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     filters.add_argument("--device", help="CPU, Undefined, GPU0 to GPU8191, or a number")
     filters.add_argument("--dtype", help="an ONNX name such as FLOAT, or its number")
     filters.add_argument("--impl", metavar="NAME", help="portable, python, or a SIMD level such as avx2")
-    tuning = parser.add_argument_group("tuning", "Budgets are for each schema, and 0 means the default.")
+    tuning = parser.add_argument_group(
+        "tuning", "Budgets are for each tuning schema, and 0 means the default."
+    )
     tuning.add_argument("--tune", action="store_true", help="calibrate one kernel and persist the result")
     tuning.add_argument(
         "--parameter",
@@ -58,24 +63,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=default,VALUE,...",
         help="compare these values and persist the fastest",
     )
-    tuning.add_argument("--maximum-duration-ms", type=budget, metavar="N", help=f"default: {_MILLISECONDS}")
     tuning.add_argument(
-        "--maximum-memory-mb", type=budget, metavar="N", help=f"in MiB; default: {_MEBIBYTES}"
+        "--maximum-duration-ms", type=budget, metavar="N", help=f"default: {_DEFAULT_MILLISECONDS}"
+    )
+    tuning.add_argument(
+        "--maximum-memory-mb", type=budget, metavar="N", help=f"in MiB; default: {_DEFAULT_MEBIBYTES}"
     )
 
 
 def _swept(tunables: Sequence[Tunable], sweep: _Sweep) -> tuple[Tunable, str]:
-    """The one schema that has the parameter, and the parameter's own spelling."""
+    """Returns the one tuning schema that has the parameter, and the parameter's own spelling."""
     known = [(tunable, parameter) for tunable in tunables for parameter in tunable.parameters]
     found = [(t, p) for t, p in known if p.name == sweep.name]
     found = found or [(t, p) for t, p in known if p.name.lower() == sweep.name.lower()]
     if not found:
         names = sorted({parameter.name for _, parameter in known})
         hint = suggest(sweep.name, names) or f" There are: {', '.join(names)}."
-        raise OnnxLightError(f"no selected schema has the parameter {sweep.name!r}.{hint}")
+        raise OnnxLightError(f"no selected tuning schema has the parameter {sweep.name!r}.{hint}")
     if len(found) > 1:
         raise OnnxLightError(
-            f"--parameter needs exactly one schema, and {len(found)} have {sweep.name}: "
+            f"--parameter needs exactly one tuning schema, and {len(found)} have {sweep.name}: "
             f"{'; '.join(str(tunable) for tunable, _ in found)}. Choose with --library, --impl and --dtype"
         )
     [(tunable, parameter)] = found
@@ -111,17 +118,21 @@ def _tune(arguments: argparse.Namespace, selection: Selection, threads: int) -> 
     if sweep:
         tunable, parameter = _swept(tunables, sweep)
         tunables = [tunable]
-    limits = Budget(arguments.maximum_duration_ms or _MILLISECONDS, arguments.maximum_memory_mb or _MEBIBYTES)
+    limits = Budget(
+        arguments.maximum_duration_ms or _DEFAULT_MILLISECONDS,
+        arguments.maximum_memory_mb or _DEFAULT_MEBIBYTES,
+    )
     calibrations = []
     with display(len(tunables), arguments.verbose) as progress:
         for tunable in tunables:
             progress.begin(str(tunable))
             values = active(tunable.kernel, tunable.dtype)
             calibrator = Calibrator(tunable, threads, limits, progress)
-            result = (
-                calibrator.compare(values, parameter, sweep.values) if sweep else calibrator.calibrate(values)
-            )
-            del calibrator  # its tensors would count against the next one's budget
+            if sweep:
+                result = calibrator.compare(values, parameter, sweep.values)
+            else:
+                result = calibrator.calibrate(values)
+            del calibrator  # Its tensors would count against the next one's budget.
             status = "skipped"
             if result.selected_values:
                 changed = cache.update(path, machine, {tunable.key: result.selected_values})
@@ -146,14 +157,16 @@ def _tune(arguments: argparse.Namespace, selection: Selection, threads: int) -> 
 def _print_tuning(data: report.Data, threads: int) -> None:
     options = data["tuning_options"]
     duration, memory = options["maximum_duration_ms"], options["maximum_memory_mb"]
-    print(f"budgets: {duration} ms and {memory} MiB for each schema; threads: {threads}")
-    print("before:", *(f"  {line}" for line in report.kernel_lines(data["before"][0])), sep="\n")
-    print(
-        "calibrations:",
-        *(line for c in data["calibrations"] for line in report.calibration_lines(c)),
-        sep="\n",
-    )
-    print("after:", *(f"  {line}" for line in report.kernel_lines(data["after"][0])), sep="\n")
+    print(f"budgets: {duration} ms and {memory} MiB for each tuning schema; threads: {threads}")
+    print("before:")
+    for line in report.kernel_lines(data["before"][0]):
+        print(f"  {line}")
+    print("calibrations:")
+    for calibration in data["calibrations"]:
+        print("\n".join(report.calibration_lines(calibration)))
+    print("after:")
+    for line in report.kernel_lines(data["after"][0]):
+        print(f"  {line}")
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -172,7 +185,11 @@ def main(arguments: argparse.Namespace) -> None:
 
     if arguments.tune:
         data = _tune(arguments, selection, threads)
-        return print_json(data) if arguments.json else _print_tuning(data, threads)
+        if arguments.json:
+            print_json(data)
+        else:
+            _print_tuning(data, threads)
+        return
     if arguments.list:
         lines = selection.identifiers()
         data = {"kernels": lines}

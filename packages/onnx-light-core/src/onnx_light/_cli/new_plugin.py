@@ -37,11 +37,11 @@ def _is_taken(module: str) -> bool:
     if module in RESERVED or keyword.iskeyword(module) or module in sys.stdlib_module_names:
         return True
     found = importlib.util.find_spec(module)
-    return found is not None and found.origin is not None  # a plain folder has no origin
+    return found is not None and found.origin is not None  # A plain folder has no origin.
 
 
 def _files(package: str, module: str, cpp: bool) -> dict[str, str]:
-    """The text of each, by its path in the package."""
+    """Returns the text of each file, by its path in the package."""
     source = f"src/{module}/{'kernels.cpp' if cpp else '__init__.py'}"
     files = {}
     for root in _TEMPLATES / "common", _TEMPLATES / ("cpp" if cpp else "python"):
@@ -56,14 +56,14 @@ def _files(package: str, module: str, cpp: bool) -> dict[str, str]:
 
 
 def _write(folder: Path, files: dict[str, str]) -> None:
-    """All of them or none."""
+    """Writes all the files, or none."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         draft = Path(scratch, "package")
         for name, text in files.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).write_text(text, "utf-8")
-        folder.mkdir(exist_ok=True)  # it may be the working directory, which must stay in place
+        folder.mkdir(exist_ok=True)  # It may be the working directory, which must stay in place.
         for entry in list(draft.iterdir()):
             entry.rename(folder / entry.name)
 

@@ -39,10 +39,10 @@ def _entry(name: str, group: str, found: Library | None, error: str | None = Non
 
 
 def _entries() -> Iterator[dict[str, Any]]:
-    """Those that every session has come first, in order of preference."""
+    """The plugins that every session has come first, in order of preference."""
     state = plugins()
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", OnnxLightWarning)  # the table says it
+        warnings.simplefilter("ignore", OnnxLightWarning)  # The table tells of failures.
         active = state.active()
     yield from (_entry(library.name, GLOBAL_GROUP, library) for library in active)
     for name in state.entry_points[SESSION_GROUP]:
@@ -57,7 +57,7 @@ def _entries() -> Iterator[dict[str, Any]]:
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:
-    """One line a row, whatever the cells hold."""
+    """Prints one line a row, whatever the cells hold."""
     cells = [["-" if cell is None else _printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
@@ -74,5 +74,6 @@ def main(arguments: argparse.Namespace) -> None:
         print(json.dumps({"plugins": entries}, indent=2, sort_keys=True))
         return
     for entry in entries:
-        entry["status"] += f": {entry['error']}" if entry["error"] else ""
+        if entry["error"]:
+            entry["status"] += f": {entry['error']}"
     print_table([_COLUMNS, *([entry[column] for column in _COLUMNS] for entry in entries)])

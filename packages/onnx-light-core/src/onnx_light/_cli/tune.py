@@ -13,7 +13,7 @@ from .._tools.tune.model import ModelTuner
 from . import options
 from .tuning_options import add_common_arguments, budget, display, print_json
 
-_MILLISECONDS = 30_000
+_DEFAULT_MILLISECONDS = 30_000
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,17 +24,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--maximum-duration-ms",
         type=budget,
         metavar="N",
-        help=f"for the whole model; default: {_MILLISECONDS}",
+        help=f"for the whole model; default: {_DEFAULT_MILLISECONDS}",
     )
 
 
 def _print(data: report.Data) -> None:
-    for schema in data["schemas"]:
-        before, after = schema["before"], schema["after"]
+    for entry in data["schemas"]:
+        before, after = entry["before"], entry["after"]
         changes = [
             f"{name} {value} -> {after[name]}" for name, value in before.items() if value != after[name]
         ]
-        print(f"{schema['share']:6.1%}  {schema['name']}: {', '.join(changes) or 'kept'}")
+        print(f"{entry['share']:6.1%}  {entry['name']}: {', '.join(changes) or 'kept'}")
     untried = f"; {data['untried']} more need a higher --maximum-duration-ms" if data["untried"] else ""
     print(f"trials: {data['trials']}{untried}")
     print(f"before: {data['before_seconds'] * 1e3:.4f} ms")
@@ -48,19 +48,19 @@ def main(arguments: argparse.Namespace) -> None:
     path, machine = cache.cache_path(arguments.cache), this_machine(session.engine.threads)
     cache.update(path, machine, {})
     active = ActiveValues(machine.threads, path)
-    milliseconds = arguments.maximum_duration_ms or _MILLISECONDS
+    milliseconds = arguments.maximum_duration_ms or _DEFAULT_MILLISECONDS
     with display(1, arguments.verbose) as progress:
         progress.begin(Path(arguments.model).name)
         result = ModelTuner(session, feeds, active, milliseconds / 1000, progress).tune()
     updated = bool(result.changes) and cache.update(path, machine, result.changes)
-    schemas = []
+    entries = []
     for tunable, share in result.shares.items():
         before = active(tunable.kernel, tunable.dtype)
         values = {"before": before, "after": before | result.changes.get(tunable.key, {})}
-        schemas.append({**tunable.key._asdict(), "name": str(tunable), "share": share, **values})
+        entries.append({**tunable.key._asdict(), "name": str(tunable), "share": share, **values})
     data = {
         "tuning_options": {"maximum_duration_ms": milliseconds, "threads": machine.threads},
-        "schemas": schemas,
+        "schemas": entries,
         "trials": result.trials,
         "untried": result.untried,
         "before_seconds": result.before_seconds,

@@ -11,14 +11,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._choose import tuning_cache as cache
-from .._tools.tune.measure import Progress
+from .._tools.tune.progress import TuningProgress
 
 if TYPE_CHECKING:
     import rich.progress
 
+_REDRAW_STEP = 0.1  # Drawing takes time from the budget, so the bar moves in steps of this share of a part.
+_MOST_BUDGET_DIGITS = 12
+
 
 def budget(text: str) -> int:
-    if not text.isdecimal() or len(text) > 12:
+    if not text.isdecimal() or len(text) > _MOST_BUDGET_DIGITS:
         raise argparse.ArgumentTypeError(f"expected a whole number from 0 up, got {text!r}")
     return int(text)
 
@@ -38,7 +41,7 @@ def print_json(data: dict[str, Any]) -> None:
     print(json.dumps(data, indent=2, sort_keys=True))
 
 
-class Display(Progress):
+class Display(TuningProgress):
     """Shows work that comes in parts of equal size."""
 
     def __init__(self, bar: rich.progress.Progress | None, parts: int, verbose: bool) -> None:
@@ -52,7 +55,7 @@ class Display(Progress):
         self._show(self._part, description=title)
 
     def advance(self, fraction: float) -> None:
-        if self._part + fraction > self._shown + 0.1:  # drawing takes from the budget
+        if self._part + fraction > self._shown + _REDRAW_STEP:
             self._show(self._part + fraction)
 
     def note(self, text: str) -> None:
@@ -67,7 +70,7 @@ class Display(Progress):
 
 @contextlib.contextmanager
 def display(parts: int, verbose: bool) -> Iterator[Display]:
-    """With a bar if stderr is a terminal."""
+    """It shows a bar if stderr is a terminal."""
     if not sys.stderr.isatty():
         yield Display(None, parts, verbose)
         return
@@ -78,7 +81,7 @@ def display(parts: int, verbose: bool) -> Iterator[Display]:
         progress.BarColumn(),
         progress.TaskProgressColumn(),
         console=console.Console(stderr=True, markup=False, highlight=False),
-        auto_refresh=False,  # its thread would disturb the timings
+        auto_refresh=False,  # Its thread would disturb the timings.
         transient=True,
         redirect_stdout=False,
     ) as bar:

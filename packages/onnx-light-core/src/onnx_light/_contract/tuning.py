@@ -11,7 +11,7 @@ from .._base.errors import InputError
 
 
 def _integers(what: str, values: Any) -> tuple[int, ...]:
-    """Native kernels receive them as int64."""
+    """Returns the values as integers that fit in int64, as which native kernels receive them."""
     try:
         found = tuple(map(operator.index, values))
     except TypeError:
@@ -56,9 +56,9 @@ class Workload:
     """One node to calibrate on. Its inputs are random and positive, of the element type being tuned."""
 
     inputs: Sequence[Sequence[int]]
-    """Their shapes."""
+    """The shapes of its inputs."""
     constants: Sequence[int] = ()
-    """The positions of those that are initializers."""
+    """The positions of the inputs that are initializers."""
     attributes: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

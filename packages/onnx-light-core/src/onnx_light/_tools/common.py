@@ -1,4 +1,4 @@
-"""The arguments that the tools share."""
+"""The arguments that the tools share, and what they all ask of a model."""
 
 from __future__ import annotations
 
@@ -8,16 +8,21 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._base.errors import InputError
+from .._contract.schema import Schema
+from .._graph import canonical_domain
+from .._graph.traits import Trait
 from .._load.hub import local_model
 from .._session.session import InferenceSession
 from .inputs import generate_inputs
 
 if TYPE_CHECKING:
+    import onnx
+
     from .._load import ModelLike
 
 Model: TypeAlias = "InferenceSession | ModelLike"
 Progress: TypeAlias = Callable[[float], object]
-"""Called with the share of the work that is done."""
+"""It is called with the share of the work that is done."""
 
 
 def session_of(model: Model, options: Mapping[str, Any]) -> InferenceSession:
@@ -32,6 +37,13 @@ def feeds_of(session: InferenceSession, feeds: Mapping[str, Any] | None) -> dict
     if not (feeds is None or isinstance(feeds, Mapping)):
         raise InputError(f"the feeds must map input names to values, and are a {type(feeds).__name__}")
     return generate_inputs(session.engine.interface.inputs, feeds or {}, {})
+
+
+def draws_random_numbers(node: onnx.NodeProto, schemas: Mapping[tuple[str, str], Schema]) -> bool:
+    if node.op_type == "Dropout" and not any(node.input[2:]):  # It has no `training_mode`.
+        return False
+    schema = schemas.get((canonical_domain(node.domain), node.op_type))
+    return schema is not None and Trait.RANDOM in schema.traits
 
 
 def non_negative(name: str, value: Any) -> float:

@@ -95,7 +95,7 @@ def _generate(name: str, declared: ValueType, sizes: Mapping[Any, int], random: 
         if declared.dtype == DType.STRING:
             return np.full(shape, "text", object)
         if "INT" in declared.dtype.name or declared.dtype == DType.BOOL:
-            return np.ones(shape, declared.dtype.numpy)  # valid as a token, a mask and a length alike
+            return np.ones(shape, declared.dtype.numpy)  # 1 is a valid token, mask and length alike.
         return np.asarray(random.standard_normal(shape)).astype(declared.dtype.numpy)
     except (MemoryError, ValueError) as error:
         raise InputError(f"cannot generate input {name!r} of shape {shape}: {error}") from None

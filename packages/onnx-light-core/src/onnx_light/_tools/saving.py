@@ -48,7 +48,7 @@ def check_target(path: Path, sources: Iterable[Path], *, streams: bool = False) 
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
     if stat.S_ISDIR(status.st_mode):
-        raise InputError(f"a file name is needed, and {path} is a folder")
+        raise InputError(f"cannot write {path}: it is a folder, and a file name is needed")
     if not (stat.S_ISREG(status.st_mode) or (streams and _is_stream(path))):
         raise InputError(f"{path} is a special file, such as a pipe or a device: name a regular file")
     for source in sources:

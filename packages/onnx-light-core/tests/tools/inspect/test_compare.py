@@ -9,7 +9,6 @@ from small_models import classifier, command, model, normal, perceptron, save
 
 import onnx_light
 from onnx_light import OnnxLightError, kernel, tools
-from onnx_light._tools.difference import acceptable, difference
 
 X = {"x": normal(3, 16)}
 SLOPPY_TANH = kernel("Tanh")(lambda x: np.tanh(x) * np.float32(1.01))
@@ -183,46 +182,6 @@ def test_a_saved_step_stands_alone_and_shows_the_fault_again(tmp_path, capsys):
             assert "exists" in command(capsys, "compare", path, "--save", folder)[2]
     finally:
         onnx_light.unregister_kernel(wrong)
-
-
-def floats(*values):
-    return np.array(values, np.float32)
-
-
-@pytest.mark.parametrize(
-    ("got", "expected", "error"),
-    [
-        (floats(1, 5), floats(1, 4), 0.25),
-        (floats(-3.4e38, 5), floats(-3.4e38, 4), 0.25),
-        (floats(0.5), floats(0), 0.5),
-        (floats(math.nan, -math.inf, 2), floats(math.nan, -math.inf, 2), 0),
-        (floats(math.nan), floats(1), math.inf),
-        (floats(1), floats(math.nan), math.inf),
-        (floats(math.inf), floats(-math.inf), math.inf),
-        (floats(), floats(), 0),
-        (floats(1), np.array([1.0]), math.inf),
-        (floats(1), floats(1, 1), math.inf),
-        (np.array([2**60 + 1]), np.array([2**60]), 2.0**-60),
-        (np.array(["a"], object), np.array(["b"], object), math.inf),
-        ([{"a": 1.0}], [{"a": 2.0}], 0.5),
-        ([{"a": 1.0}], [{"b": 1.0}], math.inf),
-        ([floats(1)], [], math.inf),
-    ],
-)
-def test_difference(got, expected, error):
-    assert difference(got, expected) == error
-
-
-def test_only_quantized_integers_may_be_rounded_the_other_way_and_only_a_few():
-    expected = np.full(1000, 100, np.uint8)
-
-    def accepted(changed, by, quantized):
-        got = expected.copy()
-        got[:changed] += by
-        return acceptable(got, expected, difference(got, expected), 1.0, quantized)
-
-    assert accepted(10, 1, True)
-    assert not (accepted(11, 1, True) or accepted(1, 2, True) or accepted(1, 1, False))
 
 
 @pytest.mark.slow

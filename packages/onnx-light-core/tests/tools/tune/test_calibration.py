@@ -6,7 +6,6 @@ import json
 import re
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -15,8 +14,7 @@ from tuning_helpers import cache_file, chain, command, demo  # noqa: F401
 import onnx_light
 from onnx_light import DType
 from onnx_light._choose.tuning_keys import Tunable
-from onnx_light._tools.tune import measure
-from onnx_light._tools.tune.outputs import agree
+from onnx_light._tools import timer
 
 
 @pytest.fixture
@@ -73,9 +71,9 @@ def test_noise_seldom_passes_for_a_gain():
     random = np.random.default_rng(0)
     for rounds in (5, 12, 40):
         pairs = random.lognormal(0, 0.3, (1000, 2, rounds))
-        assert np.mean([measure.assured_speedup(a, b) > 1 for a, b in pairs]) < 0.06
-    assert np.mean([measure.assured_speedup(1.5 * a, b) > 1.03 for a, b in pairs]) > 0.95
-    assert measure.assured_speedup(np.full(4, 9.0), np.ones(4)) == 0
+        assert np.mean([timer.assured_speedup(a, b) > 1 for a, b in pairs]) < 0.06
+    assert np.mean([timer.assured_speedup(1.5 * a, b) > 1.03 for a, b in pairs]) > 0.95
+    assert timer.assured_speedup(np.full(4, 9.0), np.ones(4)) == 0
 
 
 def test_a_gain_on_one_workload_must_not_cost_another(demo, calibrate):
@@ -163,16 +161,6 @@ def test_every_registered_schema_runs_its_workloads_with_every_candidate():
                     for value in parameter.candidates:
                         case.checked(tunable.defaults | {parameter.name: value})
     assert count > 100
-
-
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
-def test_agreement_allows_rounding_and_nothing_else(dtype):
-    x = np.array([1, 0.75, np.inf, np.nan], dtype)
-    assert agree([x], [x + np.array([ml_dtypes.finfo(dtype).eps, 0, 0, 0], dtype)])
-    for wrong in ([1.1, 0.75, np.inf, np.nan], [1, np.nan, np.inf, np.nan], [1, 0.75, 9, np.nan], [1, 0.75]):
-        assert not agree([x], [np.array(wrong, dtype)])
-    assert not agree(np.array([10**9]), np.array([10**9 + 1]))
-    assert agree([{"a": 0.5}], [{"a": 0.50000006}]) and not agree([{"a": 0.5}], [{"a": 0.6}])
 
 
 def test_a_model_is_tuned_on_its_own_shapes(demo, tune, cache_file, command, tmp_path):

@@ -132,7 +132,7 @@ class Predictor:
         # Ragged rows were run in groups of one shape. This puts them back in their order.
         order = np.argsort(np.concatenate([rows for rows, _ in groups])) if len(groups) > 1 else None
         join = _join_as_arrow if arrow else _join_as_numpy
-        added = {}
+        added: dict[str, Any] = {}
         for position, name in enumerate(self.outputs if groups else ()):
             added[self._prefix + name] = join(name, [results[position] for _, results in groups], order)
         if arrow:

@@ -22,14 +22,14 @@ class Case:
     feeds: Mapping[str, Any]
     expected: Sequence[Any] | None = None
     name: str = ""
-    # ONNX's own tests bring (rtol, atol).
-    _tolerance: tuple[float, float] | None = field(default=None, repr=False, kw_only=True)
-    # Made without knowing the operator's rules, so a kernel may be right to refuse it.
-    _guessed: bool = field(default=False, repr=False, kw_only=True)
+    stated_tolerance: tuple[float, float] | None = field(default=None, repr=False, kw_only=True)
+    """The rtol and atol that one of ONNX's own tests brings."""
+    guessed: bool = field(default=False, repr=False, kw_only=True)
+    """Whether it was made without knowing the operator's rules, so that it may be invalid."""
 
 
 def operator_of(case: Case) -> tuple[str, str] | None:
-    """The domain and type of its one node."""
+    """Returns the domain and type of the model's node, or None if it has several."""
     nodes = case.model.graph.node
     return (canonical_domain(nodes[0].domain), nodes[0].op_type) if len(nodes) == 1 else None
 
@@ -70,7 +70,7 @@ def node_case(
 
 
 def with_constants(case: Case, names: Collection[str]) -> Case:
-    """The same with these feeds as initializers, which takes a kernel down its path for weights."""
+    """Makes these feeds initializers, which takes a kernel down its path for weights."""
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     kept = [info for info in case.model.graph.input if info.name not in names]
@@ -82,6 +82,6 @@ def with_constants(case: Case, names: Collection[str]) -> Case:
 
 
 def with_weights(case: Case) -> list[Case]:
-    """Itself, and if it has several inputs also with all but the first as constants."""
+    """Returns the case, and if it has several inputs also a copy with all but the first as constants."""
     later = [name for name, value in list(case.feeds.items())[1:] if isinstance(value, np.ndarray)]
     return [case, with_constants(case, later)] if later else [case]

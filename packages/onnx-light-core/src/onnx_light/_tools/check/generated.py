@@ -94,5 +94,5 @@ def custom_cases(kernel: Kernel, defined: Callable[[Case], bool]) -> Iterator[Ca
                     yield case([make(*shape) for _ in range(count)], {}, outputs)
                 for left, right in BROADCASTS if count > 1 else ():
                     inputs = [make(*left), *(make(*right) for _ in range(count - 1))]
-                    yield replace(case(inputs, {}, outputs), _guessed=True)
+                    yield replace(case(inputs, {}, outputs), guessed=True)
                 break

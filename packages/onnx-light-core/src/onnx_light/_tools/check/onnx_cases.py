@@ -18,14 +18,14 @@ from ..._contract.kernel import Kernel
 from ..._graph import canonical_domain
 from .case import Case
 
-_STRETCHED = (17, 67)  # one past a multiple of every vector width, and three past
+_STRETCHED_SIZES = (17, 67)  # These sizes leave a tail with every vector width.
 _MOST_ELEMENTS = 20_000
 # Its expected values count padding that the node does not have.
-_WRONG = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+_WRONG_TESTS = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
 
 
 def _module_key(name: str) -> str:
-    return name.rpartition(".")[2].replace("_", "").lower().removesuffix("op")  # Range is in rangeop
+    return name.rpartition(".")[2].replace("_", "").lower().removesuffix("op")  # Range is in rangeop.py.
 
 
 def _value(item: Any) -> Any:
@@ -46,7 +46,7 @@ def _collect(op_type: str | None) -> list[Any]:
     """ONNX makes its cases as their modules are imported. All of them take seconds, so we pick."""
     from onnx.backend.test.case import node
 
-    state = np.random.get_state()  # those modules seed the global generator
+    state = np.random.get_state()  # Those modules seed the global generator.
     try:
         with warnings.catch_warnings(action="ignore"):
             if op_type is None or not hasattr(node, "_NodeTestCases"):
@@ -69,7 +69,7 @@ def _modules() -> dict[str, list[str]]:
 
 
 def onnx_cases(op_type: str | None = None) -> Iterator[Case]:
-    """Those of one operator, or all. Among them is the operator spelt out in others, where ONNX does that."""
+    """Yields the tests of one operator or of all, with ONNX's expansions of them into other operators."""
     tests = _collect(op_type)
     own = {test.name for test in tests if op_type is None or test.model.graph.node[0].op_type == op_type}
     for test in tests:
@@ -78,16 +78,16 @@ def onnx_cases(op_type: str | None = None) -> Iterator[Case]:
             for inputs, outputs in test.data_sets:
                 feeds = dict(zip(names, map(_value, inputs), strict=True))
                 expected = [_value(output) for output in outputs]
-                case = Case(test.model, feeds, expected, test.name, _tolerance=(test.rtol, test.atol))
-                yield replace(case, expected=None) if test.name in _WRONG else case
+                case = Case(test.model, feeds, expected, test.name, stated_tolerance=(test.rtol, test.atol))
+                yield replace(case, expected=None) if test.name in _WRONG_TESTS else case
 
 
 def _guess(case: Case, model: onnx.ModelProto, feeds: Mapping[str, Any], change: str) -> Case:
-    return Case(model, feeds, name=f"{case.name} {change}", _guessed=True)
+    return Case(model, feeds, name=f"{case.name} {change}", guessed=True)
 
 
 def at_opset(case: Case, kernel: Kernel) -> Case:
-    """The same node at the kernel's last opset, where it may mean something else or be invalid."""
+    """Returns the same node at the kernel's last opset, where it may mean something else or be invalid."""
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     for entry in model.opset_import:
@@ -105,7 +105,7 @@ def stretched(case: Case, rng: np.random.Generator) -> Iterator[Case]:
         if isinstance(value, np.ndarray) and value.size and (value.dtype.kind == "f" or value.ndim > 1)
     }
     sizes = sorted({size for value in data.values() for size in value.shape} - {1})
-    for old, new in ((old, new) for old in sizes for new in _STRETCHED if old < new):
+    for old, new in ((old, new) for old in sizes for new in _STRETCHED_SIZES if old < new):
         shapes = {name: [new if size == old else size for size in x.shape] for name, x in data.items()}
         if any(np.prod(shape) > _MOST_ELEMENTS for shape in shapes.values()):
             continue

@@ -16,38 +16,31 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from ..._base.dtypes import DType
-from ..._builtin.rewrites.fold import RANDOM
 from ..._choose.reference import known_fault
 from ..._contract.libraries import BUILTIN
 from ..._graph import canonical_domain
 from ..._plugins.discovery import Library
 from ..._rewrite import Editor, Rewrite
 from ..._session.session import InferenceSession
+from ..common import draws_random_numbers
+from ..comparer import ByElement, difference
 from .case import Case, operator_of, opset_of
-from .compare import Tolerance, difference
 
 Verdict = tuple[Literal["passed", "disputed", "mismatch", "skipped"], str]
 
-THREADS = 2  # so that a kernel goes down its parallel path on any machine
-_SLOW = 5000  # elements; with no doubt to settle, onnx.reference is spared larger inputs
+THREADS = 2  # With two, a kernel goes down its parallel path on any machine.
+_SLOW_ELEMENTS = 5000  # onnx.reference is spared larger inputs, unless there is a doubt to settle.
 
 
 def open_session(case: Case, *libraries: Library, optimize: bool = False) -> InferenceSession:
-    """With these libraries alone."""
+    """The session has these libraries alone."""
     own: list[Any] = list(libraries)
     return InferenceSession(case.model, threads=THREADS, plugins=own, libraries=[], optimize=optimize)
 
 
-def _largest(case: Case) -> int:
+def _largest_input(case: Case) -> int:
     fed = [value.size for value in case.feeds.values() if isinstance(value, np.ndarray)]
     return max([1, *fed, *(int(np.prod(tensor.dims)) for tensor in case.model.graph.initializer)])
-
-
-def _is_random(case: Case) -> bool:
-    return any(
-        node.op_type in RANDOM and (node.op_type != "Dropout" or len(node.input) > 2)
-        for node in case.model.graph.node
-    )
 
 
 def _expand(editor: Editor) -> None:
@@ -66,22 +59,29 @@ class References:
             rewrites=(Rewrite("expand", _expand, 0),),
         )
         self._expanded = {(canonical_domain(s.domain), s.op_type) for s in library.schemas if s.expand}
-        self._tolerance = Tolerance(rtol, atol)
+        self._tolerance = ByElement(rtol, atol)
+        self._schemas = {
+            (canonical_domain(schema.domain), schema.op_type): schema
+            for schema in (*builtin.schemas, *library.schemas)
+        }
+
+    def is_random(self, case: Case) -> bool:
+        return any(draws_random_numbers(node, self._schemas) for node in case.model.graph.node)
 
     def session(self, case: Case) -> InferenceSession:
-        """The NumPy kernels, and for a plugin's own operator the formula in its schema."""
+        """Opens the case on the NumPy kernels, and for a plugin's own operator on its expansion."""
         nodes = case.model.graph.node
         formula = any((canonical_domain(node.domain), node.op_type) in self._expanded for node in nodes)
         return open_session(case, self.numpy, optimize=formula)
 
-    def ours(self, case: Case) -> list[Any] | None:
+    def by_numpy(self, case: Case) -> list[Any] | None:
         try:
             return self.session(case).run(None, case.feeds)
-        except Exception:  # it has no answer: the case is invalid, or the operator is unknown to it
+        except Exception:  # The case is invalid, or the NumPy kernels lack the operator.
             return None
 
     @staticmethod
-    def onnx(case: Case, like: list[Any]) -> list[Any] | None:
+    def by_onnx(case: Case, like: list[Any]) -> list[Any] | None:
         for node in case.model.graph.node:
             attributes = {
                 attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute
@@ -99,40 +99,49 @@ class References:
         except Exception:
             return None
 
-    def judge(self, case: Case, actual: list[Any], *, is_ours: bool) -> Verdict:
-        """`is_ours` says that the result comes from the NumPy kernels, which cannot vouch for themselves."""
-        tolerance = replace(self._tolerance, terms=_largest(case), random=_is_random(case))
-        if case.expected is not None:
-            return self._by_expected(case, actual, tolerance, is_ours)
-        ours = None if is_ours else self.ours(case)
-        found = None if ours is None else difference(actual, ours, tolerance)
-        if ours is not None and found is None:
-            return "passed", ""
-        theirs = None if is_ours and _largest(case) > _SLOW else self.onnx(case, ours or actual)
-        against = None if theirs is None else difference(actual, theirs, tolerance)
-        if found is None:
-            if theirs is None or (against and case._guessed):
-                return "skipped", ""
-            return ("disputed", f"{against}, says onnx.reference alone") if against else ("passed", "")
-        if theirs is not None and against is None:
-            return "disputed", f"{found}, but onnx.reference agrees with it"
-        # A guess may be no valid model, so it takes both references to condemn a result.
-        doubtful = case._guessed and operator_of(case) not in self._expanded
-        if doubtful and (theirs is None or difference(ours, theirs, tolerance)):
-            return "skipped", ""
-        return "mismatch", found
-
-    def _by_expected(self, case: Case, actual: list[Any], tolerance: Tolerance, is_ours: bool) -> Verdict:
-        if case._tolerance is None:  # the caller's own case, whose word is final
-            found = difference(actual, case.expected, replace(tolerance, random=False))
+    def judge(self, case: Case, actual: list[Any], *, is_numpy: bool) -> Verdict:
+        """`is_numpy` says that the result is from the NumPy kernels, which cannot vouch for themselves."""
+        by_element = replace(self._tolerance, terms=_largest_input(case))
+        if case.expected is not None and case.stated_tolerance is None:  # The caller's own word is final.
+            found = difference(actual, case.expected, by_element)
             return ("mismatch", found) if found else ("passed", "")
-        rtol, atol = case._tolerance
-        stated = Tolerance(
-            max(rtol, tolerance.rtol or 0), max(atol, tolerance.atol or 0), None, tolerance.random
-        )
+        tolerance = None if self.is_random(case) else by_element
+        if case.expected is not None:
+            return self._judge_onnx_test(case, actual, tolerance, is_numpy)
+
+        numpy_result = None if is_numpy else self.by_numpy(case)
+        numpy_objection = None if numpy_result is None else difference(actual, numpy_result, tolerance)
+        if numpy_result is not None and not numpy_objection:
+            return "passed", ""
+        too_slow = is_numpy and _largest_input(case) > _SLOW_ELEMENTS
+        onnx_result = None if too_slow else self.by_onnx(case, numpy_result or actual)
+        onnx_objection = None if onnx_result is None else difference(actual, onnx_result, tolerance)
+        if not numpy_objection:  # Only onnx.reference may have an answer.
+            if onnx_result is None or (onnx_objection and case.guessed):
+                return "skipped", ""
+            return (
+                ("disputed", f"{onnx_objection}, says onnx.reference alone")
+                if onnx_objection
+                else ("passed", "")
+            )
+        if onnx_result is not None and not onnx_objection:
+            return "disputed", f"{numpy_objection}, but onnx.reference agrees with it"
+        # A guess may be no valid model, so it takes both references to condemn a result.
+        doubtful = case.guessed and operator_of(case) not in self._expanded
+        if doubtful and (onnx_result is None or difference(numpy_result, onnx_result, tolerance)):
+            return "skipped", ""
+        return "mismatch", numpy_objection
+
+    def _judge_onnx_test(
+        self, case: Case, actual: list[Any], tolerance: ByElement | None, is_numpy: bool
+    ) -> Verdict:
+        stated = None
+        if tolerance and case.stated_tolerance:
+            rtol, atol = case.stated_tolerance
+            stated = ByElement(max(rtol, tolerance.rtol or 0), max(atol, tolerance.atol or 0), terms=None)
         if not (found := difference(actual, case.expected, stated)):
             return "passed", ""
-        other = self.onnx(case, actual) if is_ours else self.ours(case)
+        other = self.by_onnx(case, actual) if is_numpy else self.by_numpy(case)
         missed = other is not None and difference(other, case.expected, stated)
         if missed and not difference(actual, other, tolerance):
             return "disputed", f"{found}, but the reference agrees with it"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import itertools
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -18,15 +17,17 @@ from ..._infer.signatures import signature
 from ..._plugins.discovery import Library, plugins
 from ..._plugins.registry import find_library
 from ..._session.session import InferenceSession
+from .. import timer
+from ..comparer import EXACT, difference
 from .case import Case, operator_of, opset_of, size_of, with_weights
-from .compare import Tolerance, difference
 from .generated import FAMILIES, custom_cases, family_cases, seeded
 from .networks import network_cases
 from .onnx_cases import at_opset, onnx_cases, stretched
 from .references import THREADS, References, Verdict, open_session
 
-_STRETCHED_TESTS = 4  # of each operator's node tests
-_EXACT = Tolerance(0, 0, None)
+_STRETCHED_TESTS = 4  # About this many of each operator's node tests are also tried at larger sizes.
+_TIMING_SECONDS = 0.02
+_ANY_OPSET = 2**31 - 1
 
 
 @dataclass
@@ -37,7 +38,7 @@ class Report:
     implementation: str
     passed: int = 0
     declined: int = 0
-    """Cases that it left to other kernels."""
+    """The number of cases that it left to other kernels."""
     mismatches: list[str] = field(default_factory=list)
     disputed: list[str] = field(default_factory=list)
     """Cases on which the references disagree. They count neither for nor against it."""
@@ -45,33 +46,29 @@ class Report:
     seconds: float | None = None
     reference_seconds: float | None = None
 
-    def _add(self, case: Case, verdict: Verdict) -> None:
-        kind, detail = verdict
-        self.passed += kind == "passed"
-        if detail:
-            (self.disputed if kind == "disputed" else self.mismatches).append(f"{case.name}: {detail}")
+
+def _record(report: Report, case: Case, verdict: Verdict) -> None:
+    kind, detail = verdict
+    if kind == "passed":
+        report.passed += 1
+    elif kind == "disputed":
+        report.disputed.append(f"{case.name}: {detail}")
+    elif kind == "mismatch":
+        report.mismatches.append(f"{case.name}: {detail}")
 
 
 def _seconds(session: InferenceSession, case: Case) -> float:
-    """The best of the runs that fit in 20 ms."""
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < 0.02:
-        start = time.perf_counter()
-        session.run(None, case.feeds)
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return min(timer.durations(lambda: session.run(None, case.feeds), fewest=3, seconds=_TIMING_SECONDS))
 
 
 def _standard_cases(kernel: Kernel) -> Iterator[Case]:
     key = kernel.domain, kernel.op_type
-    tests = [case for case in onnx_cases(kernel.op_type) if operator_of(case) == key]
-    # ONNX tests only an operator's newest version.
-    tests = [
-        case
-        if (opset := opset_of(case, kernel.domain)) <= (kernel.until or opset)
-        else at_opset(case, kernel)
-        for case in tests
-    ]
+    tests = []
+    for case in onnx_cases(kernel.op_type):
+        if operator_of(case) == key:
+            # ONNX tests only an operator's newest version.
+            too_new = kernel.until and opset_of(case, kernel.domain) > kernel.until
+            tests.append(at_opset(case, kernel) if too_new else case)
     for case in tests:
         yield from with_weights(case)
     if kernel.op_type not in FAMILIES:
@@ -88,39 +85,43 @@ class _Checker:
         self._references = references
         self._timed = timed
 
-    def _verdict(self, case: Case, session: InferenceSession, is_ours: bool) -> Verdict:
+    def _verdict(self, case: Case, session: InferenceSession, is_numpy: bool) -> Verdict:
         """The kernel runs before the reference, or memory that it leaves unwritten might hold the answer."""
         feeds = copy.deepcopy(dict(case.feeds))
         try:
             actual = session.run(None, feeds)
-            if changed := difference(list(feeds.values()), list(case.feeds.values()), _EXACT, "input"):
+            if changed := difference(list(feeds.values()), list(case.feeds.values()), EXACT, "input"):
                 return "mismatch", f"it writes to its inputs; {changed}"
             again = session.run(None, feeds)
         except OnnxLightError as error:
-            return self._failure(case, error, is_ours)
-        verdict = self._references.judge(case, actual, is_ours=is_ours)
-        if verdict[0] == "passed" and difference(again, actual, _EXACT):
-            kind, detail = self._references.judge(case, again, is_ours=is_ours)
+            return self._failure(case, error, is_numpy)
+        verdict = self._references.judge(case, actual, is_numpy=is_numpy)
+        # Random numbers move on from run to run, even with a seed.
+        repeatable = not self._references.is_random(case)
+        if verdict[0] == "passed" and repeatable and difference(again, actual, EXACT):
+            kind, detail = self._references.judge(case, again, is_numpy=is_numpy)
             return kind, detail and f"in a second run, {detail}"
         return verdict
 
-    def _failure(self, case: Case, error: Exception, is_ours: bool) -> Verdict:
-        valid = not case._guessed and (
-            is_ours or case.expected is not None or self._references.ours(case) is not None
+    def _failure(self, case: Case, error: Exception, is_numpy: bool) -> Verdict:
+        valid = not case.guessed and (
+            is_numpy or case.expected is not None or self._references.by_numpy(case) is not None
         )
         return ("mismatch", describe(error)) if valid else ("skipped", "")
 
     def kernel(self, kernel: Kernel) -> Report:
         report, key = Report(kernel.name, kernel.implementation), (kernel.domain, kernel.op_type)
-        is_ours = kernel in self._references.numpy.kernels
+        is_numpy = kernel in self._references.numpy.kernels
         alone = Library(kernel.library, kernels=(kernel,), schemas=self._library.schemas)
         others = Library(
             BUILTIN, kernels=tuple(k for k in self._builtin.kernels if k.op_type != kernel.op_type)
         )
-        if signature(*key, kernel.until or 2**31 - 1):
+        if signature(*key, kernel.until or _ANY_OPSET):
             cases = _standard_cases(kernel)
         else:
-            cases = custom_cases(kernel, lambda case: not is_ours and self._references.ours(case) is not None)
+            cases = custom_cases(
+                kernel, lambda case: not is_numpy and self._references.by_numpy(case) is not None
+            )
         largest: tuple[Case, InferenceSession] | None = None
         for case in itertools.chain(cases, (case for case in self._cases if operator_of(case) == key)):
             if not kernel.covers(opset_of(case, kernel.domain)):
@@ -128,24 +129,24 @@ class _Checker:
                 continue
             has_body = any(attribute.HasField("g") for attribute in case.model.graph.node[0].attribute)
             try:
-                session = open_session(case, alone, *[others] * has_body)
+                session = open_session(case, alone, others) if has_body else open_session(case, alone)
             except NoKernel:
                 report.declined += 1
                 continue
             except OnnxLightError as error:
-                report._add(case, self._failure(case, error, is_ours))
+                _record(report, case, self._failure(case, error, is_numpy))
                 continue
             if not any(choice.kernel is kernel for choice in session.engine.plan.choices):
                 report.declined += 1
                 continue
-            verdict = self._verdict(case, session, is_ours)
-            report._add(case, verdict)
+            verdict = self._verdict(case, session, is_numpy)
+            _record(report, case, verdict)
             if verdict[0] == "passed" and (largest is None or size_of(case) > size_of(largest[0])):
                 largest = case, session
         if self._timed and largest is not None:
             case, session = largest
             report.timed_case, report.seconds = case.name, _seconds(session, case)
-            if not is_ours and self._references.ours(case) is not None:
+            if not is_numpy and self._references.by_numpy(case) is not None:
                 report.reference_seconds = _seconds(self._references.session(case), case)
         return report
 
@@ -172,28 +173,28 @@ class _Checker:
         is_global = any(library is found for found in plugins().active())
         options: dict[str, Any] = {
             "libraries": [library.name, BUILTIN],
-            "plugins": [library] * (not is_global),
+            "plugins": [] if is_global else [library],
         }
         for case in self._whole_models(operators):
             verdict, used = self._optimized(case, **options)
             suspect = verdict[0] == "mismatch" and library.name != BUILTIN and case not in self._cases
             if suspect and self._optimized(case, libraries=[BUILTIN])[0][0] == "mismatch":
-                continue  # it is as wrong without this library
+                continue  # It is just as wrong without this library.
             own = [kernel for kernel in used if kernel in reports]
             steps = f" (through {', '.join(kernel.name for kernel in own)})" if own else ""
-            report._add(case, (verdict[0], verdict[1] and verdict[1] + steps))
-            for kernel in own:
-                reports[kernel].passed += verdict[0] == "passed"
+            _record(report, case, (verdict[0], verdict[1] and verdict[1] + steps))
+            if verdict[0] == "passed":
+                for kernel in own:
+                    reports[kernel].passed += 1
         return report
 
     def _optimized(self, case: Case, **options: Any) -> tuple[Verdict, list[Kernel]]:
         try:
             session = InferenceSession(case.model, threads=THREADS, **options)
         except OnnxLightError as error:
-            return self._failure(case, error, False), []
-        return self._verdict(case, session, False), list(
-            dict.fromkeys(c.kernel for c in session.engine.plan.choices)
-        )
+            return self._failure(case, error, is_numpy=False), []
+        used = dict.fromkeys(choice.kernel for choice in session.engine.plan.choices)
+        return self._verdict(case, session, is_numpy=False), list(used)
 
 
 def check(
@@ -204,14 +205,16 @@ def check(
     atol: float | None = None,
     timed: bool = False,
 ) -> list[Report]:
-    """A report for each kernel, and a last one for whole models. `library` is a name or a plugin."""
+    """Returns a report for each kernel, and a last one for whole models. `library` is a name or a plugin."""
     found = find_library(library)
     kernels = [kernel for kernel in found.kernels if kernel.device == CPU]
-    wanted = None if operators is None else [operators] if isinstance(operators, str) else list(operators)
+    if isinstance(operators, str):
+        operators = [operators]
+    wanted = None if operators is None else list(operators)
     if wanted is not None:
         known = {kernel.op_type for kernel in kernels}
         for op_type in wanted:
-            if op_type not in known and not (found.rewrites and signature("", op_type, 2**31 - 1)):
+            if op_type not in known and not (found.rewrites and signature("", op_type, _ANY_OPSET)):
                 raise InputError(f"{found.name} has no kernel for {op_type!r}.{suggest(op_type, known)}")
         kernels = [kernel for kernel in kernels if kernel.op_type in wanted]
     given = list(cases)
@@ -227,7 +230,7 @@ def check(
 
 
 def require_checked(reports: Sequence[Report]) -> str | None:
-    """Why these reports prove nothing, or None."""
+    """Returns why these reports prove nothing, or None."""
     if any(report.passed or report.mismatches for report in reports):
         return None
     return (

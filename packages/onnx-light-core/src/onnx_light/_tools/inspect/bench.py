@@ -8,9 +8,8 @@ import os
 import pickle
 import subprocess
 import sys
-import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,13 +19,13 @@ import numpy as np
 from ..._base.errors import OnnxLightError, OnnxLightWarning, describe
 from ..._load.external_files import external_files
 from ..._session.session import InferenceSession, Shipped
+from .. import timer
 from ..common import Model, Progress, feeds_of, non_negative, session_of
-from ..difference import difference
+from ..comparer import largest_error
 from .peers import Runner, check_peer, library_options, open_peer, plain_feeds
 
 OURS = "onnx-light"
-_ROUNDS = 5  # runtimes take turns, so that a change in the machine's load reaches both
-_SETTLE_SECONDS = 0.15  # for the threads of the runtime before to stop spinning
+_ROUNDS = 5
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Measurement:
     p99: float
     runs_per_second: float
     load_seconds: float | None
-    """In a new process, from importing the runtime to a ready session."""
+    """The time in a new process from importing the runtime to a ready session."""
     peak_bytes: int | None
     """The most resident memory of that process, up to the end of two runs."""
 
@@ -57,10 +56,10 @@ class Benchmark:
     """The largest difference between the two runtimes' outputs, as `compare` measures it."""
 
 
-def _for_peer(session: InferenceSession) -> str | bytes:
+def _model_for_peer(session: InferenceSession) -> str | bytes:
     source = session.engine.builder.source
     proto, weights = source.parse()
-    if not weights and not external_files(proto):  # small, or in a text form that others do not read
+    if not weights and not external_files(proto):  # It may be in a text form that others do not read.
         return proto.SerializeToString()
     return source.contents() if source.path is None else str(source.path)
 
@@ -87,28 +86,6 @@ def _footprint(session: InferenceSession, job: dict[str, Any]) -> tuple[float | 
         return None, None
 
 
-def _latencies(
-    runners: Sequence[Runner], feeds: Mapping[str, Any], seconds: float, progress: Progress | None
-) -> list[list[float]]:
-    found: list[list[float]] = [[] for _ in runners]
-    turns = [*zip(runners, found, strict=True)] * _ROUNDS
-    for turn, (run, times) in enumerate(turns):
-        if len(runners) > 1:
-            time.sleep(min(_SETTLE_SECONDS, seconds))
-        run(feeds)
-        deadline = time.perf_counter() + seconds / _ROUNDS
-        while True:
-            start = time.perf_counter()
-            run(feeds)
-            end = time.perf_counter()
-            times.append(end - start)
-            if end >= deadline:
-                break
-        if progress:
-            progress((turn + 1) / len(turns))
-    return found
-
-
 def bench(
     model: Model,
     feeds: Mapping[str, Any] | None = None,
@@ -132,18 +109,28 @@ def bench(
     jobs: list[dict[str, Any]] = [{"runtime": OURS, "feeds": feeds}]
     outputs, error = session.run(None, feeds), None
     if against is not None:
-        given = _for_peer(session)
+        given = _model_for_peer(session)
         try:
             runners.append(open_peer(against, given, threads, optimize=True))
-            error = max(map(difference, outputs, runners[1](feeds)), default=0.0)
+            error = largest_error(outputs, runners[1](feeds))
         except Exception as problem:
             raise OnnxLightError(f"{against} cannot run the model: {describe(problem)}") from problem
         settings = {"model": given, "threads": threads, "options": library_options(against)}
         jobs.append({"runtime": against, "feeds": feeds, **settings})
+    turns = timer.take_turns(
+        [functools.partial(run, feeds) for run in runners],
+        rounds=_ROUNDS,
+        seconds=seconds / _ROUNDS,
+        fewest=1,
+        pause=0 if against is None else min(timer.SPIN_SECONDS, seconds),
+        progress=progress,
+    )
     measurements = []
-    for job, times in zip(jobs, _latencies(runners, feeds, seconds, progress), strict=True):
+    for job, rounds in zip(jobs, turns, strict=True):
+        times = np.concatenate(rounds)
         least, p50, p90, p99 = map(float, np.percentile(times, [0, 50, 90, 99]))
-        rate, (load, peak) = len(times) / sum(times), _footprint(session, job)
+        rate = len(times) / float(times.sum())
+        load, peak = _footprint(session, job)
         measurements.append(Measurement(job["runtime"], len(times), least, p50, p90, p99, rate, load, peak))
     speedup = None if against is None else measurements[1].p50 / measurements[0].p50
     return Benchmark(threads, tuple(measurements), speedup, error)

@@ -27,7 +27,7 @@ from ..._plan.plan import Plan
 from ..._plan.trace import step_name
 from ..._session.session import InferenceSession
 from ..common import Model, Progress, feeds_of, non_negative, session_of
-from ..difference import has_nan, is_float, summary
+from ..comparer import is_float
 from .original import Original
 from .peers import check_peer, plain_feeds
 from .replay import CannotReplay, Replay, Replayed, Verdict
@@ -37,7 +37,7 @@ _MOST_PERMUTED_AXES = 6
 
 @dataclass(frozen=True)
 class StepCheck:
-    """An error is the largest difference as a share of the largest expected value, or None if unknown."""
+    """An error is the largest difference as a share of the size of its row, or None if unknown."""
 
     index: int
     name: str
@@ -45,10 +45,10 @@ class StepCheck:
     kernel: str
     nodes: tuple[str, ...]
     makes_nan: bool
-    """An output has NaN, and no input that the run computed or was fed has."""
+    """Whether an output has NaN, and no input that the run computed or was fed has."""
     status: Literal["agrees", "differs", "unchecked"] = "unchecked"
     own_error: float | None = None
-    """Against the other runtime on the same inputs."""
+    """The difference from the other runtime on the same inputs."""
     inherited_error: float | None = None
     """How far the errors in its inputs move the other runtime's result."""
     total_error: float | None = None
@@ -67,7 +67,7 @@ class OutputCheck:
 class Comparison:
     against: str
     agrees: bool
-    """No step or output differs, no step makes NaN, and the run did not fail."""
+    """Whether no step or output differs, no step makes NaN, and the run did not fail."""
     first: StepCheck | None
     """The first step that differs or makes NaN."""
     failure: str | None
@@ -77,11 +77,29 @@ class Comparison:
     saved: str | None
 
 
+def _has_nan(value: Any) -> bool:
+    if isinstance(value, list | dict):
+        return any(map(_has_nan, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, np.ndarray):
+        return is_float(value) and bool(np.isnan(value).any())
+    return isinstance(value, float) and math.isnan(value)
+
+
+def _summary(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"{'str' if value.dtype == object else value.dtype}{list(value.shape)}"
+    return f"a sequence of {len(value)}" if isinstance(value, list) else type(value).__name__
+
+
+def _badness(verdict: Verdict) -> tuple[bool, float]:
+    return not verdict.agrees, verdict.own
+
+
 def _layouts(array: Any, expected: Any) -> Iterator[Array]:
-    """The ways to read an array as one of the expected shape."""
+    """Yields the ways to read an array as one of the expected shape."""
     if not (isinstance(array, np.ndarray) and isinstance(expected, np.ndarray)):
         return
-    if is_float(array) and is_float(expected):  # a rewrite may compute in a wider type than the model
+    if is_float(array) and is_float(expected):  # A rewrite may compute in a wider type than the model.
         with np.errstate(all="ignore"):
             array = array.astype(expected.dtype, copy=False)
     if array.size != expected.size or array.dtype != expected.dtype:
@@ -94,24 +112,26 @@ def _layouts(array: Any, expected: Any) -> Iterator[Array]:
 
 
 class _Checker:
-    """Is given the steps of one run, in order."""
+    """It observes the steps of one run, in order, and gives each a `StepCheck`."""
 
     def __init__(self, original: Original, replay: Replay, progress: Progress | None) -> None:
         self._original, self._replay, self._progress = original, replay, progress
         self.steps: list[StepCheck] = []
         self.evidence: dict[int, Replayed] = {}
-        """By step: the piece that shows it."""
+        """For each step, the piece of the model by which it was judged."""
         self.refusal: str | None = None
         self._named: list[dict[int, str]] = []
         self._makers: dict[object, int] = {}
-        self._waiting: list[set[int]] = []  # by step: the undecided ones that its outputs come from
+        # For each step, these are the undecided steps that its outputs come from.
+        self._waiting: list[set[int]] = []
+        # These steps' outputs matched no value of the model, which alone proves nothing.
         self._suspects: dict[int, Verdict] = {}
 
     def __call__(self, plan: Plan, index: int, inputs: list[Any], outputs: list[Any]) -> None:
         step, node = plan.steps[index], plan.nodes[index]
         self._named = self._named or self._original.named_outputs(plan)
         computed = [x for v, x in zip(node.inputs, inputs, strict=True) if v and v.constant is None]
-        makes_nan = has_nan(outputs) and not has_nan(computed)
+        makes_nan = _has_nan(outputs) and not _has_nan(computed)
         self.steps.append(StepCheck(index, step_name(step), step.op_type, step.kernel, step.nodes, makes_nan))
         before = (self._waiting[self._makers[value]] for value in node.inputs if value in self._makers)
         self._waiting.append({index}.union(*before))
@@ -140,17 +160,19 @@ class _Checker:
         self.steps[index] = replace(self.steps[index], **fields)
 
     def _check_named(self, index: int, named: Mapping[str, Any]) -> None:
+        """Checks a step by those of its outputs that are values of the model."""
         replayed = self._replay.run(list(named))
         verdicts = {name: self._replay.judge(replayed, name, value) for name, value in named.items()}
-        worst = max(verdicts, key=lambda name: (not verdicts[name].agrees, verdicts[name].own))
+        worst = max(verdicts, key=lambda name: _badness(verdicts[name]))
         for name, value in named.items():
             self._replay.keep(name, value, replayed)
-        got, expected = summary(named[worst]), summary(replayed.expected[worst])
+        got, expected = _summary(named[worst]), _summary(replayed.expected[worst])
         if got != expected and verdicts[worst].own == math.inf:
             self._set(index, note=f"{worst!r} is {got}, and {expected} is expected")
         self._decide(index, verdicts[worst], replayed)
 
     def _check_added(self, index: int, outputs: Sequence[Any]) -> None:
+        """Checks a step whose outputs a rewrite added."""
         self._set(index, note="its result is no value of the model")
         names = self._original.results_of(self.steps[index].nodes)
         if not names:
@@ -163,13 +185,14 @@ class _Checker:
                 for name in names
                 for layout in _layouts(output, replayed.expected[name])
             ]
-            matches += [min(tried, key=lambda entry: (not entry[0].agrees, entry[0].own))] if tried else []
-        for name in names:  # the other runtime's values stand in, so that no piece has to be run again
+            if tried:
+                matches.append(min(tried, key=lambda entry: _badness(entry[0])))
+        for name in names:  # The other runtime's values stand in, so that no piece has to run again.
             if not self._replay.knows(name):
                 self._replay.keep(name, replayed.expected[name], replayed)
         if not matches:
             return
-        worst = max((verdict for verdict, _, _ in matches), key=lambda v: (not v.agrees, v.own))
+        worst = max((verdict for verdict, _, _ in matches), key=_badness)
         if not worst.agrees:
             self._suspects[index] = worst
         elif len(matches) == len(outputs):
@@ -183,10 +206,10 @@ class _Checker:
         group, self._waiting[index] = sorted(self._waiting[index]), set()
         for member in group:
             self.evidence.setdefault(member, replayed)
-        open_ = [member for member in group[:-1] if self.steps[member].status == "unchecked"]
+        unchecked = [member for member in group[:-1] if self.steps[member].status == "unchecked"]
         if verdict.agrees:
             self._set(index, verdict)
-            for member in open_:
+            for member in unchecked:
                 self._set(member, status="agrees", note=f"checked through step {index}")
             return
         blamed = next((member for member in group if member in self._suspects), index)
@@ -194,7 +217,7 @@ class _Checker:
         if earlier or blamed != index:
             self._set(blamed, note=f"the error may also come from step {earlier}" if earlier else "")
         self._set(blamed, self._suspects.get(blamed, verdict))
-        for member in (*open_, index):
+        for member in (*unchecked, index):
             if member > blamed and self.steps[member].status == "unchecked":
                 self._set(member, note=f"it cannot be told apart from step {blamed}")
 
@@ -217,7 +240,7 @@ def _save(folder: Path, original: Original, replayed: Replayed) -> None:
         data.mkdir(parents=True)
         (folder / "model.onnx").write_bytes(model.SerializeToString())
         write_values(data, "input", replayed.feeds)
-        with contextlib.suppress(TypeError, ValueError):  # ONNX's helpers cannot write every map
+        with contextlib.suppress(TypeError, ValueError):  # ONNX's helpers cannot write every map.
             write_values(data, "output", replayed.expected)
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
@@ -253,7 +276,7 @@ def compare(
     try:
         results = session.engine.execute(Variant(), feeds, on_step=checker, times=[])[1]
         if not original.is_random():
-            results = session.run(None, feeds)  # kernels work in place only while nothing observes them
+            results = session.run(None, feeds)  # Kernels work in place only while nothing observes them.
         outputs = tuple(_check_outputs(session, replay, results))
     except KernelError as error:
         failure = str(error)

@@ -33,7 +33,7 @@ def _open(job: Mapping[str, Any]) -> Any:
 
 
 def _peak_bytes() -> int | None:
-    if sys.platform == "linux":  # where getrusage would count the parent's memory too
+    if sys.platform == "linux":  # There, getrusage would count the parent's memory too.
         return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
     if sys.platform == "darwin":
         import resource
@@ -43,7 +43,7 @@ def _peak_bytes() -> int | None:
 
 
 def main() -> None:
-    job = pickle.load(sys.stdin.buffer)  # the feeds bring NumPy in, before the clock starts
+    job = pickle.load(sys.stdin.buffer)  # The feeds bring NumPy in, before the clock starts.
     start = time.perf_counter()
     session = _open(job)
     seconds = time.perf_counter() - start

@@ -11,14 +11,15 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ..._base.dtypes import DType
-from ..._builtin.rewrites.fold import RANDOM
 from ..._load import load
 from ..._load.external_files import tensors
 from ..._load.tensors import TensorReader
 from ..._plan.build import Builder
 from ..._plan.plan import Plan
+from ..common import draws_random_numbers
 
 _QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "QAttention")
+_CALLER = -1  # It stands for whoever reads the model's outputs, where the index of a node is expected.
 
 
 def _bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -27,7 +28,7 @@ def _bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
 
 
 def _reads(node: onnx.NodeProto) -> list[str]:
-    """Its inputs, and the outer values that its bodies use."""
+    """Returns the node's inputs, and the outer values that its bodies use."""
     names = [name for name in node.input if name]
     for body in _bodies(node):
         inner = {item.name for item in (*body.input, *body.initializer)}
@@ -46,7 +47,7 @@ def _type_of(value: Any) -> onnx.TypeProto | None:
 
 
 def can_feed(value: Any) -> bool:
-    """Whether its ONNX type can be told from it."""
+    """Whether the value's ONNX type can be told from it."""
     return _type_of(value) is not None
 
 
@@ -62,19 +63,21 @@ class Piece:
 class Original:
     def __init__(self, builder: Builder) -> None:
         self._proto, self._raw = builder.source.parse()
+        self._schemas = builder.registry.schemas
         self._tensors = TensorReader(builder.source.external, builder.limits)
         graph = self._proto.graph
         self._nodes = list(graph.node)
         self._reads = [_reads(node) for node in self._nodes]
         self._producers = {name: i for i, node in enumerate(self._nodes) for name in node.output if name}
-        self._readers: dict[str, set[int]] = {output.name: {-1} for output in graph.output}
+        self._readers: dict[str, set[int]] = {output.name: {_CALLER} for output in graph.output}
         for index, names in enumerate(self._reads):
             for name in names:
                 self._readers.setdefault(name, set()).add(index)
         self._weights = {tensor.name: index for index, tensor in enumerate(graph.initializer)}
         self._declared = {info.name: info.type for info in (*graph.value_info, *graph.output, *graph.input)}
         self._functions = {(f.domain, f.name, f.overload): f for f in self._proto.functions}
-        self._names: dict[int, str] = {}  # the loader's, which also names the nodes that have none
+        # The names of nodes come from the loader, which also names those that have none.
+        self._names: dict[int, str] = {}
         for node in load(builder.source, builder.limits).graph.nodes:
             self._names.update((self._producers[v.name], node.name) for v in node.outputs if v.name)
         self._indices: dict[str, list[int]] = {}
@@ -82,7 +85,7 @@ class Original:
             self._indices.setdefault(name, []).append(index)
 
     def named_outputs(self, plan: Plan) -> list[dict[int, str]]:
-        """For each step, by position, those of its outputs that are values of the model's main graph."""
+        """Returns for each step, by position, those of its outputs that are values of the main graph."""
         # An inlined function's own values keep their names, which the main graph may use too.
         local = {name for f in self._functions.values() for node in f.node for name in node.output}
         places: dict[str, tuple[int, int]] = {}
@@ -99,7 +102,7 @@ class Original:
         return found
 
     def results_of(self, nodes: Iterable[str]) -> list[str]:
-        """The values that these nodes make for the rest of the model."""
+        """Returns the values that these nodes make for the rest of the model."""
         group = {found[0] for name in nodes if len(found := self._indices.get(name, [])) == 1}
         made = (name for index in sorted(group) for name in self._nodes[index].output)
         return [name for name in made if self._readers.get(name, set()) - group]
@@ -126,7 +129,7 @@ class Original:
         return Piece(tuple(order), tuple(name for name in inputs if name not in made), tuple(outputs))
 
     def _within(self, nodes: Iterable[onnx.NodeProto], called: dict[Any, Any]) -> Iterator[onnx.NodeProto]:
-        """These nodes, and those in their bodies and in the functions that they call."""
+        """Yields these nodes, those of their bodies, and those of functions, which it adds to `called`."""
         for node in nodes:
             yield node
             for body in _bodies(node):
@@ -140,17 +143,14 @@ class Original:
         return self._within(self._nodes if piece is None else (self._nodes[i] for i in piece.nodes), {})
 
     def is_random(self, piece: Piece | None = None) -> bool:
-        """Of the piece, or of the whole model. Dropout draws only if it has a `training_mode`."""
-        return any(
-            node.op_type in RANDOM and (node.op_type != "Dropout" or any(node.input[2:]))
-            for node in self._members(piece)
-        )
+        """Whether the piece draws random numbers, or without one the whole model."""
+        return any(draws_random_numbers(node, self._schemas) for node in self._members(piece))
 
     def is_quantized(self, piece: Piece) -> bool:
         kinds = {node.op_type for node in self._members(piece)}
         return any("QuantizeLinear" in kind or kind.startswith(("QLinear", "QGemm")) for kind in kinds)
 
-    def is_coarse(self, piece: Piece) -> bool:
+    def may_round_to_8_bits(self, piece: Piece) -> bool:
         """Whether correct runtimes may differ on it by a step of 8-bit rounding, which floats then carry."""
         for node in self._members(piece):
             if any(a.name == "accuracy_level" and a.i > 1 for a in node.attribute):
@@ -163,12 +163,12 @@ class Original:
         declared, kind = self._declared.get(name), _type_of(value)
         if declared is not None and not declared.HasField("tensor_type"):
             kind = declared
-        elif declared is not None and kind is None:  # a declared shape need not hold for these inputs
+        elif declared is not None and kind is None:  # A declared shape need not hold for these inputs.
             kind = helper.make_tensor_type_proto(declared.tensor_type.elem_type, None)
         return onnx.ValueInfoProto(name=name, type=kind)
 
     def model(self, piece: Piece, values: Mapping[str, Any]) -> onnx.ModelProto:
-        """A model that needs no other file. `values` has its inputs, and perhaps its outputs."""
+        """Returns the piece as a model without other files. `values` has its inputs, and perhaps outputs."""
         whole, nodes = self._proto, [self._nodes[index] for index in piece.nodes]
         model = onnx.ModelProto(ir_version=max(whole.ir_version, 4), opset_import=whole.opset_import)
         graph = model.graph

@@ -18,12 +18,13 @@ from ..._plugins.registry import Registry
 from ..._session.session import InferenceSession
 
 ONNXRUNTIME, ONNX_REFERENCE = "onnxruntime", "reference"
+_FATAL_ONLY = 4  # It is a log severity of onnxruntime.
 
 Runner: TypeAlias = Callable[[Mapping[str, Any]], list[Any]]
 
 
 def _onnxruntime() -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it reads this as it is imported
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads this as it is imported.
     try:
         import onnxruntime
     except ImportError:
@@ -34,7 +35,7 @@ def _onnxruntime() -> Any:
 
 
 def library_options(name: str) -> dict[str, Any]:
-    """For a session on that library, with the core's kernels for whatever it lacks."""
+    """Returns the options of a session on that library, with the core's kernels for whatever it lacks."""
     optional = [name] if name in plugins().entry_points[SESSION_GROUP] else []
     return {"plugins": optional, "libraries": [name, BUILTIN, REFERENCE]}
 
@@ -52,7 +53,8 @@ def check_peer(name: str) -> None:
 
 def _run_reference(evaluator: Any, feeds: Mapping[str, Any]) -> list[Any]:
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        results = evaluator.run(None, {name: own(value) for name, value in feeds.items()})  # it may write
+        # It gets copies, since it may write to its inputs.
+        results = evaluator.run(None, {name: own(value) for name, value in feeds.items()})
     return [np.asarray(result) if isinstance(result, np.generic) else result for result in results]
 
 
@@ -67,7 +69,7 @@ def open_peer(name: str, model: str | bytes, threads: int, *, optimize: bool) ->
         return functools.partial(session.run, None)
     onnxruntime = _onnxruntime()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    options.intra_op_num_threads, options.log_severity_level = threads, _FATAL_ONLY
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     peer = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
@@ -75,7 +77,7 @@ def open_peer(name: str, model: str | bytes, threads: int, *, optimize: bool) ->
 
 
 def plain_feeds(session: InferenceSession, feeds: Mapping[str, Any]) -> dict[str, Any]:
-    """As arrays of the declared types, since other runtimes convert less than a session does."""
+    """Returns arrays of the declared types, since other runtimes convert less than a session does."""
     interface = session.engine.interface
     inputs = interface.inputs | {name: kind for name, kind in interface.defaulted.items() if name in feeds}
     return dict(zip(inputs, map(own, coerce_feeds(inputs, (), feeds)), strict=True))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import statistics
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,11 +14,12 @@ from ..._plan.build import Variant
 from ..._plan.plan import Step
 from ..._plan.trace import event, step_name
 from ..._session.settings import positive_integer
+from .. import timer
 from ..common import Model, Progress, feeds_of, session_of
 from ..saving import check_target, model_files, writing
 from .work import Work, measure_work
 
-_WARM_UP = 2
+_WARM_UP_RUNS = 2
 _MOST_TRACED_RUNS = 20
 
 
@@ -36,7 +36,7 @@ class StepTime:
     flops: int | None
     """Two for each multiply-add of the products and convolutions that it stands for."""
     bytes: int | None
-    """Of its operands and results. None for a view, or for a step with subgraphs."""
+    """The size of its operands and results. It is None for a view, or for a step with subgraphs."""
     gflops_per_second: float | None
     gigabytes_per_second: float | None
 
@@ -67,7 +67,7 @@ class Profile:
 
 
 def _rate(parts: Sequence[tuple[int | None, float]]) -> float | None:
-    """In billions a second, over those (amount, seconds) whose amount is known."""
+    """Returns billions a second, over those pairs of an amount and its seconds whose amount is known."""
     seconds = sum(spent for amount, spent in parts if amount)
     return sum(amount or 0 for amount, _ in parts) / seconds / 1e9 if seconds else None
 
@@ -137,14 +137,12 @@ def profile(
         check_target(Path(trace), model_files(session.engine), streams=True)
     feeds = feeds_of(session, feeds)
     work = measure_work(session, feeds)
-    for _ in range(_WARM_UP):
+    for _ in range(_WARM_UP_RUNS):
         session.run(None, feeds)
     profiled: list[list[tuple[float, float]]] = []
     plain: list[float] = []
     for number in range(runs):
-        start = time.perf_counter()
-        session.run(None, feeds)
-        plain.append(time.perf_counter() - start)
+        plain += timer.durations(lambda: session.run(None, feeds), fewest=1)
         profiled.append([])
         plan = session.engine.execute(Variant(), feeds, times=profiled[-1])[0]
         if progress:

@@ -10,9 +10,13 @@ import numpy as np
 
 from ..._base.dtypes import DType
 from ..._base.errors import describe
-from ..difference import COARSE_TOLERANCE, FLOAT_TOLERANCE, TOLERANCES, acceptable, difference
+from ..comparer import EXACT, ByRow, difference, is_float, largest_error
 from .original import Original, Piece, can_feed
 from .peers import ONNX_REFERENCE, open_peer
+
+_FLOAT_SHARE = 1e-4
+_8_BIT_SHARE = 3e-2
+_16_BIT_SHARES = {DType.FLOAT16: 1e-2, DType.BFLOAT16: 5e-2}
 
 
 class CannotReplay(Exception):
@@ -21,6 +25,8 @@ class CannotReplay(Exception):
 
 @dataclass(frozen=True)
 class Verdict:
+    """The three errors are those of `StepCheck`."""
+
     agrees: bool
     own: float
     inherited: float | None
@@ -32,9 +38,9 @@ class Replayed:
     piece: Piece
     feeds: dict[str, Any]
     expected: dict[str, Any]
-    """From our inputs, so a difference from these is the piece's own."""
+    """The other runtime's results from our inputs, so a difference from these is the piece's own."""
     theirs: dict[str, Any]
-    """From the other runtime's inputs. Empty if it could not run on those."""
+    """Its results from its own inputs. It is empty if the piece did not run on those."""
 
 
 class Replay:
@@ -47,7 +53,7 @@ class Replay:
         tolerance: float | None,
     ) -> None:
         self._original, self._against, self._tolerance = original, against, tolerance
-        self._least_tolerance = TOLERANCES[DType.BFLOAT16] if precision == "bfloat16" else FLOAT_TOLERANCE
+        self._least_share = _16_BIT_SHARES[DType.BFLOAT16] if precision == "bfloat16" else _FLOAT_SHARE
         self._ours, self._theirs = dict(feeds), dict(feeds)
 
     def run(self, outputs: Sequence[str]) -> Replayed:
@@ -66,36 +72,43 @@ class Replay:
         if any(self._theirs[name] is not value for name, value in feeds.items()):
             try:
                 theirs = dict(zip(outputs, run({name: self._theirs[name] for name in feeds}), strict=True))
-            except Exception:  # an earlier step gave another shape
+            except Exception:  # An earlier step gave another shape.
                 theirs = {}
         return Replayed(piece, feeds, expected, theirs)
 
     def _typed(self, value: Any, like: Any) -> Any:
-        """onnx.reference lets NumPy widen types."""
+        """Undoes the widening of types that onnx.reference lets NumPy do."""
         arrays = isinstance(value, np.ndarray) and isinstance(like, np.ndarray)
         if arrays and self._against == ONNX_REFERENCE and value.dtype.kind == like.dtype.kind != "O":
             return value.astype(like.dtype, copy=False)
         return value
 
+    def _tolerance_for(self, replayed: Replayed, got: Any) -> ByRow:
+        rounds = self._original.may_round_to_8_bits(replayed.piece)
+        share = self._tolerance
+        if share is None:
+            arrays = [value for value in (got, *replayed.feeds.values()) if isinstance(value, np.ndarray)]
+            by_type = [_16_BIT_SHARES.get(DType.of(array.dtype), 0) for array in arrays]
+            share = max(self._least_share, _8_BIT_SHARE if rounds else 0, *by_type)
+        if isinstance(got, np.ndarray) and is_float(got):
+            return ByRow(share, quantized=rounds)
+        return ByRow(share, quantized=self._original.is_quantized(replayed.piece))
+
     def judge(self, replayed: Replayed, name: str, got: Any) -> Verdict:
-        expected, tolerance = self._typed(replayed.expected[name], got), self._tolerance
-        if tolerance is None:
-            types = [DType.of(v.dtype) for v in (got, *replayed.feeds.values()) if isinstance(v, np.ndarray)]
-            coarse = COARSE_TOLERANCE * self._original.is_coarse(replayed.piece)
-            tolerance = max(self._least_tolerance, coarse, *(TOLERANCES.get(dtype, 0) for dtype in types))
-        own = difference(got, expected)
-        agrees = acceptable(got, expected, own, tolerance, self._original.is_quantized(replayed.piece))
+        expected = self._typed(replayed.expected[name], got)
+        agrees = not difference(got, expected, self._tolerance_for(replayed, got))
+        own = largest_error(got, expected)
         if name not in replayed.theirs:
             return Verdict(agrees, own, None, None)
         theirs = self._typed(replayed.theirs[name], got)
-        return Verdict(agrees, own, difference(expected, theirs), difference(got, theirs))
+        return Verdict(agrees, own, largest_error(expected, theirs), largest_error(got, theirs))
 
     def keep(self, name: str, ours: Any, replayed: Replayed | None) -> None:
         """Lets later pieces start at this value."""
         if can_feed(ours):
             theirs = self._typed(replayed.theirs.get(name, ours), ours) if replayed else ours
             self._ours[name] = ours
-            self._theirs[name] = ours if theirs is ours or difference(ours, theirs) == 0 else theirs
+            self._theirs[name] = theirs if difference(ours, theirs, EXACT) else ours
 
     def knows(self, name: str) -> bool:
         return name in self._ours

@@ -1,4 +1,4 @@
-"""Calibrates one schema on the workloads that its kernel declares."""
+"""Calibrates one tuning schema on the workloads that its kernel declares."""
 
 from __future__ import annotations
 
@@ -13,12 +13,14 @@ from ..._base.dtypes import Array
 from ..._base.errors import OnnxLightError
 from ..._choose.tuning_keys import Tunable, Values
 from ..._contract.tuning import Workload
-from . import measure
+from .. import timer
+from .progress import TuningProgress
 from .workloads import Case, Run, input_bytes, label, registry_for
 
 MARGIN = 1.03
 """Two plans with equal values can differ this much, by where their buffers lie."""
 _MOST_ROUNDS = 40
+_RUNS_PER_PLAN = 3  # Two check its values, and at least one is timed.
 
 
 @dataclass(frozen=True)
@@ -54,18 +56,20 @@ class Comparison:
 class Calibration:
     comparisons: list[Comparison] = field(default_factory=list)
     selected_values: Values = field(default_factory=dict)
-    """What is to be persisted; nothing if the kernel ran on no workload."""
+    """The values to persist. It is empty if the kernel ran on no workload."""
     notes: list[str] = field(default_factory=list)
     """What was left out, and why."""
     elapsed_seconds: float = 0
 
 
 def _slower_somewhere(baseline: Array, rival: Array) -> bool:
-    return any(measure.assured_speedup(b, a) > MARGIN for a, b in zip(baseline.T, rival.T, strict=True))
+    """Whether the rival is clearly slower on any workload. The times are by round and workload."""
+    workloads = zip(rival.T, baseline.T, strict=True)
+    return any(timer.assured_speedup(theirs, ours) > MARGIN for theirs, ours in workloads)
 
 
 def _challenger(times: Array) -> int:
-    """The most promising rival of the first, or 0."""
+    """Returns the index of the most promising rival of the first, or 0 if there is none."""
     totals = np.median(times, axis=1).sum(axis=1)
     fair = [index for index in range(len(times)) if not _slower_somewhere(times[0], times[index])]
     best = min(fair, key=lambda index: totals[index])
@@ -73,12 +77,12 @@ def _challenger(times: Array) -> int:
 
 
 class Calibrator:
-    """For one use. The budget's time starts when it is made."""
+    """It serves one call. The budget's time starts when it is made."""
 
-    def __init__(self, tunable: Tunable, threads: int, budget: Budget, progress: measure.Progress) -> None:
+    def __init__(self, tunable: Tunable, threads: int, budget: Budget, progress: TuningProgress) -> None:
         self._tunable, self._threads, self._budget, self._progress = tunable, threads, budget, progress
         self._registry = registry_for(tunable.kernel)
-        self._start = measure.clock()
+        self._start = timer.clock()
         self._deadline = self._start + budget.milliseconds / 1000
         self._cases: list[Case] = []
         self._runs: dict[tuple[tuple[str, int], ...], list[Run]] = {}
@@ -93,21 +97,23 @@ class Calibrator:
         if not self._prepare(max(len(p.candidates) for p in parameters) + 2):
             self._result.selected_values = dict(active) if self._cases else {}
             return self._finish()
-        values, undecided = self._sound(active), []
+        values, undecided = self._starting_values(active), []
         for position, parameter in enumerate(parameters):
             name = parameter.name
-            start = measure.clock()
+            start = timer.clock()
             share = (self._deadline - start) / (len(parameters) - position)
             rivals = [values[name], parameter.default, *parameter.candidates]
-            comparison, times = self._compare(values, name, rivals, start + share / 2, insist=False)
+            comparison, times = self._time_values(values, name, rivals, start + share / 2, insist=False)
             if not comparison.rounds:
                 undecided.append(name)
             elif index := _challenger(times):
                 challenger = values | {name: comparison.values[index].value}
-                times = self._race([self._checked(values), self._checked(challenger)], start + share)
-                if times.shape[1] < measure.FEWEST_ROUNDS:
+                times = self._race(
+                    [self._checked_runs(values), self._checked_runs(challenger)], start + share
+                )
+                if times.shape[1] < timer.FEWEST_ROUNDS:
                     undecided.append(name)
-                elif measure.assured_speedup(*times.sum(axis=2)) > MARGIN and not _slower_somewhere(*times):
+                elif timer.assured_speedup(*times.sum(axis=2)) > MARGIN and not _slower_somewhere(*times):
                     values, comparison.selected_value = challenger, challenger[name]
             self._runs = {known: runs for known, runs in self._runs.items() if dict(known) == values}
         self._result.selected_values = values
@@ -117,9 +123,11 @@ class Calibrator:
 
     def compare(self, active: Values, name: str, rivals: Sequence[int]) -> Calibration:
         """Selects the fastest of the active value and the rivals. Each is timed, whatever the budget."""
-        if self._prepare(len(rivals) + 1, shed=True):
-            values = self._sound(active)
-            comparison, _ = self._compare(values, name, [values[name], *rivals], self._deadline, insist=True)
+        if self._prepare(len(rivals) + 1, drop_large=True):
+            values = self._starting_values(active)
+            comparison, _ = self._time_values(
+                values, name, [values[name], *rivals], self._deadline, insist=True
+            )
             if comparison.values:
                 comparison.selected_value = min(comparison.values, key=lambda t: t.duration_seconds).value
                 changed = {n: value for n, value in values.items() if value != active[n]}
@@ -131,30 +139,29 @@ class Calibrator:
         if not self._prepare(2):
             return False
         try:
-            runs = [self._checked(values) for values in (active, changed)]
+            runs = [self._checked_runs(values) for values in (active, changed)]
             totals = self._race(runs, self._deadline).sum(axis=2)
         except OnnxLightError:
             return True
-        return measure.assured_speedup(totals[1], totals[0]) > MARGIN
+        return timer.assured_speedup(totals[1], totals[0]) > MARGIN
 
     def _note(self, text: str) -> None:
         self._result.notes.append(text)
         self._progress.note(text)
 
     def _finish(self) -> Calibration:
-        self._result.elapsed_seconds = measure.clock() - self._start
+        self._result.elapsed_seconds = timer.clock() - self._start
         return self._result
 
-    def _affordable(self, plans: int) -> tuple[list[Workload], int]:
-        """The workloads that fit in memory, smallest first, and the bytes left for outputs and scratch."""
+    def _workloads_in_memory(self, plans: int) -> tuple[list[Workload], int]:
+        """Returns the workloads that fit, smallest first, and the bytes left for outputs and scratch."""
         dtype, tuning = self._tunable.dtype, self._tunable.kernel.tuning
         left, reserved, admitted = self._budget.mebibytes << 20, 0, []
         for workload in sorted(tuning.workloads if tuning else (), key=lambda w: sum(input_bytes(w, dtype))):
             sizes = input_bytes(workload, dtype)
-            held = sum(sizes) + (plans + 1) * sum(
-                sizes[i] for i in workload.constants
-            )  # each plan packs them
-            outputs = 2 * max(sizes, default=0)  # a guess; native kernels are held to what is left
+            constant_bytes = sum(sizes[index] for index in workload.constants)
+            held = sum(sizes) + (plans + 1) * constant_bytes  # Each plan packs the constants for itself.
+            outputs = 2 * max(sizes, default=0)  # This is a guess. Native kernels are held to what is left.
             if held + reserved + outputs < left:
                 admitted.append(workload)
                 left, reserved = left - held, reserved + outputs
@@ -162,42 +169,43 @@ class Calibrator:
                 self._note(f"the workload {label(workload)} is skipped: it exceeds --maximum-memory-mb")
         return admitted, left
 
-    def _prepare(self, plans: int, *, shed: bool = False) -> bool:
-        """Makes the cases. Short of time it gives up, or with `shed` does without the larger ones."""
-        workloads, left = self._affordable(plans)
+    def _prepare(self, plans: int, *, drop_large: bool = False) -> bool:
+        """Makes the cases. Short of time it gives up, or with `drop_large` does without the larger ones."""
+        workloads, left = self._workloads_in_memory(plans)
         resources = _native.Resources(self._threads, min(left, 2**62))
-        rate = 0.0  # seconds for each byte of input
+        seconds_per_byte = 0.0
         for workload in workloads:
             size = sum(input_bytes(workload, self._tunable.dtype)) + 1
-            needed = (3 * plans if shed else 1) * (rate * size + sum(case.seconds for case in self._cases))
-            if self._cases and measure.clock() + needed > self._deadline:
+            one_pass = seconds_per_byte * size + sum(case.seconds for case in self._cases)
+            needed = _RUNS_PER_PLAN * plans * one_pass if drop_large else one_pass
+            if self._cases and timer.clock() + needed > self._deadline:
                 self._note(f"no time is left for the workload {label(workload)}; raise --maximum-duration-ms")
-                return shed
+                return drop_large
             try:
                 self._cases.append(Case.make(self._tunable, workload, self._registry, resources))
-                rate = self._cases[-1].seconds / size
+                seconds_per_byte = self._cases[-1].seconds / size
             except (OnnxLightError, MemoryError) as error:
                 self._note(f"the workload {label(workload)} is skipped: {error}")
         return bool(self._cases)
 
-    def _checked(self, values: Values) -> list[Run]:
+    def _checked_runs(self, values: Values) -> list[Run]:
         known = tuple(values.items())
         if known not in self._runs:
             self._runs[known] = [case.checked(values) for case in self._cases]
         return self._runs[known]
 
-    def _sound(self, active: Values) -> Values:
-        """The values to start from."""
+    def _starting_values(self, active: Values) -> Values:
+        """Returns the active values, or the defaults if the active ones give wrong results."""
         try:
             if active != self._tunable.defaults and self._has_time_to_check():
-                self._checked(active)
+                self._checked_runs(active)
         except OnnxLightError as error:
             self._note(f"the cached values give way to the defaults: {error}")
             return self._tunable.defaults
         return dict(active)
 
     def _has_time_to_check(self) -> bool:
-        return measure.clock() + 2 * sum(case.seconds for case in self._cases) <= self._deadline
+        return timer.clock() + 2 * sum(case.seconds for case in self._cases) <= self._deadline
 
     def _sample(self, runs: Sequence[Run]) -> list[float]:
         return [case.sample(run) for case, run in zip(self._cases, runs, strict=True)]
@@ -206,23 +214,23 @@ class Calibrator:
         self,
         rivals: Sequence[Sequence[Run]],
         aim: float,
-        fewest: int = measure.FEWEST_ROUNDS,
+        fewest: int = timer.FEWEST_ROUNDS,
         *,
         insist: bool = False,
     ) -> Array:
         span = self._deadline - self._start
-        return measure.race(
+        return timer.race(
             [functools.partial(self._sample, runs) for runs in rivals],
-            cost=sum(case.seconds * measure.repeats_for(case.seconds) for case in self._cases),
+            cost=sum(case.seconds * timer.repeats_for(case.seconds) for case in self._cases),
             aim=aim,
             deadline=self._deadline,
             most_rounds=_MOST_ROUNDS,
             fewest_rounds=fewest,
             insist=insist,
-            after_round=lambda: self._progress.advance(min(1, (measure.clock() - self._start) / span)),
+            after_round=lambda: self._progress.advance(min(1, (timer.clock() - self._start) / span)),
         )
 
-    def _compare(
+    def _time_values(
         self, values: Values, name: str, rivals: Sequence[int], aim: float, *, insist: bool
     ) -> tuple[Comparison, Array]:
         """The first of the rivals is the baseline."""
@@ -232,7 +240,7 @@ class Calibrator:
             if not insist and not self._has_time_to_check():
                 return comparison, np.empty(0)
             try:
-                runs[value] = self._checked(values | {name: value})
+                runs[value] = self._checked_runs(values | {name: value})
             except OnnxLightError as error:
                 if not runs:
                     raise OnnxLightError(
@@ -240,7 +248,8 @@ class Calibrator:
                     ) from error
                 comparison.rejected.append(Rejection(value, str(error)))
                 self._progress.note(f"{name}={value} is rejected: {error}")
-        if self._has_time_to_check():  # or the baseline alone would meet cold caches and sleeping workers
+        # Without this run, the baseline alone would meet cold caches and sleeping workers.
+        if self._has_time_to_check():
             self._sample(runs[rivals[0]])
         times = self._race(list(runs.values()), aim, 1, insist=insist)
         comparison.rounds = times.shape[1]

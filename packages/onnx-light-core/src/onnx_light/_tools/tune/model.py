@@ -1,7 +1,7 @@
 """Calibrates the kernels of one model by running that model.
 
-Building a model is the costly part, so one trial changes a parameter of every schema at once, and each
-change is judged by the time of its own steps. What that proposes counts only if the whole model confirms it.
+Building a model is the costly part, so one trial changes a parameter of every tuning schema at once, and
+each change is judged by the time of its own steps. A gain counts only if the whole model confirms it.
 """
 
 from __future__ import annotations
@@ -22,15 +22,21 @@ from ..._contract.kernel import Kernel
 from ..._plan.build import Variant
 from ..._plan.plan import Plan
 from ..._session.session import InferenceSession
-from . import measure
+from .. import timer
+from ..comparer import difference
 from .calibrate import MARGIN, Budget, Calibrator
-from .outputs import agree, spoil
+from .checking import Rounding, overwrite
+from .progress import TuningProgress
 
-_SMALLEST_SHARE = 0.01  # of a run; no gain in a kernel that takes less could be confirmed
+_SMALLEST_SHARE = 0.01  # No gain could be confirmed in a kernel that takes less of a run.
 _MODEL_MARGIN = 1.01
-_CONFIRMATIONS = 2  # on new sessions each, since where a session's weights lie can itself be worth percents
-_BASELINE_SHARE, _SEARCH_SHARE = 0.15, 0.6  # of the budget: by when each ends
-_SLACK = 32  # rounding adds up along a model
+_CONFIRMATIONS = 2  # Each is on new sessions, since where the weights lie can itself be worth percents.
+# Timing the baseline and the search end when these shares of the budget are spent.
+_BASELINE_SHARE, _SEARCH_SHARE = 0.15, 0.6
+_TRIAL_ROUNDS, _CONFIRMATION_ROUNDS = 15, 40
+_TOLERANCE = Rounding(slack=32)  # Rounding adds up along a model.
+# Trying a change on the kernel's own workloads gets this share of the time left, up to a second.
+_WORKLOAD_SHARE, _WORKLOAD_MEBIBYTES = 1 / 8, 256
 
 Changes = dict[Key, Values]
 
@@ -41,15 +47,15 @@ class ModelTuning:
     after_seconds: float
     verdict: str = ""
     shares: dict[Tunable, float] = field(default_factory=dict)
-    """The schemas that the model uses, and the part of a run that each takes."""
+    """The tuning schemas that the model uses, and the part of a run that each takes."""
     changes: Changes = field(default_factory=dict)
-    """What is to be persisted."""
+    """The values to persist."""
     trials: int = 0
     untried: int = 0
 
 
 def _tunables(plan: Plan, index: int) -> Iterator[Tunable]:
-    """Those of one step, its bodies included."""
+    """Yields the tuning schemas of one step, its bodies included."""
     node, kernel = plan.nodes[index], plan.choices[index].kernel
     if kernel.tuning and kernel.tuning.parameters:
         first = node.optional(0)
@@ -68,24 +74,25 @@ class _Trial:
         def tuned(kernel: Kernel, dtype: DType) -> Values:
             values, tunable = active(kernel, dtype), Tunable(kernel, dtype)
             changed = changes.get(tunable.key, {})
-            for p in tunable.parameters:  # a kernel that shares values may have narrower limits
-                if p.name in changed:
-                    values[p.name] = (
-                        changed[p.name] if p.minimum <= changed[p.name] <= p.maximum else p.default
-                    )
+            for parameter in tunable.parameters:
+                if parameter.name in changed:
+                    value = changed[parameter.name]
+                    # A kernel that shares another's values may have narrower limits.
+                    fits = parameter.minimum <= value <= parameter.maximum
+                    values[parameter.name] = value if fits else parameter.default
             return values
 
         self._engine, self._feeds = session.engine.rebuilt(tuned=tuned), feeds
         self.plan, outputs = self._engine.execute(Variant(), feeds)
-        spoil(outputs)
+        overwrite(outputs)
         del outputs
-        start = measure.clock()
+        start = timer.clock()
         self.outputs = self._engine.execute(Variant(), feeds)[1]
-        self.seconds = measure.clock() - start
-        self.repeats = measure.repeats_for(self.seconds)
+        self.seconds = timer.clock() - start
+        self.repeats = timer.repeats_for(self.seconds)
 
-    def steps(self) -> Array:
-        """The seconds of each step."""
+    def time_steps(self) -> Array:
+        """Returns the seconds of each step."""
         runs = []
         for _ in range(self.repeats):
             times: list[tuple[float, float]] = []
@@ -93,15 +100,16 @@ class _Trial:
             runs.append([end - start for start, end in times])
         return np.min(runs, axis=0)
 
-    def whole(self) -> list[float]:
-        return [measure.fastest(lambda: self._engine.execute(Variant(), self._feeds), self.repeats)]
+    def time_whole(self) -> list[float]:
+        times = timer.durations(lambda: self._engine.execute(Variant(), self._feeds), fewest=self.repeats)
+        return [min(times)]
 
-    def layout(self) -> list[str]:
+    def kernels(self) -> list[str]:
         return [step.kernel for step in self.plan.steps]
 
 
 class ModelTuner:
-    """For one use. The budget's time starts when it is made."""
+    """It serves one call. The budget's time starts when it is made."""
 
     def __init__(
         self,
@@ -109,14 +117,14 @@ class ModelTuner:
         feeds: Mapping[str, Any],
         active: ActiveValues,
         seconds: float,
-        progress: measure.Progress,
+        progress: TuningProgress,
     ) -> None:
         self._session, self._feeds, self._active, self._progress = session, feeds, active, progress
-        self._start, self._span = measure.clock(), seconds
+        self._start, self._span = timer.clock(), seconds
         self._deadline = self._start + seconds
         self._base = _Trial(session, feeds, active, {})
         self._expected = self._base.outputs
-        self._setup = measure.clock() - self._start  # what each trial costs before it is timed
+        self._setup = timer.clock() - self._start  # Each trial costs this before it is timed.
         self._owners: dict[Key, Tunable] = {}
         self._steps: dict[Key, list[int]] = {}
         kernels = [
@@ -130,19 +138,20 @@ class ModelTuner:
 
     def tune(self) -> ModelTuning:
         base = self._base
-        times = measure.race(
-            [base.whole],
+        times = timer.race(
+            [base.time_whole],
             cost=base.seconds,
             aim=self._deadline,
             deadline=self._start + _BASELINE_SHARE * self._span,
-            most_rounds=15,
+            most_rounds=_TRIAL_ROUNDS,
         )
         seconds = float(np.median(times)) if times.size else base.seconds
         result = ModelTuning(seconds, seconds)
         if not self._steps:
             return replace(result, verdict="none of the model's kernels has tunable parameters")
-        steps = base.steps()
-        if not agree(self._expected, base.outputs, _SLACK):
+        steps = base.time_steps()
+        # Seeded random numbers differ from run to run too, but are the same in each new trial.
+        if self._differs(base) and self._differs(_Trial(self._session, self._feeds, self._active, {})):
             raise OnnxLightError("cannot check tuned values: the model's outputs differ from run to run")
         shares = {key: float(steps[at].sum() / max(steps.sum(), 1e-9)) for key, at in self._steps.items()}
         ranked = sorted(shares, key=lambda key: -shares[key])
@@ -163,18 +172,21 @@ class ModelTuner:
         return result
 
     def _race(self, rivals: Sequence[Any], aim: float, most_rounds: int, cost: float = 0) -> Array:
-        return measure.race(
+        return timer.race(
             rivals,
             cost=cost or self._base.seconds,
             aim=aim,
             deadline=self._deadline,
             most_rounds=most_rounds,
-            after_round=lambda: self._progress.advance(min(1, (measure.clock() - self._start) / self._span)),
+            after_round=lambda: self._progress.advance(min(1, (timer.clock() - self._start) / self._span)),
         )
+
+    def _differs(self, trial: _Trial) -> bool:
+        return difference(trial.outputs, self._expected, _TOLERANCE) is not None
 
     def _checked(self, changes: Changes) -> _Trial:
         trial = _Trial(self._session, self._feeds, self._active, changes)
-        if not agree(self._expected, trial.outputs, _SLACK):
+        if self._differs(trial):
             raise KernelError("the model's outputs change")
         return trial
 
@@ -188,29 +200,29 @@ class ModelTuner:
         owner = self._owners[key]
         active = self._active(owner.kernel, owner.dtype)
         lists = []
-        for p in owner.parameters:
-            ladder = sorted({active[p.name], p.default, *p.candidates})
-            here = ladder.index(active[p.name])
-            order = sorted(range(len(ladder)), key=lambda rung: abs(rung - here))
-            lists.append([(key, {p.name: ladder[rung]}) for rung in order[1:]])
+        for parameter in owner.parameters:
+            ordered = sorted({active[parameter.name], parameter.default, *parameter.candidates})
+            here = ordered.index(active[parameter.name])
+            nearest_first = sorted(range(len(ordered)), key=lambda index: abs(index - here))
+            lists.append([(key, {parameter.name: ordered[index]}) for index in nearest_first[1:]])
         return [change for row in itertools.zip_longest(*lists) for change in row if change]
 
     def _search(self, keys: Sequence[Key], result: ModelTuning) -> Changes:
         pending = deque(
             dict(filter(None, row)) for row in itertools.zip_longest(*map(self._alternatives, keys))
         )
-        timing = 2 * measure.FEWEST_ROUNDS * result.before_seconds
+        timing = 2 * timer.FEWEST_ROUNDS * result.before_seconds
         reserve = _CONFIRMATIONS * (2 * self._setup + 1.5 * timing)
         end = min(self._start + _SEARCH_SHARE * self._span, self._deadline - reserve)
         best: dict[tuple[Key, str], tuple[float, int]] = {}
-        while pending and measure.clock() + self._setup + timing <= end:
-            aim = measure.clock() + (end - measure.clock()) / len(pending)
+        while pending and timer.clock() + self._setup + timing <= end:
+            aim = timer.clock() + (end - timer.clock()) / len(pending)
             changes = pending.popleft()
             result.trials += 1
             try:
                 speedups = self._judge(changes, aim)
             except OnnxLightError as error:
-                if len(changes) > 1:  # alone, each shows whether it is at fault
+                if len(changes) > 1:  # Tried alone, each change shows whether it is at fault.
                     pending.extend({key: values} for key, values in changes.items())
                 else:
                     self._progress.note(f"{self._describe(changes)} is rejected: {error}")
@@ -225,16 +237,16 @@ class ModelTuner:
         return proposed
 
     def _judge(self, changes: Changes, aim: float) -> dict[Key, float]:
-        """The speedups of those changes that clearly help their own steps."""
+        """Returns the speedups of those changes that clearly help their own steps."""
         trial = self._checked(changes)
-        aligned = trial.layout() == self._base.layout()  # a kernel may decline with some values
-        rivals = [t.steps if aligned else t.whole for t in (self._base, trial)]
-        times, speedups = self._race(rivals, aim, 15), {}
+        aligned = trial.kernels() == self._base.kernels()  # A kernel may decline with some values.
+        rivals = [t.time_steps if aligned else t.time_whole for t in (self._base, trial)]
+        times, speedups = self._race(rivals, aim, _TRIAL_ROUNDS), {}
         for key in changes if times.size else ():
             before, after = times[:, :, self._steps[key] if aligned else [0]].sum(axis=2)
             speedup = float(np.median(before / after))
             self._progress.note(f"{self._describe({key: changes[key]})}: {speedup:.2f}x")
-            if speedup > MARGIN and measure.assured_speedup(before, after) > 1:
+            if speedup > MARGIN and timer.assured_speedup(before, after) > 1:
                 speedups[key] = speedup
         return speedups
 
@@ -244,10 +256,9 @@ class ModelTuner:
         if not owner.calibratable:
             return False
         active = self._active(owner.kernel, owner.dtype)
-        milliseconds = int(1000 * min(1, (self._deadline - measure.clock()) / 8))
-        calibrator = Calibrator(
-            owner, self._session.engine.threads, Budget(max(1, milliseconds), 256), measure.Progress()
-        )
+        milliseconds = int(1000 * min(1, (self._deadline - timer.clock()) * _WORKLOAD_SHARE))
+        budget = Budget(max(1, milliseconds), _WORKLOAD_MEBIBYTES)
+        calibrator = Calibrator(owner, self._session.engine.threads, budget, TuningProgress())
         harms = calibrator.harms(active, active | values)
         if harms:
             self._progress.note(
@@ -256,25 +267,29 @@ class ModelTuner:
         return harms
 
     def _confirm(self, changes: Changes, result: ModelTuning) -> None:
-        """Fills in the result."""
+        """Times all the changes together on the whole model, and fills in the result."""
         self._progress.note(f"confirming {self._describe(changes)}")
         result.verdict = "too little time is left to confirm a gain"
         samples = []
         for left in range(_CONFIRMATIONS, 0, -1):
-            if measure.clock() + 2 * self._setup > self._deadline:
+            if timer.clock() + 2 * self._setup > self._deadline:
                 return
-            aim = measure.clock() + (self._deadline - measure.clock()) / left
-            order = 1 if left % 2 else -1  # being built first may be an advantage
+            aim = timer.clock() + (self._deadline - timer.clock()) / left
             try:
-                rivals = [self._checked(which).whole for which in [{}, changes][::order]][::order]
+                # Being built first may be an advantage, so each is first once.
+                if left % 2:
+                    rivals = [self._checked({}).time_whole, self._checked(changes).time_whole]
+                else:
+                    rivals = [self._checked(changes).time_whole, self._checked({}).time_whole]
+                    rivals.reverse()
             except OnnxLightError as error:
                 result.verdict = f"the faster values fail together: {error}"
                 return
-            times = self._race(rivals, aim, 40, result.before_seconds).sum(axis=2)
+            times = self._race(rivals, aim, _CONFIRMATION_ROUNDS, result.before_seconds).sum(axis=2)
             del rivals
-            if times.shape[1] < measure.FEWEST_ROUNDS:
+            if times.shape[1] < timer.FEWEST_ROUNDS:
                 return
-            if measure.assured_speedup(times[0], times[1]) <= _MODEL_MARGIN:
+            if timer.assured_speedup(times[0], times[1]) <= _MODEL_MARGIN:
                 result.verdict = "the gain on the whole model is within the noise"
                 return
             samples.append(times)

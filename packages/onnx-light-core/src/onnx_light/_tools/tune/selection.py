@@ -1,4 +1,4 @@
-"""Which kernels and schemas a set of names and filters stands for."""
+"""Which kernels and tuning schemas a set of names and filters stands for."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ def identifier(kernel: Kernel) -> str:
 
 
 def _spelled(what: str, name: str, known: Collection[str]) -> str:
+    """Returns the known name that differs from this one in case at most."""
     for candidate in (name, *sorted(known)):
         if candidate in known and candidate.lower() == name.lower():
             return candidate
@@ -50,23 +51,19 @@ def _device(text: str) -> int:
 
 
 def _dtype(text: str) -> DType:
-    spellings = {str(int(dtype)): dtype for dtype in DType} | {
-        "float32": DType.FLOAT,
-        "float64": DType.DOUBLE,
-    }
-    return (
-        spellings[text.lower()]
-        if text.lower() in spellings
-        else DType[_spelled("dtype", text, DType.__members__)]
-    )
+    aliases = {str(int(dtype)): dtype for dtype in DType}
+    aliases.update(float32=DType.FLOAT, float64=DType.DOUBLE)
+    if text.lower() in aliases:
+        return aliases[text.lower()]
+    return DType[_spelled("dtype", text, DType.__members__)]
 
 
 @dataclass(frozen=True)
 class Selection:
-    """None stands for all."""
+    """The filters of the `kernel` command. None lets everything pass."""
 
     kernels: Sequence[Kernel]
-    """Before filtering, in order of preference."""
+    """All kernels, before filtering, in order of preference."""
     library: str | None
     device: int | None
     dtype: DType | None
@@ -74,7 +71,7 @@ class Selection:
 
     @classmethod
     def parse(cls, *filters: str | None) -> Selection:
-        """Takes the four filters as typed. Raises InputError."""
+        """Takes the library, device, dtype and implementation as typed. It raises InputError."""
         library, device, dtype, impl = (None if f is None or f.lower() == _ALL else f for f in filters)
         kernels, state = registered_kernels(), plugins()
         if library is not None:
@@ -103,26 +100,27 @@ class Selection:
             "implementation": self.implementation or _ALL,
         }
 
-    def _registers(self, kernel: Kernel) -> bool:
+    def _in_library_and_device(self, kernel: Kernel) -> bool:
         alias = _NATIVE_BUILTINS if kernel.library == BUILTIN and kernel.native else None
         return self.library in (None, kernel.library, alias) and self.device in (None, kernel.device)
 
     def _fits(self, kernel: Kernel) -> bool:
         typed = self.dtype is None or kernel.dtypes is None or self.dtype in kernel.dtypes
-        return typed and self._registers(kernel) and self.implementation in (None, kernel.implementation)
+        return (
+            typed
+            and self._in_library_and_device(kernel)
+            and self.implementation in (None, kernel.implementation)
+        )
 
     def identifiers(self) -> list[str]:
         return sorted({identifier(kernel) for kernel in self.kernels if self._fits(kernel)})
 
     def resolve(self, names: Iterable[str]) -> list[str]:
-        """The identifiers that these names stand for, in the selected library and on the selected device."""
+        """Returns the identifiers that the names stand for, in the selected library and device."""
         spellings: dict[str, list[Kernel]] = {}
         for kernel in self.kernels:
-            for spelling in {
-                kernel.op_type,
-                f"{kernel.domain or 'ai.onnx'}:{kernel.op_type}",
-                identifier(kernel),
-            }:
+            qualified = f"{kernel.domain or 'ai.onnx'}:{kernel.op_type}"
+            for spelling in {kernel.op_type, qualified, identifier(kernel)}:
                 spellings.setdefault(spelling, []).append(kernel)
         found: set[str] = set()
         for name in names:
@@ -132,14 +130,15 @@ class Selection:
             if not named:
                 hint = suggest(name, (s for s in spellings if (":" in s) == (":" in name)))
                 raise OnnxLightError(f"there is no kernel {name!r}.{hint or ' --list shows them all.'}")
-            found.update(identifier(kernel) for kernel in named if self._registers(kernel))
+            found.update(identifier(kernel) for kernel in named if self._in_library_and_device(kernel))
         return sorted(found)
 
     def implementations(self, name: str) -> list[Kernel]:
         return [kernel for kernel in self.kernels if identifier(kernel) == name and self._fits(kernel)]
 
     def tunables(self, name: str, active: ActiveValues) -> list[Tunable]:
-        found: dict[Any, Tunable] = {}  # the versions of an operator for several opsets may have one schema
+        # An operator's kernels for several opsets may have one tuning schema.
+        found: dict[Any, Tunable] = {}
         for kernel in self.implementations(name):
             if kernel.tuning and kernel.tuning.parameters:
                 for tunable in (Tunable(kernel, dtype) for dtype in self._dtypes(kernel, active)):

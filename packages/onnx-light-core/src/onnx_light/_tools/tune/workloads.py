@@ -23,19 +23,22 @@ from ..._load import Source
 from ..._plan.build import Builder, Variant
 from ..._plugins.discovery import SESSION_GROUP, plugins
 from ..._plugins.registry import Registry
-from . import measure
-from .outputs import agree, spoil
+from .. import timer
+from ..comparer import difference
+from .checking import Rounding, overwrite
 
 Run = Callable[[], list[Any]]
 
 
 def _random(shape: Sequence[int], dtype: DType, random: np.random.Generator) -> Array:
-    """Positive, so that Log and Div take them, and sums do not cancel and can be checked closely."""
+    """The values are positive, so that Log and Div take them, and sums can be checked closely."""
     if dtype == DType.STRING:
         return np.full(shape, "text", object)
-    if dtype == DType.BOOL or "INT" in dtype.name:
-        low, high = (0, 2) if dtype == DType.BOOL else (1, 2 if dtype == DType.INT2 else 4)
-        return np.asarray(random.integers(low, high, shape, np.uint8)).astype(dtype.numpy)
+    if dtype == DType.BOOL:
+        return np.asarray(random.integers(0, 2, shape, np.uint8)).astype(bool)
+    if "INT" in dtype.name:
+        largest = 1 if dtype == DType.INT2 else 3
+        return np.asarray(random.integers(1, largest + 1, shape, np.uint8)).astype(dtype.numpy)
     array = np.asarray(random.random(shape, np.float32))
     array *= 0.5
     array += 0.5
@@ -43,7 +46,7 @@ def _random(shape: Sequence[int], dtype: DType, random: np.random.Generator) -> 
 
 
 def _opsets(kernel: Kernel) -> list[int]:
-    """To try in order: a workload may use an attribute that later became an input."""
+    """Returns the opsets to try, in order: a workload may use an attribute that later became an input."""
     newest = kernel.until or (kernel.since if kernel.domain else onnx.defs.onnx_opset_version())
     return list(dict.fromkeys([max(newest, kernel.since), kernel.since]))
 
@@ -52,10 +55,9 @@ def _model(kernel: Kernel, opset: int, workload: Workload, inputs: dict[str, Arr
     constant = {name for index, name in enumerate(inputs) if index in workload.constants}
     try:
         node = helper.make_node(kernel.op_type, list(inputs), ["y"], domain=kernel.domain)
-        node.attribute.extend(
-            helper.make_attribute(name, numpy_helper.from_array(v) if isinstance(v, np.ndarray) else v)
-            for name, v in workload.attributes.items()
-        )
+        for name, value in workload.attributes.items():
+            stored = numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+            node.attribute.append(helper.make_attribute(name, stored))
     except (TypeError, ValueError, AttributeError) as error:
         raise KernelError(f"its attributes are not ONNX attributes: {error}") from None
     graph = helper.make_graph(
@@ -74,7 +76,7 @@ def _model(kernel: Kernel, opset: int, workload: Workload, inputs: dict[str, Arr
 
 
 def registry_for(kernel: Kernel) -> Registry:
-    """The kernel comes first, and the schemas of its library are there."""
+    """Returns a registry in which the kernel comes first, with the operator schemas of its library."""
     optional = kernel.library in plugins().entry_points[SESSION_GROUP]
     return Registry([kernel], [kernel.library] if optional else [], [kernel.library])
 
@@ -96,7 +98,7 @@ class Case:
     feeds: dict[str, Array]
     expected: Any = None
     seconds: float = 0
-    """Of the fastest run so far."""
+    """The time of the fastest run so far."""
 
     @classmethod
     def make(
@@ -113,9 +115,9 @@ class Case:
                 builder = Builder(source, registry, resources, _defaults, False, "float32", Limits())
                 case = cls(tunable, builder, feeds)
                 run = case._plan(tunable.defaults)
-                start = measure.clock()
+                start = timer.clock()
                 case.expected = run()
-                case.seconds = measure.clock() - start
+                case.seconds = timer.clock() - start
                 return case
             except OnnxLightError as error:
                 failures.append(error)
@@ -140,16 +142,16 @@ class Case:
     def checked(self, values: Values) -> Run:
         """Raises an OnnxLightError unless the kernel computes with these values what it does by default."""
         run = self._plan(values)
-        spoil(run())
-        start = measure.clock()
+        overwrite(run())
+        start = timer.clock()
         outputs = run()
-        self.seconds = min(self.seconds, measure.clock() - start)
-        if not agree(self.expected, outputs):
+        self.seconds = min(self.seconds, timer.clock() - start)
+        if difference(outputs, self.expected, Rounding()):
             raise KernelError("its output differs from that of the defaults")
         return run
 
     def sample(self, run: Run) -> float:
-        return measure.fastest(run, measure.repeats_for(self.seconds))
+        return min(timer.durations(run, fewest=timer.repeats_for(self.seconds)))
 
 
 def _defaults(kernel: Kernel, dtype: DType) -> Values:
