@@ -1,5 +1,7 @@
 """Formulas, phases and the broadcast rule, as a plugin uses them."""
 
+import pickle
+
 import onnx.parser
 import pytest
 
@@ -96,6 +98,12 @@ def test_the_longest_form_replaces_the_shorter_ones():
 
     (step,) = apply([subtract], "[neg] n = Neg(a) [add] z = Add(b, n)").explain()
     assert (calls, step.nodes) == ([["Add", "Neg"]], ("neg", "add"))
+
+
+def test_a_pickled_formula_names_only_public_paths():
+    data = pickle.dumps(product(0.1, X | None, op("Neg", Y | constant("c"), ...).named("n")))
+    assert b"_rewrite" not in data
+    assert found(pickle.loads(data), "n = Neg(b) p = Mul(n, a) z = Mul(p, tenth)") == ["z: n=n x=a y=b"]
 
 
 def test_known_names_restrict_a_match():

@@ -116,7 +116,7 @@ class Editor:
     def infer(self, node: Node) -> None:
         """Infers the node's outputs again, from what is now known of its inputs."""
         self._inference.infer(node)
-        if any(value.elements for value in node.outputs) and self._kernels.guard(node, BUILTIN):
+        if node.outputs and node.outputs[0].elements and self._kernels.guard(node, BUILTIN):
             node.outputs[0].elements = None  # A user's kernel decides what it holds.
 
     def assume(

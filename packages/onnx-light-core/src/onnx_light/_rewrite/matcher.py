@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import EllipsisType
-from typing import Any, TypeAlias
+from typing import Any, ParamSpec, TypeAlias
 
 from .._base.dtypes import Array
 from .._graph import Node, Value
 
 Operator: TypeAlias = tuple[str, str]  # (domain, op_type)
 Operand: TypeAlias = "Pattern | float | None"
+
+_Arguments = ParamSpec("_Arguments")
 
 _COMMUTATIVE = frozenset(["Add", "And", "Equal", "Max", "Min", "Mul", "Or", "Sum", "Xor"])
 
@@ -76,11 +79,28 @@ class _Partial:
         return True
 
 
+def _constructor(make: Callable[_Arguments, Pattern]) -> Callable[_Arguments, Pattern]:
+    """Makes a pattern remember the public call that made it, so that a pickle names nothing private."""
+
+    @functools.wraps(make)
+    def construct(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> Pattern:
+        made = make(*arguments, **keywords)
+        made.recipe = made.recipe or functools.partial(construct, *arguments, **keywords)
+        return made
+
+    construct.__module__ = "onnx_light.patterns"
+    return construct
+
+
 class Pattern:
     """A formula over values. Combine patterns and numbers with `+ - * / **`, and alternatives with `|`."""
 
     operators: frozenset[Operator] | None = None
     """The operators that can compute its result, or None if it does not ask for any."""
+    recipe: Callable[[], Pattern] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.recipe, ()
 
     def match(self, result: Value | None, /, **known: Value) -> Match | None:
         """Returns the first way in which the formula computes `result`. `known` fixes some of its names."""
@@ -94,9 +114,10 @@ class Pattern:
             if found.is_self_contained():
                 yield Match(result, found.values, tuple(dict.fromkeys(found.nodes)))
 
-    def named(self, name: str | None) -> Pattern:
+    @_constructor
+    def named(self, name: str) -> Pattern:
         """Gives the result a name. A name that appears twice stands for one value."""
-        return self if name is None else _Named(self, name)
+        return _Named(self, name)
 
     def optionally(self, op_types: str | Sequence[str], /, *operands: Operand, **options: Any) -> Pattern:
         """Matches `op(op_types, self, *operands, **options)`, or else this pattern alone."""
@@ -113,6 +134,7 @@ class Pattern:
         """Extends `found` in each way that fits `value`, an input of `reader` that passed `may_match`."""
         raise NotImplementedError
 
+    @_constructor
     def __or__(self, other: Operand) -> Pattern:
         return _Either([self, _as_pattern(other)])
 
@@ -234,6 +256,7 @@ def _as_pattern(operand: Operand) -> Pattern:
     return operand if isinstance(operand, Pattern) else scalar(operand)
 
 
+@_constructor
 def op(
     op_types: str | Sequence[str],
     /,
@@ -262,16 +285,21 @@ def op(
     )
 
 
+@_constructor
 def value(name: str | None = None, where: Callable[[Value], object] | None = None) -> Pattern:
     """Matches any value that passes the test `where`."""
-    return _Leaf(lambda found, _: where is None or where(found)).named(name)
+    leaf = _Leaf(lambda found, _: where is None or where(found))
+    return leaf if name is None else _Named(leaf, name)
 
 
+@_constructor
 def constant(name: str | None = None, where: Callable[[Array], object] | None = None) -> Pattern:
     """Matches a constant whose array passes the test `where`."""
-    return value(name, lambda found: found.constant is not None and (where is None or where(found.constant)))
+    leaf = _Leaf(lambda found, _: found.constant is not None and (where is None or where(found.constant)))
+    return leaf if name is None else _Named(leaf, name)
 
 
+@_constructor
 def scalar(number: float | str, tolerance: float = 0.0) -> Pattern:
     """Matches a constant with one element that adds no axes to the other inputs of its reader.
 
@@ -290,7 +318,7 @@ def scalar(number: float | str, tolerance: float = 0.0) -> Pattern:
         is_float = array.dtype.kind not in "biu"
         return is_float and array.item() != 0 and bool(array.item() == array.dtype.type(number).item())
 
-    return _Leaf(accepts).named(number if isinstance(number, str) else None)
+    return _Named(_Leaf(accepts), number) if isinstance(number, str) else _Leaf(accepts)
 
 
 def _rank_of_tensors(node: Node | None) -> int:
@@ -299,6 +327,7 @@ def _rank_of_tensors(node: Node | None) -> int:
     return max((x.rank or 0 for x in inputs if x and (x.constant is None or x.constant.size != 1)), default=0)
 
 
+@_constructor
 def product(first: Operand, *others: Operand) -> Pattern:
     """Matches Mul nodes that multiply these factors in any order and grouping."""
     if not others:

@@ -12,6 +12,7 @@ from .dims import DimensionSource
 from .fold import Folder, has_constant_inputs
 from .movement import simpler_transpose, simpler_view
 
+_SHAPE_TYPES = frozenset([DType.INT64, DType.BOOL])
 _LARGEST_COMPARED = 16  # Constants with more elements count as equal only if they are the same value.
 
 
@@ -44,7 +45,7 @@ def _is_guarded(editor: Editor, node: Node) -> bool:
 def _may_infer_more(node: Node) -> bool:
     """Returns whether folded inputs could settle a shape, or the contents of a tensor made from shapes."""
     for value in node.outputs:
-        if value.shape is None or value.dtype in (DType.INT64, DType.BOOL):
+        if value.shape is None or value.dtype in _SHAPE_TYPES:
             return True
         for dim in value.shape:
             if isinstance(dim, Symbolic) and dim.is_anonymous:
