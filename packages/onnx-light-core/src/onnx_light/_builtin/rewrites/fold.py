@@ -11,9 +11,6 @@ from onnx_light import Array, Editor, Node, Trait, Value
 
 from .expand import expand_to_native
 
-RANDOM = frozenset(
-    "Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()  # noqa: SIM905
-)
 # A result may be this many times the size of its inputs without counting against the limit, which lets
 # float16 weights become float32.
 _WIDENING = 2
