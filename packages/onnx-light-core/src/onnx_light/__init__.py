@@ -1,6 +1,7 @@
 """An ONNX runtime whose kernels are pip packages."""
 
 import importlib as _importlib
+import types as _types
 
 from ._base.dtypes import Array, DType
 from ._base.errors import Decline, OnnxLightError, OnnxLightWarning
@@ -83,6 +84,12 @@ __all__ = [
     "set_default_logger_verbosity",
     "unregister_kernel",
 ]
+
+
+# Pickles name classes and functions by their module, which must therefore be one that will not move.
+for _item in map(globals().get, __all__):
+    if isinstance(_item, type | _types.FunctionType) and _item.__module__.startswith("onnx_light."):
+        _item.__module__ = __name__
 
 
 def __getattr__(name: str) -> object:

@@ -167,3 +167,12 @@ def test_results_belong_to_the_caller(size, optimize):
         result[:] = 99
     assert set(x) == {-1}
     assert [set(result) for result in session.run(["w", "d"], {"x": x})] == [{2}, {2}]
+
+
+def test_an_input_that_is_declared_as_a_scalar_takes_any_shape():
+    session = InferenceSession(model("g (float x) => (y, s) { y = Neg(x)\n s = Shape(x) }"))
+    for x in np.float32(1), f32(1), np.ones((2, 3), np.float32), np.float32(2):
+        y, shape = session.run(None, {"x": x})
+        assert_same(y, -x)
+        assert tuple(shape) == x.shape
+    assert session.get_inputs()[0].shape == []

@@ -1,5 +1,6 @@
 """Threads, processes and exit."""
 
+import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ import pytest
 from text_models import batch, run_script, two_layers
 
 from onnx_light import InferenceSession
-from onnx_light._base import cores as _cores
+from onnx_light._base import cores
 
 ROWS = (1, 7, 64, 500, 33)
 linux_only = pytest.mark.skipif(not os.path.exists("/proc/self/task"), reason="it reads /proc")
@@ -157,7 +158,7 @@ def test_idle_workers_sleep_and_nothing_opens_a_socket():
 
 
 @pytest.mark.parametrize(
-    ("membership", "files", "cores"),
+    ("membership", "files", "expected"),
     [
         ("0::/", {"cpu.max": "max 100000"}, float("inf")),
         ("0::/a/b", {"a/cpu.max": "250000 100000", "a/b/cpu.max": "400000 100000"}, 2.5),
@@ -171,15 +172,59 @@ def test_idle_workers_sleep_and_nothing_opens_a_socket():
         ("junk", {}, float("inf")),
     ],
 )
-def test_cgroup_quotas(membership, files, cores, tmp_path):
+def test_cgroup_quotas(membership, files, expected, tmp_path):
     for name, text in {"membership": membership, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert _cores.cgroup_cores(tmp_path / "membership", tmp_path) == cores
+    assert cores.cgroup_cores(tmp_path / "membership", tmp_path) == expected
 
 
 @pytest.mark.parametrize(("affinity", "quota", "threads"), [(3, float("inf"), 3), (8, 2.5, 2), (8, 0.5, 1)])
 def test_default_threads_take_the_tighter_of_affinity_and_quota(affinity, quota, threads, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(affinity)), raising=False)
-    monkeypatch.setattr(_cores, "cgroup_cores", lambda: quota)
+    monkeypatch.setattr(cores, "cgroup_cores", lambda: quota)
     assert InferenceSession(two_layers()).engine.threads == threads
+
+
+@linux_only
+@pytest.mark.parametrize(("quota", "threads", "most"), [(2, 2, 1), (1, 3, 2)])
+def test_concurrent_runs_add_no_workers_past_the_quota_or_their_threads(quota, threads, most):
+    run_script(f"""
+        import os, threading
+        from onnx_light._base import cores
+        os.sched_getaffinity, cores.cgroup_cores = lambda _: range(64), lambda: {quota}
+        others = set(os.listdir("/proc/self/task"))
+        graph = model("g (float[n] x) => (y) {{ y = Add(x, x) }}")
+        session, feeds = onnx_light.InferenceSession(graph, threads={threads}), {{"x": np.ones(2**20, "f")}}
+
+        def serve():
+            others.add(str(threading.get_native_id()))
+            for _ in range(20):
+                session.run(None, feeds)
+
+        callers = [threading.Thread(target=serve) for _ in range(6)]
+        [caller.start() for caller in callers], [caller.join() for caller in callers]
+        assert len(set(os.listdir("/proc/self/task")) - others) == {most}
+    """)
+
+
+def test_a_profile_that_is_never_ended_is_written_once(tmp_path):
+    run_script(f"""
+        import os
+        os.chdir({str(tmp_path)!r})
+
+        def profiled(prefix):
+            options = onnx_light.SessionOptions(enable_profiling=True, profile_file_prefix=prefix)
+            session = onnx_light.InferenceSession(two_layers(), options)
+            session.run(None, batch(1))
+            return session
+
+        profiled("dropped")
+        assert len(os.listdir()) == 1
+        kept, ended = profiled("kept"), profiled("ended")
+        ended.end_profiling()
+        os.chdir("..")
+    """)
+    files = sorted(tmp_path.iterdir())
+    assert [file.name.partition("_")[0] for file in files] == ["dropped", "ended", "kept"]
+    assert all(json.loads(file.read_text())[0]["name"] == "model_run" for file in files)

@@ -1,4 +1,5 @@
 import copy
+import pickle
 
 import numpy as np
 import onnx
@@ -144,6 +145,56 @@ def test_left_padding_is_remembered():
     state.run({"input_ids": TOKENS[:, :4], "attention_mask": mask})
     mask[:] = 0
     close(state.run({"input_ids": TOKENS[:, 4:6]})[0][1:], whole(session, TOKENS[1:, 2:6])[:, -1:])
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda state: pickle.loads(pickle.dumps(state))])
+@pytest.mark.parametrize("kind", DECODERS)
+def test_deep_copies_and_pickles_go_on_independently(kind, duplicate):
+    session = decoder(kind)
+    state, expected = session.state(last_logits=True), whole(session, TOKENS[:, :6])
+    state.run({"input_ids": TOKENS[:, :5]})
+    other = duplicate(state)
+    state.run({"input_ids": TOKENS[:, 9:12]})
+    close(other.run({"input_ids": TOKENS[:, 5:6]})[0], expected[:, -1:])
+    assert (state.length, other.length) == (8, 6)
+
+
+@pytest.mark.parametrize("options", [{}, {"libraries": ["onnx_light"]}, {"optimize": False}])
+@pytest.mark.parametrize(
+    ("masks", "refused"),
+    [
+        (["0011"], True),
+        (["1011"], True),
+        (["1111", "01"], True),
+        (["1111", "10"], True),
+        (["1111", "01111"], True),
+        (["1100", "11111"], True),
+        (["1100", "1", "1"], False),
+        (["1100", "11", "1100111"], False),
+        (["1111", "11001", "1"], False),
+    ],
+)
+def test_a_mask_that_is_only_counted_is_refused_or_right(masks, refused, options):
+    """The first sequence has these masks, and the second has no padding."""
+    session = decoder("grouped", **options)
+    state, shown = session.state(), np.zeros(0, bool)
+
+    def run(digits):
+        nonlocal shown
+        mask = np.array([list(map(int, digits)), [1] * len(digits)])
+        covers_all = len(digits) > state.length > 0
+        shown = mask[0] == 1 if covers_all else np.append(shown, mask[0] == 1)
+        return state.run({"input_ids": TOKENS[:, state.length : len(shown)], "attention_mask": mask})[0]
+
+    for digits in masks[:-1]:
+        run(digits)
+    if refused:
+        with pytest.raises(onnx_light.OnnxLightError, match="only counts the mask's ones"):
+            run(masks[-1])
+    else:
+        logits, tokens = run(masks[-1]), TOKENS[:, : len(shown)]
+        close(logits[:1, -1], whole(session, tokens[:1, shown])[:, -1])
+        close(logits[1:, -1], whole(session, tokens[1:])[:, -1])
 
 
 @pytest.mark.parametrize(

@@ -211,10 +211,11 @@ class Plan:
         self.steps.append(_describe(node, choice, subgraphs))
 
     def _pack(self, node: Node, choice: Choice, chooser: Chooser) -> Packed:
+        prepared = cast(Prepared, choice.prepared)
         constants = [value.constant if value else None for value in node.inputs]
         operands = [None if constant is None else dense(constant) for constant in constants]
         try:
-            released, retained = self.native.pack(choice.prepared, operands)
+            released, retained = self.native.pack(prepared, operands)
         except (RuntimeError, MemoryError) as error:
             raise KernelError(f"{node}, kernel {choice.kernel.name}: {error}") from None
         if any(is_mapped(cast(Array, operands[position])) for position in retained):
@@ -226,7 +227,7 @@ class Plan:
         evictable_bytes = sum(array.nbytes for array in self._evictable)
         if len(self._evictable) > _MOST_EVICTABLE or evictable_bytes > _EVICT_FROM:
             self._evict()
-        return Packed(choice.prepared, released)
+        return Packed(prepared, released)
 
     def _evict(self) -> None:
         evict(*self._evictable)

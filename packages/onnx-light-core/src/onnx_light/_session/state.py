@@ -147,6 +147,17 @@ class State:
         named = self._engine.output_positions.get("logits")
         return named if named is not None and named in self._shown else self._shown[0]
 
+    @property
+    def length(self) -> int:
+        """The number of positions that have been fed since the start."""
+        return self._length
+
+    def reset(self) -> None:
+        """Starts again, empty."""
+        self._values: dict[str, Any] = {}
+        self._mask: Array | None = None
+        self._length = 0
+
     def __copy__(self) -> Self:
         """Runs never change what a state holds, so the two can share it."""
         other = object.__new__(type(self))
@@ -171,17 +182,6 @@ class State:
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         State.__init__(self, state["session"], state["pairs"], last_logits=state["last_logits"])
         self._values, self._mask, self._length = state["values"], state["mask"], state["length"]
-
-    @property
-    def length(self) -> int:
-        """The number of positions that have been fed since the start."""
-        return self._length
-
-    def reset(self) -> None:
-        """Starts again, empty."""
-        self._values: dict[str, Any] = {}
-        self._mask: Array | None = None
-        self._length = 0
 
     def run(self, feeds: Mapping[str, Any]) -> list[Any]:
         """Gives the outputs that are not paired, in the model's order. If it fails, the state is as before.

@@ -3,50 +3,28 @@
 from __future__ import annotations
 
 import hashlib
-import importlib
-import io
-import pickle
-import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
+from .._base.errors import ModelError, OnnxLightError, OnnxLightWarning, describe
+from .._contract.kernel import Kernel
+from .._contract.libraries import USER
+from .._load import Source
+from .._plan.build import Builder
+from .._plan.plan import Step
+from .migration import loads
+from .writing import dumps
 
-from ._base.errors import ModelError, OnnxLightError, OnnxLightWarning, describe
-from ._contract.kernel import Kernel
-from ._contract.libraries import USER
-from ._load import Source
-from ._plan.build import Builder
-from ._plan.plan import Step
-
-_FORMAT = 1
-
-
-def _decorated(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(module), name).target
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, target: Any) -> Any:
-        # `@kernel` leaves a Kernel under the function's name, so pickle cannot find the function by it.
-        module, name = getattr(target, "__module__", None), getattr(target, "__qualname__", None)
-        if isinstance(module, str) and isinstance(name, str) and module != "__main__":
-            holder = getattr(sys.modules.get(module), name, None)
-            by_value = module in cloudpickle.list_registry_pickle_by_value()
-            if isinstance(holder, Kernel) and holder.target is target and not by_value:
-                return _decorated, (module, name)
-        return super().reducer_override(target)
+_FORMAT = 1  # A key that is added must be optional. Raise this only if an earlier reader would go wrong.
 
 
 def _dump(item: object, label: str) -> bytes:
-    file = io.BytesIO()
     try:
-        _Pickler(file).dump(item)
+        return dumps(item)
     except Exception as error:
         raise OnnxLightError(f"cannot pickle {label}: {describe(error)}") from error
-    return file.getvalue()
 
 
 def _dump_kernel(kernel: Kernel) -> bytes:
@@ -120,12 +98,12 @@ def pack(
 
 
 def unpack(state: Mapping[str, Any]) -> tuple[Source, list[Kernel], list[Kernel], dict[str, Any]]:
-    """The model, the session's kernels, those of `register_kernel`, and the other arguments."""
+    """Returns the model, the session's kernels, those of `register_kernel`, and the other arguments."""
     if state.get("format") != _FORMAT:
         raise OnnxLightError("the session was pickled by a newer onnx-light: upgrade this one")
     try:
         own, registered, plugins = (
-            [pickle.loads(data) for data in state[key]] for key in ("kernels", "registered", "plugins")
+            [loads(data) for data in state[key]] for key in ("kernels", "registered", "plugins")
         )
     except Exception as error:
         raise OnnxLightError(f"cannot load the pickled session's kernels: {describe(error)}") from error
