@@ -42,6 +42,14 @@ def test_a_folded_value_has_the_bits_of_a_computed_one(call, threads, libraries)
     assert_same(folded.run(None, {})[0], computed.run(None, {"c": numbers})[0])
 
 
+@pytest.mark.parametrize("op_type", ["Softmax", "LogSoftmax"])
+def test_an_old_operator_is_folded_in_the_form_that_would_run(op_type):
+    numbers = np.random.default_rng(0).standard_normal((30, 300), np.float32)
+    source = model(f"g (float[30,300] x) => (y, z) {{ y = {op_type}(x) z = {op_type}(c) }}", c=numbers)
+    source.opset_import[0].version = 11
+    assert_same(*onnx_light.InferenceSession(source).run(None, {"x": numbers}))
+
+
 def test_a_node_that_fails_is_left_for_the_run_to_report():
     source = model("g () => (y) { [culprit] y = MatMul(a, b) }", a=f32(1, 2), b=f32(1, 2, 3))
     with pytest.raises(onnx_light.OnnxLightError, match="culprit"):

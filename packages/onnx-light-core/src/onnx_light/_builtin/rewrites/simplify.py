@@ -25,6 +25,7 @@ def simplify(editor: Editor) -> None:
         if not node.domain and node.outputs and not _is_guarded(editor, node):
             if _may_infer_more(node):
                 editor.infer(node)
+            node = _respelled(editor, node)
             if folder.fold(node) or _merge_with_equal(editor, node, seen):
                 continue
             new = _simpler(editor, node, dimensions)
@@ -89,17 +90,24 @@ def _simpler(editor: Editor, node: Node, dimensions: DimensionSource) -> Value |
     x = node.optional(0)
     if x is None or _does_nothing(node, x):
         return x
-    if op_type == "CastLike" and result.dtype:
-        return editor.op("Cast", x, opset=node.opset, to=int(result.dtype), **node.attributes)
     if op_type == "Transpose":
         return simpler_transpose(editor, node)
     if Trait.VIEW in node.traits:
         return simpler_view(editor, node, dimensions)
-    if op_type in ("Softmax", "LogSoftmax") and node.opset < 13:
-        # The old operator flattens the axes from `axis` on, which changes nothing if that is the last one.
-        axis = node.attribute("axis")
-        return editor.op(op_type, x, axis=-1) if axis == -1 or axis + 1 == x.rank else None
     return None
+
+
+def _respelled(editor: Editor, node: Node) -> Node:
+    """Returns the node, or the form with faster kernels that took its place and that folding uses too."""
+    new = None
+    if node.op_type == "CastLike" and (dtype := node.outputs[0].dtype):
+        new = editor.op("Cast", node.input(0), opset=node.opset, to=int(dtype), **node.attributes)
+    elif node.op_type in ("Softmax", "LogSoftmax") and node.opset < 13:
+        # The old operator flattens the axes from `axis` on, which changes nothing if that is the last one.
+        x, axis = node.input(0), node.attribute("axis")
+        if axis == -1 or axis + 1 == x.rank:
+            new = editor.op(node.op_type, x, axis=-1)
+    return new.producer if new and new.producer and editor.replace(node.outputs[0], new) else node
 
 
 def _contents(item: object) -> Hashable:
