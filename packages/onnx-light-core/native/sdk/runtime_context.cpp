@@ -2,25 +2,13 @@
 
 #include <algorithm>
 #include <set>
-#include <thread>
 
-#ifdef __linux__
-#include <sched.h>
-#endif
-
+#include "../runtime/thread_pool.h"
 #include "registry.h"
 #include "tensors.h"
 
 namespace onnx_light::core::runtime {
 namespace {
-
-int UsableCores() {
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-#endif
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-}
 
 // Kernels repack constants, so the plan must not see what the caller writes to them later.
 Tensor Copied(const Tensor& tensor, const char* kind, const std::string& name) {
@@ -46,7 +34,7 @@ void Normalize(NodeProto& node) {
 }  // namespace
 
 RuntimeContext::RuntimeContext(const KernelContext& kernel_context, int threads)
-    : opset_(kernel_context.opset()), threads_(threads ? threads : UsableCores()) {
+    : opset_(kernel_context.opset()), threads_(threads ? threads : internal::UsableCores()) {
   Require(opset_ >= 1, "the opset must be 1 or more, got ", opset_);
   Require(threads >= 0, "the number of threads must be 0 or more, got ", threads);
 }

@@ -55,9 +55,9 @@ void StoreBlock(const float* values, DataType dtype, void* output, int64_t first
   }
 }
 
-}  // namespace
+using Operand = Program::Operand;
 
-struct Program::Input {
+struct Input {
   // An input has an element for each of the output's, or one for all, or repeats along some axes.
   enum Extent { kWhole, kScalar, kBroadcast };
 
@@ -76,20 +76,28 @@ struct Program::Input {
   // Copies the elements that go with `count` of the output's into `buffer`, across the ends of rows.
   Operand Expand(const Shape& shape, const Shape& strides, int64_t start, int64_t count,
                  float* buffer) const {
-    const auto step = static_cast<int>(strides.back());
-    ForEachRun<1>(shape, &strides, start, start + count,
-                  [&](const int64_t* from, int64_t first, int64_t length) {
-                    float* to = buffer + (first - start);
-                    const float* run = Read(*from, step, length, to).data;
-                    if (step == 0) {
-                      std::fill_n(to, length, float{*run});
-                    } else if (run != to) {
-                      std::copy_n(run, length, to);
-                    }
-                  });
+    const auto for_each_run = [&](const auto& run) {
+      ForEachRun<1>(shape, &strides, start, start + count, run);
+    };
+    const bool repeats = strides.back() == 0;
+    if (is_float) {
+      for_each_run(
+          [=, x = static_cast<const float*>(data)](const int64_t* from, int64_t first, int64_t length) {
+            float* to = buffer + (first - start);
+            repeats ? std::fill_n(to, length, x[*from]) : std::copy_n(x + *from, length, to);
+          });
+    } else {
+      for_each_run([&](const int64_t* from, int64_t first, int64_t length) {
+        float* to = buffer + (first - start);
+        convert(data, *from, to, repeats ? 1 : length);
+        if (repeats) std::fill_n(to, length, float{*to});
+      });
+    }
     return {buffer, 1};
   }
 };
+
+}  // namespace
 
 struct Program::Layout {
   Shape shape, strides[kMaxInputs];

@@ -25,12 +25,12 @@ class Program : public KernelBase {
 
   static std::vector<Parameter> Parameters(int64_t minimum_elements);
 
- private:
   struct Operand {
     const float* data;
     int step;  // This is 1, or 0 if one value repeats.
   };
-  struct Input;
+
+ private:
   struct Layout;
   // A block of this many floats is 2 KiB, so a dozen live values fit in the first-level cache.
   static constexpr int64_t kBlock = 512;

@@ -48,14 +48,22 @@ class Transpose : public KernelBase {
   void Run(KernelCall& call) const override {
     const Tensor x = call.Input(0);
     const StridedView view = permutation_(call);
-    if (x.size() == 0) return call.OutputView(0, x, view.shape);
     Shape shape = view.shape, from = view.strides;
-    Coalesce(shape, &from, 1);
-    // If the last axis stays last, whole rows are copied.
-    if (from.back() <= 1) return OutputStrided(call, 0, view);
-    const auto unit_axis = static_cast<int>(std::find(from.begin(), from.end(), 1) - from.begin());
-    auto* y = static_cast<float*>(call.Output(0, x.dtype(), view.shape).data());
-    TransposeTiles(call, static_cast<const float*>(x.data()), y, shape, from, unit_axis);
+    if (x.size() > 0) Coalesce(shape, &from, 1);
+    if (x.size() == 0 || shape.size() == 1) return call.OutputView(0, x, view.shape);
+    const auto* source = static_cast<const float*>(x.data());
+    auto* target = static_cast<float*>(call.Output(0, x.dtype(), view.shape).data());
+    if (from.back() != 1) {
+      const auto unit_axis = static_cast<int>(std::find(from.begin(), from.end(), 1) - from.begin());
+      return TransposeTiles(call, source, target, shape, from, unit_axis);
+    }
+    // The last axis stays last. On short rows this loop is quicker than CopyStrided's, which tracks two
+    // offsets.
+    call.ParallelRanges(x.size(), kGrain, [&](int64_t begin, int64_t end) {
+      ForEachRun<1>(shape, &from, begin, end, [&](const int64_t* offset, int64_t first, int64_t count) {
+        std::memcpy(target + first, source + *offset, count * sizeof(float));
+      });
+    });
   }
 
  private:

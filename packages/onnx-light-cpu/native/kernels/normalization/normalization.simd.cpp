@@ -6,21 +6,21 @@ namespace onnx_light_cpu::OL_TARGET {
 namespace {
 
 Moments MomentsOf(const float* x, int64_t count, float epsilon, bool centre) {
-  const auto length = static_cast<double>(count);
+  const double length = static_cast<double>(count), share = 1 / length;
   float mean = 0;
   if (centre) {
     // The sum is of the distances from the first value, so that a large common part costs no digits.
     const float origin = count > 0 && __builtin_isfinite(x[0]) ? x[0] : 0;
     const double shift =
         BlockedSum<4>(count, [=](int64_t i, int64_t n) OL_LAMBDA { return LoadUpTo(x + i, n) - origin; });
-    // A division keeps a mean exact that a product with 1 / length would not.
-    mean = static_cast<float>(origin + shift / length);
+    // The whole sum is formed first. Adding the origin last would leave a rounding error where the mean is 0.
+    mean = static_cast<float>((origin * length + shift) * share);
   }
   const double squares = BlockedSum<4>(count, [=](int64_t i, int64_t n) OL_LAMBDA {
     const Vec distance = LoadUpTo(x + i, n) - mean;
     return distance * distance;
   });
-  return {mean, __builtin_sqrtf(static_cast<float>(squares / length) + epsilon)};
+  return {mean, __builtin_sqrtf(static_cast<float>(squares * share) + epsilon)};
 }
 
 // Calls action(standardize), where that function turns x into (x - mean) / deviation. Multiplying by the
