@@ -31,7 +31,7 @@ def main() -> int:
         except ModuleNotFoundError as error:
             failed = True
             print(f"{name} needs {error.name}: pip install -r {Path(__file__).with_name('requirements.txt')}")
-        except Exception:  # one unavailable model must not cost the others
+        except Exception:  # One unavailable model must not cost the others.
             failed = True
             traceback.print_exc()
             print(f"{name} could not be built", flush=True)

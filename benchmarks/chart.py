@@ -11,7 +11,7 @@ from typing import Any
 
 from runtimes import OPENVINO, OPTIMIZED, ORACLE, OURS
 
-FORMAT_VERSION = 1  # of the JSON results
+FORMAT_VERSION = 1  # It is the version of the JSON results.
 
 _SERIES = {
     OURS: ("onnx-light", "#0969da"),
@@ -19,11 +19,11 @@ _SERIES = {
     OPENVINO: ("OpenVINO", "#d4a72c"),
 }
 _WIDTH, _LEFT, _RIGHT, _TOP, _BAR, _GAP = 820, 200, 60, 92, 11, 9
-_LONGEST = 4  # a bar past this is cut short, so that one case does not flatten the rest
+_LONGEST = 4  # A longer bar is cut short, so that one case does not flatten the rest.
 
 
 def _speeds(case: dict[str, Any], subject: str) -> dict[str, float]:
-    speed = case["speed"] | {subject: 1.0}  # each runtime's time over the subject's
+    speed = case["speed"] | {subject: 1.0}  # It is each runtime's time over the subject's.
     return {name: speed[ORACLE] / speed[name] for name in _SERIES if name in speed} if case["speed"] else {}
 
 

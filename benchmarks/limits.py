@@ -18,13 +18,13 @@ from typing import Any
 import numpy as np
 import onnx
 
-_FLOATS_READ = 1 << 28  # 1 GiB, well past any cache
+_FLOATS_READ = 1 << 28  # That is 1 GiB, well past any cache.
 _TRIES = 7
 
 
 def _best_rate(work: Callable[[int], float], threads: int) -> float:
     best = 0.0
-    with ThreadPoolExecutor(threads) as pool:  # ctypes releases the GIL
+    with ThreadPoolExecutor(threads) as pool:  # ctypes releases the GIL.
         for _ in range(_TRIES):
             start = time.perf_counter()
             done = sum(pool.map(work, range(threads)))
@@ -94,7 +94,7 @@ def measure_work(model: Path, feeds: Mapping[str, Any]) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.add_session_config_entry("session.disable_prepacking", "1")  # it hides the weights' shapes
+        options.add_session_config_entry("session.disable_prepacking", "1")  # It hides weights' shapes.
         options.enable_profiling, options.profile_file_prefix = True, str(Path(scratch, "profile"))
         options.log_severity_level = 4
         session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

@@ -44,7 +44,7 @@ def _openvino(model: Path, threads: int) -> Runner:
     import openvino
 
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",  # otherwise it computes in bfloat16 wherever the CPU can
+        "INFERENCE_PRECISION_HINT": "f32",  # Otherwise it computes in bfloat16 wherever the CPU can.
         "INFERENCE_NUM_THREADS": threads,
         "PERFORMANCE_HINT": "LATENCY",
     }
@@ -53,7 +53,7 @@ def _openvino(model: Path, threads: int) -> Runner:
 
 
 def optimized_copy(model: Path, model_type: str, heads: int, hidden: int) -> Path:
-    """The model after onnxruntime's offline transformers optimizer, kept beside the original."""
+    """Returns the model after onnxruntime's offline transformers optimizer, kept beside the original."""
     folder = model.with_name(f"ort-optimized-{metadata.version('onnxruntime')}")
     if not folder.exists():
         from onnxruntime.transformers.optimizer import optimize_model

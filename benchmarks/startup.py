@@ -19,7 +19,7 @@ _TINY = '<ir_version: 8, opset_import: ["": 17]> tiny (float[1] x) => (float[1] 
 
 
 def _peak_bytes() -> int:
-    if sys.platform == "linux":  # there, getrusage carries the parent's peak across exec
+    if sys.platform == "linux":  # There, getrusage carries the parent's peak across exec.
         status = Path("/proc/self/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0]) * 1024
     import resource
@@ -39,7 +39,7 @@ def _measure_here(
     loaded = time.perf_counter()
     run(feeds)
     done = time.perf_counter()
-    run(feeds)  # onnxruntime sizes its arena from the first run
+    run(feeds)  # onnxruntime sizes its arena from the first run.
     return {
         "import_seconds": imported - start,
         "load_seconds": loaded - imported,
@@ -51,7 +51,7 @@ def _measure_here(
 def measure(
     models: Mapping[str, Path], case: Path, threads: int, precision: str
 ) -> dict[str, dict[str, float]]:
-    """Medians over fresh processes, for each runtime."""
+    """Returns medians over fresh processes, for each runtime."""
     import onnx
 
     samples: dict[str, list[dict[str, float]]] = {name: [] for name in models}

@@ -25,7 +25,6 @@ from typing import Any
 import numpy as np
 import onnx
 import pandas as pd
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 import onnx_light
@@ -237,6 +236,7 @@ def check(folder: Path) -> None:
     frame.to_parquet(folder / "rows.parquet", row_group_size=1500)
     expected = batch_command(folder, "local")
     check_data_frame(folder, expected)
+    check_own_ray(folder, expected)
 
     port = free_port()
     address = f"{NODES['head']}:{port}"
@@ -248,7 +248,6 @@ def check(folder: Path) -> None:
         expect(same_frames(folder / "cluster", expected), "two nodes equal one process")
         check_lost_worker(folder, address, expected)
         check_map_batches(folder, address, expected)
-    check_own_ray(folder, expected)
 
 
 if __name__ == "__main__":

@@ -30,10 +30,14 @@ def model_files(engine: Engine) -> Iterator[Path]:
     from .._load.external_files import external_files
 
     source = engine.builder.source
+    folder = source.external_folder
     if source.path is not None:
         yield source.path
-        for location in external_files(source.parse()[0]):
-            yield source.path.parent / location
+        folder = folder or source.path.parent
+    if folder is not None:
+        with source.reading():
+            locations = external_files(source.parse()[0])
+        yield from (folder / location for location in locations)
 
 
 def check_target(path: Path, sources: Iterable[Path], *, streams: bool = False) -> None:

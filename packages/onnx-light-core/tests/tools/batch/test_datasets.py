@@ -75,6 +75,12 @@ def test_partitions_become_columns(write):
     }
 
 
+def test_a_fed_column_of_integers_may_be_all_nan_in_one_file(write):
+    write(0, x=[1])
+    write(1, x=pa.array([None], pa.float64()))
+    np.testing.assert_array_equal(scored()["y"], [1, np.nan])
+
+
 def test_files_may_differ_in_their_columns(write):
     write(0, x=[None], note=pa.array([None], pa.float64()), size=pa.array([1], pa.int8()))
     write(1, size=[2**40], note=pa.array(["a"]).dictionary_encode(), x=[1.5], late=[[1]])
@@ -156,6 +162,16 @@ def test_a_range_is_shared_out_among_the_files_of_one_table():
     table = pa.Table.from_pandas(pd.DataFrame({"x": np.arange(12.0)}, pd.RangeIndex(5, 17, name="id")))
     pyarrow.dataset.write_dataset(table, "data", format="parquet", max_rows_per_file=1, max_rows_per_group=1)
     assert scored().to_pandas()["y"].to_dict() == {5 + row: row for row in range(12)}
+
+
+@pytest.mark.parametrize("name", [None, "id"])
+def test_a_partitioned_range_is_as_pandas_reads_it(name):
+    frame = pd.DataFrame({"x": [1.0, 2.0, 3.0], "day": [10, 10, 2]}, pd.RangeIndex(3, name=name))
+    frame.to_parquet("data", partition_cols=["day"])
+    result = scored()
+    assert ("id" in result.column_names) == bool(name)
+    if name:
+        assert result.to_pandas()["y"].to_dict() == pd.read_parquet("data")["x"].to_dict()
 
 
 def test_an_index_that_feeds_an_input_is_kept_and_labels_may_be_numbers():

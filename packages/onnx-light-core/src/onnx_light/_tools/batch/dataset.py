@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -21,7 +21,7 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
-def find_shards(data: Path) -> list[Shard]:
+def find_shards(data: Path, fed: Collection[str] = ()) -> list[Shard]:
     """Returns one shard for each file that has rows, in order. They all have the same `columns`."""
     paths, layouts, row_counts = [], [], []
     for path in _list_files(data):
@@ -37,8 +37,11 @@ def find_shards(data: Path) -> list[Shard]:
         raise InputError(f"{data} has no rows")
 
     partitions, partition_fields = _partitions(data.absolute(), paths)
-    layouts, indexes = pandas_metadata.with_index_columns(layouts, row_counts, bool(partition_fields))
-    fields = _common_fields(paths, layouts)
+    order = list(range(len(paths)))
+    if partition_fields:  # The rows were regrouped, so a range can only be laid over them as pandas does it.
+        order.sort(key=lambda file: str(paths[file]))
+    layouts, indexes = pandas_metadata.with_index_columns(layouts, row_counts, order)
+    fields = _common_fields(paths, layouts, fed)
     for field in partition_fields:
         fields.setdefault(field.name, field)
     columns = pa.schema(fields.values())
@@ -103,7 +106,7 @@ def _partitions(root: Path, paths: Sequence[Path]) -> tuple[list[dict[str, Any]]
     return partitions, fields
 
 
-def _common_fields(paths: Sequence[Path], layouts: Sequence[Any]) -> dict[str, Any]:
+def _common_fields(paths: Sequence[Path], layouts: Sequence[Any], fed: Collection[str]) -> dict[str, Any]:
     """Returns a field for each column that any file has, of a type that holds every file's values."""
     found: dict[str, dict[Path, Any]] = {}
     for path, layout in zip(paths, layouts, strict=True):
@@ -112,8 +115,9 @@ def _common_fields(paths: Sequence[Path], layouts: Sequence[Any]) -> dict[str, A
     common = {}
     for name, by_file in found.items():
         fields = list(by_file.values())
-        if any(field.type != fields[0].type for field in fields):
-            # pandas guesses the type of a column without values, so such a file has no say.
+        # pandas makes a column without values one of floats. In a fed column that means NaN, but in a
+        # carried one such a file has no say.
+        if name not in fed and any(field.type != fields[0].type for field in fields):
             fields = [field for path, field in by_file.items() if not _is_all_null(path, name)] or fields
         field = _promoted(fields)
         if len(fields) < len(paths) or any(other.nullable for other in fields):

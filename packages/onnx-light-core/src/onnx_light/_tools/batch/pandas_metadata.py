@@ -43,27 +43,21 @@ def _range_of(layout: Any) -> tuple[Any, range] | None:
 
 
 def _own_ranges(
-    layouts: Sequence[Any], row_counts: Sequence[int], partitioned: bool
+    layouts: Sequence[Any], row_counts: Sequence[int], order: Sequence[int]
 ) -> list[tuple[Any, range] | None]:
     """Returns the `RangeIndex` of each file's own rows.
 
-    When pyarrow cuts one table into files, each gets the range of the whole. That can be shared out again,
-    unless the rows were regrouped into partitions.
+    When pyarrow cuts one table into files, each gets the range of the whole, which is shared out in `order`.
     """
     ranges = [_range_of(layout) for layout in layouts]
     whole = ranges[0]
-    shared = len(set(ranges)) == 1 and not partitioned
-    own: list[tuple[Any, range] | None] = []
-    start = 0
-    for found, rows in zip(ranges, row_counts, strict=True):
-        if found and len(found[1]) == rows:
-            own.append(found)
-        elif shared and whole and len(whole[1]) == sum(row_counts):
-            own.append((whole[0], whole[1][start : start + rows]))
-        else:
-            own.append(None)
-        start += rows
-    return own
+    if whole and len(set(ranges)) == 1 and len(whole[1]) == sum(row_counts):
+        name, labels = whole
+        for file in order:
+            ranges[file], labels = (name, labels[: row_counts[file]]), labels[row_counts[file] :]
+        return ranges
+    pairs = zip(ranges, row_counts, strict=True)
+    return [found if found and len(found[1]) == rows else None for found, rows in pairs]
 
 
 def _only_counts_rows(ranges: Sequence[tuple[Any, range] | None], row_counts: Sequence[int]) -> bool:
@@ -79,14 +73,17 @@ def _only_counts_rows(ranges: Sequence[tuple[Any, range] | None], row_counts: Se
 
 
 def with_index_columns(
-    layouts: Sequence[Any], row_counts: Sequence[int], partitioned: bool
+    layouts: Sequence[Any], row_counts: Sequence[int], order: Sequence[int]
 ) -> tuple[list[Any], list[dict[str, range]]]:
     """Gives each file's `RangeIndex` a column, unless it is the one that pandas makes by default.
 
-    Returns the files' Arrow schemas with those columns, and for each file the column's labels by its name.
+    `order` lists the files as their rows are counted.
+
+    It returns the files' Arrow schemas with those columns, and each file's labels by column.
     """
-    ranges = _own_ranges(layouts, row_counts, partitioned)
-    if _only_counts_rows(ranges, row_counts) and not any(map(index_columns, layouts)):
+    ranges = _own_ranges(layouts, row_counts, order)
+    is_default = _only_counts_rows([ranges[file] for file in order], [row_counts[file] for file in order])
+    if is_default and not any(map(index_columns, layouts)):
         return list(layouts), [{} for _ in layouts]
     extended, indexes = [], []
     for layout, found in zip(layouts, ranges, strict=True):

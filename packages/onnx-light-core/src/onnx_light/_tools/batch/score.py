@@ -67,9 +67,9 @@ def score(
         workers = positive_integer("workers", workers)
         if not ray:
             raise InputError("workers are Ray's: without Ray one session uses all the threads")
-    shards = find_shards(source)
-    check_apart(target, source, [shard.path for shard in shards])
     predictor = Predictor(model, **options)
+    shards = find_shards(source, predictor.fed_columns)
+    check_apart(target, source, [shard.path for shard in shards])
     engine = predictor.session.engine
     total, finished = sum(shard.rows for shard in shards), 0
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._base.errors import OnnxLightError, OnnxLightWarning, describe
+from ..._base.errors import InputError, OnnxLightError, OnnxLightWarning, describe
 from ..._load.external_files import external_files
 from ..._session.session import InferenceSession, Shipped
 from .. import timer
@@ -58,7 +58,10 @@ class Benchmark:
 
 def _model_for_peer(session: InferenceSession) -> str | bytes:
     source = session.engine.builder.source
-    proto, weights = source.parse()
+    if source.external_folder:
+        raise InputError("another runtime needs the external data beside the model: open it from there")
+    with source.reading():
+        proto, weights = source.parse()
     if not weights and not external_files(proto):  # It may be in a text form that others do not read.
         return proto.SerializeToString()
     return source.contents() if source.path is None else str(source.path)

@@ -268,6 +268,18 @@ def compare(
     check_peer(against)
     session = session_of(model, options)
     feeds = plain_feeds(session, feeds_of(session, feeds))
+    with session.engine.builder.source.reading():
+        return _compare(session, feeds, against, tolerance, folder, progress)
+
+
+def _compare(
+    session: InferenceSession,
+    feeds: Mapping[str, Any],
+    against: str,
+    tolerance: float | None,
+    folder: Path | None,
+    progress: Progress | None,
+) -> Comparison:
     original = Original(session.engine.builder)
     replay = Replay(original, against, feeds, session.engine.builder.precision, tolerance)
     checker = _Checker(original, replay, progress)

@@ -24,7 +24,7 @@ class Unsupported:
     opset: int
     nodes: tuple[str, ...]
     reason: str
-    """For the first of the nodes."""
+    """Why the first of the nodes is refused."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Explanation:
     outputs: tuple[NodeArg, ...]
     opsets: dict[str, int]
     steps: tuple[Step, ...]
-    """Empty if anything is unsupported."""
+    """It is empty if anything is unsupported."""
     unsupported: tuple[Unsupported, ...]
 
 
@@ -42,7 +42,7 @@ def _obstacles(builder: Builder) -> Explanation:
     found: dict[tuple[str, str, int], list[tuple[Node, str]]] = {}
     for node in (node for graph in model.graph.walk() for node in graph.nodes):
         if node.subgraphs() and chooser.registered(node):
-            continue  # its kernel cannot be set up before its bodies are planned
+            continue  # Its kernel cannot be set up before its bodies are planned.
         try:
             chooser.choose(node)
         except KernelError as error:
@@ -60,7 +60,7 @@ def _obstacles(builder: Builder) -> Explanation:
 
 
 def explain(model: Model, **options: Any) -> Explanation:
-    """The steps of a model with their kernels, or else all its unsupported operators."""
+    """Returns the steps of a model with their kernels, or else all its unsupported operators."""
     if isinstance(model, InferenceSession):
         engine = session_of(model, options).engine
     else:
@@ -68,7 +68,8 @@ def explain(model: Model, **options: Any) -> Explanation:
         try:
             engine = Engine(builder, settings)
         except KernelError:
-            explanation = _obstacles(builder)
+            with builder.source.reading():
+                explanation = _obstacles(builder)
             if not explanation.unsupported:
                 raise
             return explanation

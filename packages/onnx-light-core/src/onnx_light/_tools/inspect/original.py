@@ -61,6 +61,8 @@ class Piece:
 
 
 class Original:
+    """It reads the file and not our graph, so that the other runtime can show a fault of our loader too."""
+
     def __init__(self, builder: Builder) -> None:
         self._proto, self._raw = builder.source.parse()
         self._schemas = builder.registry.schemas
