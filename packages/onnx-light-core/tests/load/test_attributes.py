@@ -53,6 +53,7 @@ def run(made, x=X, **options):
         ("y = com.microsoft.QuickGelu <alpah = 0.5> (x)", "Did you mean 'alpha'"),
         ("y = com.microsoft.QuickGelu <alpha = [0.5]> (x)", "'alpha' must be FLOAT, and is FLOATS"),
         ("y = com.microsoft.FusedMatMul <transA = 1.0> (x, x)", "'transA' must be INT"),
+        ("y = com.microsoft.Attention <num_heads = 1.0> (x, x)", "'num_heads' must be INT"),
         ("y = ai.onnx.ml.Scaler <scales = [2.0]> (x)", "Did you mean 'scale'"),
         ("y = ai.onnx.ml.Normalizer <norm = 2> (x)", "'norm' must be STRING, and is INT"),
         ("y = Transpose <perm = [1.0, 0.0]> (x)", "'perm' must be INTS, and is FLOATS"),

@@ -59,6 +59,12 @@ def test_the_second_operand_lines_up_at_the_axis(op_type, axis, shape):
     check(BINARY[op_type](a, b.reshape(shape)), op_type, 6, a, b, broadcast=1, axis=axis)
 
 
+@pytest.mark.parametrize("axis", [3, -(2**40)])
+def test_an_axis_out_of_range_is_refused(axis):
+    with pytest.raises(ModelError, match=f"Add.*axis {axis} is out of range"):
+        next(results("Add", 6, CUBE, VECTOR, broadcast=1, axis=axis))
+
+
 def test_a_product_does_not_take_an_aligned_operand_for_its_bias():
     text = "g (float[3, 3] x) => (y) { t = MatMul(x, w)\n y = Add <broadcast = 1, axis = 0> (t, b) }"
     session = InferenceSession(parse(text, {"": 6}, {"w": CUBE[0], "b": VECTOR}))

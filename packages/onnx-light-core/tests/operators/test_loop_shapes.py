@@ -73,3 +73,11 @@ def test_a_scan_of_nothing_keeps_its_other_axes(item):
     for length in (0, 2):
         x = normal(length, 3)
         np.testing.assert_array_equal(session.run(None, {"x": x})[0], -x.T, strict=True)
+
+
+def test_a_batched_scan_of_nothing_keeps_its_other_axes():
+    text = """g (float[2, n, 3] x) => (y) {
+        y = Scan("", x) <num_scan_inputs = 1, body = b (float[3] item) => (r) { r = Neg(item) }>
+    }"""
+    (y,) = InferenceSession(parse(text, {"": 8})).run(None, {"x": normal(2, 0, 3)})
+    assert y.shape == (2, 0, 3)

@@ -58,7 +58,7 @@ def normalize_attributes(node: Node) -> None:
 def kind_of(value: Any) -> str | None:
     """Returns ONNX's name for the kind of attribute that holds such a value, or None if it is unclear."""
     types: tuple[type, type | None] = type(value), None
-    if isinstance(value, (list, tuple)) and value:
+    if type(value) in (list, tuple) and value:
         types = list, type(value[0])
     return next((kind for kind, wanted in _PYTHON_TYPES.items() if wanted == types), None)
 

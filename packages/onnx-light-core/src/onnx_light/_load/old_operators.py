@@ -52,10 +52,12 @@ class _Replacement:
 def _aligned(new: _Replacement, axis: int) -> Value:
     """Returns the second operand with axes of size 1 appended, so that it lines up at this axis."""
     if abs(axis) > _MOST_AXES:
-        raise ModelError(f"{new.old}: axis {axis} is out of range")
+        raise ValueError(f"axis {axis} is out of range")
     a, b = new.old.input(0), new.old.input(1)
     if a.rank is not None and b.rank is not None:
         missing = (a.rank - axis if axis >= 0 else -axis) - b.rank
+        if axis >= a.rank and b.shape not in ((), (1,)) and new.old.op_type != "PRelu":
+            raise ValueError(f"axis {axis} is out of range for rank {a.rank}")
         return new.helper("Unsqueeze", b, b.rank + np.arange(missing, dtype=np.int64)) if missing > 0 else b
     spanned = new.helper("Sub", new.rank(a), axis * _ONE) if axis >= 0 else -axis * _ONE
     count = new.helper("Max", new.helper("Sub", spanned, new.rank(b)), 0 * _ONE)
@@ -195,7 +197,10 @@ def prepare_upgrade(node: Node) -> None:
 
     def body() -> tuple[list[Node], list[Value]]:
         new = _Replacement(node)
-        outputs = upgrade(new) if is_old and upgrade else new.main(opset=node.opset)
+        try:
+            outputs = upgrade(new) if is_old and upgrade else new.main(opset=node.opset)
+        except ValueError as error:
+            raise ModelError(f"{node}: {error}") from None
         return new.nodes, outputs
 
     node.body = body

@@ -97,7 +97,7 @@ def test_gather_block_quantized(bits, zeros, indices):
     microsoft("GatherBlockQuantized", inputs, bits=bits, block_size=32).matches_onnxruntime()
 
 
-@pytest.mark.parametrize("dtype", [ml_dtypes.int4])
+@pytest.mark.parametrize("dtype", [np.uint8, ml_dtypes.int4])
 @pytest.mark.parametrize("index", [5, -6, 2**40])
 def test_gather_block_quantized_refuses_an_index_out_of_range(dtype, index):
     data = Constant(np.ones((5, 16 if dtype == np.uint8 else 32), dtype))

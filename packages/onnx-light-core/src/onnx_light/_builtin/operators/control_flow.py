@@ -143,8 +143,8 @@ def batched_scan(
     rows = []
     for item in range(batch):
         length = longest if lengths is None else int(lengths[item])
-        if not 0 < length <= longest:
-            raise ValueError(f"sequence length {length} is not between 1 and {longest}")
+        if not 0 <= length <= longest:
+            raise ValueError(f"sequence length {length} is not between 0 and {longest}")
         own = [x[item, ...] if i < states else x[item, :length] for i, x in enumerate(inputs)]
         results = scan(
             *own,

@@ -18,8 +18,15 @@ Inferred = list[tuple[DType, Shape]]
 
 def schema_of(kernel: Kernel, infer: Callable[[Node], Inferred], **fields: Any) -> Schema:
     """Makes an operator's record. Its attributes and their defaults are the keywords of its kernel."""
-    keywords = [p for p in inspect.signature(kernel.target).parameters.values() if p.kind == p.KEYWORD_ONLY]
-    attributes = {p.name: None if p.default is p.empty else p.default for p in keywords if p.name != "node"}
+    attributes = {}
+    for name, parameter in inspect.signature(kernel.target).parameters.items():
+        if parameter.kind != parameter.KEYWORD_ONLY or name == "node":
+            continue
+        if parameter.default is not parameter.empty:
+            attributes[name] = parameter.default
+        else:
+            # A default also tells the attribute's type. The kernel still declines a node that lacks it.
+            attributes[name] = 0 if parameter.annotation == "int" else None
     return Schema(kernel.op_type, kernel.domain, infer, attributes=attributes, **fields)
 
 

@@ -169,9 +169,9 @@ def _infer_conv(node: Node) -> Inferred:
 SCHEMAS = [
     schema_of(gelu, like_input, traits=Trait.ELEMENT_WISE),
     schema_of(quick_gelu, like_input, traits=Trait.ELEMENT_WISE),
-    # A bias must stay a vector along the last axis, so these two cannot change their layout.
-    schema_of(bias_gelu, like_input),
-    schema_of(fast_gelu, like_input),
+    # A bias must stay a vector along the last axis, so these two count as row-wise.
+    schema_of(bias_gelu, like_input, traits=Trait.ROW_WISE),
+    schema_of(fast_gelu, like_input, traits=Trait.ROW_WISE),
     schema_of(fused_conv, _infer_conv, multiply_adds=conv_work),
     schema_of(fused_gemm, lambda node: [(dtype_of(node), gemm_shape(node, 1))], multiply_adds=product_work),
     schema_of(fused_matmul, _infer_matmul, multiply_adds=product_work),

@@ -189,8 +189,8 @@ def _infer_quantized_embed(node: Node) -> Inferred:
 
 SCHEMAS = [
     schema_of(simplified_layer_norm, _infer_simplified, traits=Trait.ROW_WISE),
-    schema_of(skip_layer_norm, _infer_skip),
-    schema_of(skip_simplified_layer_norm, _infer_skip),
+    schema_of(skip_layer_norm, _infer_skip, traits=Trait.ROW_WISE),
+    schema_of(skip_simplified_layer_norm, _infer_skip, traits=Trait.ROW_WISE),
     schema_of(embed_layer_norm, _infer_embed, traits=Trait.PICKING),
     schema_of(quantized_embed_layer_norm, _infer_quantized_embed, traits=Trait.PICKING),
 ]
