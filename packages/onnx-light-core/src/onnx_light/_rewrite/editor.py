@@ -72,8 +72,6 @@ class Editor:
                 self.current = node
                 yield node
 
-    _nodes_of = nodes  # Sessions that were pickled by version 0.1.0 hold code of `pattern` that calls this.
-
     def op(
         self,
         op_type: str,
