@@ -19,6 +19,7 @@ from pathlib import Path
 from fuzzing import seeds, trials
 
 _HANG = 60  # seconds
+_ENOUGH_FOR_ALL_KERNELS = 10_000  # trials
 
 
 def work(arguments: argparse.Namespace) -> None:
@@ -56,10 +57,8 @@ def supervise(arguments: argparse.Namespace) -> int:
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
             for report in map(json.loads, child.stdout or ()):
                 if "number" in report:
-                    running, first = (
-                        f"trial {report['number']} ({report['description']})",
-                        report["number"] + 1,
-                    )
+                    running = f"trial {report['number']} ({report['description']})"
+                    first = report["number"] + 1
                     continue
                 outcomes[report["outcome"]] += 1
                 reached.update(report["kernels"])
@@ -74,7 +73,9 @@ def supervise(arguments: argparse.Namespace) -> int:
     native = {kernel.name for kernel in seeds.native_kernels()}
     print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.items()))
     print(f"{len(native & reached)} of {len(native)} native kernels were reached")
-    missed = sorted(native - reached) if arguments.count >= 10_000 and not arguments.quick else []
+    missed = (
+        sorted(native - reached) if arguments.count >= _ENOUGH_FOR_ALL_KERNELS and not arguments.quick else []
+    )
     if missed:
         print(f"FAILED: add seeds for {', '.join(missed)}")
     return int(bool(missed or outcomes.keys() - {"ran", "refused"}))

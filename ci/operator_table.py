@@ -28,14 +28,24 @@ def first_opsets() -> dict[tuple[str, str], int]:
     return {key: max(min(starts), 1 if key[0] else OLDEST_OPSET) for key, starts in versions.items()}
 
 
+def span_text(first: int, last: int | None) -> str:
+    if last is None:
+        return f"{first}+"
+    return str(first) if first == last else f"{first}-{last}"
+
+
 def merged(spans: list[Span]) -> str:
+    """Joins the spans that touch: 7-10 and 11+ become "7+"."""
     runs: list[Span] = []
     for first, last in sorted(spans, key=lambda span: span[0]):
-        if runs and ((end := runs[-1][1]) is None or first <= end + 1):
-            runs[-1] = runs[-1][0], None if end is None or last is None else max(end, last)
+        end = runs[-1][1] if runs else None
+        if runs and end is None:
+            break
+        if end is not None and first <= end + 1:
+            runs[-1] = runs[-1][0], None if last is None else max(end, last)
         else:
             runs.append((first, last))
-    return ", ".join(f"{a}+" if b is None else f"{a}" if a == b else f"{a}-{b}" for a, b in runs)
+    return ", ".join(span_text(*run) for run in runs)
 
 
 def table() -> str:

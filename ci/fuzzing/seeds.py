@@ -31,7 +31,7 @@ class Seed:
 
 
 def written() -> Iterator[Seed]:
-    """Those of seeds.onnxtxt: between them they reach the fusions and the operators outside the standard."""
+    """Yields the models of seeds.onnxtxt, which reach the fusions and the operators outside the standard."""
     random = np.random.default_rng(0)
     for text in Path(__file__).with_name("seeds.onnxtxt").read_text().split("\n\n")[1:]:
         model, feeds = onnx.parser.parse_model(_HEADER + text), {}
@@ -53,7 +53,7 @@ def written() -> Iterator[Seed]:
 
 
 def standard() -> Iterator[Seed]:
-    """ONNX's own test cases of one node, for the operators that have a native kernel."""
+    """Yields ONNX's own test cases of one node, for the operators that have a native kernel."""
     from onnx.backend.test.loader import load_model_tests
 
     native = {kernel.op_type for kernel in native_kernels()}

@@ -27,6 +27,10 @@ from .mutations import MUTATIONS, Draft, spoil_bytes
 _MEMORY_LIMIT = 64 << 20
 _PATIENCE = 2.0  # seconds, after which a run is terminated: a mutated Loop may rightly never end
 _JUNK: tuple[Any, ...] = (None, True, -1, 2**64, 1.5, "1", [], {}, float("nan"))
+_DAMAGE = {"bytes": 8, "text": 4, "cache": 8, "cache and model": 10, "model": 70}
+"""What a trial spoils, with the percentage of trials."""
+_OTHER_OPTIONS: list[dict[str, Any]] = [{}, {"libraries": ["onnx_light"]}, {"precision": "bfloat16"}]
+_LARGEST_AS_TEXT = 5000  # bytes
 
 
 @dataclass
@@ -42,41 +46,38 @@ class Trials:
     def __init__(self, seed: int, *, quick: bool) -> None:
         self._seed = seed
         written = list(seeds.written())
-        self.families = [written, [made for seed in written for made in seeds.fused(seed)]]
-        self.families += [] if quick else [list(seeds.standard())]
-        self.families = [family for family in self.families if family]
+        families = [written, [made for seed in written for made in seeds.fused(seed)]]
+        if not quick:
+            families.append(list(seeds.standard()))
+        self.families = [family for family in families if family]
 
     def make(self, number: int) -> Trial:
         random = Random(f"{self._seed}:{number}")
         seed = random.choice(random.choice(self.families))
-        draft, kind = Draft(seed, random), random.random()
-        count = random.choice((1, 1, 2, 3)) if kind > 0.2 else 0
+        draft = Draft(seed, random)
+        (damage,) = random.choices(list(_DAMAGE), list(_DAMAGE.values()))
+        count = random.choice((1, 1, 2, 3)) if "model" in damage else 0
         mutations = random.choices(list(MUTATIONS), list(MUTATIONS.values()), k=count)
         with np.errstate(all="ignore"):
             for mutation in mutations:
                 mutation(draft)
         model, feeds = draft.finish()
-        options = {"threads": random.choice((1, 3)), "optimize": random.random() < 0.75}
-        extra: Any = random.choices(
-            ({}, {"libraries": ["onnx_light"]}, {"precision": "bfloat16"}), (16, 3, 1)
-        )[0]
-        data, tuning, done = model.SerializeToString(), b"", [mutation.__name__ for mutation in mutations]
-        if kind < 0.08:
-            data, done = spoil_bytes(data, random), ["bytes"]
-        elif kind < 0.12 and len(data) < 5000:
-            write: Any = random.choice(
-                (onnx.printer.to_text, text_format.MessageToString, json_format.MessageToJson)
-            )
-            data, done = spoil_bytes(write(model).encode(), random), ["text"]
-        elif kind < 0.3:
-            tuning, done = _tuning_cache(random, options["threads"]), [*done, "tuning cache"]
-        return Trial(
-            f"{seed.name}: {', '.join(done)}; {options | extra}", data, feeds, options | extra, tuning
-        )
+        options: dict[str, Any] = {"threads": random.choice((1, 3)), "optimize": random.random() < 0.75}
+        options |= random.choices(_OTHER_OPTIONS, (16, 3, 1))[0]
+        data, tuning = model.SerializeToString(), b""
+        if damage == "text" and len(data) < _LARGEST_AS_TEXT:
+            writers: Any = (onnx.printer.to_text, text_format.MessageToString, json_format.MessageToJson)
+            data = random.choice(writers)(model).encode()
+        if damage in ("bytes", "text"):
+            data = spoil_bytes(data, random)
+        if "cache" in damage:
+            tuning = _tuning_cache(random, options["threads"])
+        done = ", ".join([damage, *(mutation.__name__ for mutation in mutations)])
+        return Trial(f"{seed.name}: {done}; {options}", data, feeds, options, tuning)
 
 
 def _tuning_cache(random: Random, threads: int) -> bytes:
-    """Any value that a parameter allows, then perhaps junk in one field or spoiled bytes."""
+    """Returns a cache of values that are allowed, perhaps with junk in one field or spoiled bytes."""
     entries: list[dict[str, Any]] = []
     for kernel in seeds.native_kernels():
         if kernel.tuning:
@@ -99,13 +100,14 @@ def _tuning_cache(random: Random, threads: int) -> bytes:
 
 def _native_steps(steps: Iterable[onnx_light.Step]) -> Iterator[str]:
     for step in steps:
-        yield from [step.kernel] * step.native
+        if step.native:
+            yield step.kernel
         for body in step.subgraphs.values():
             yield from _native_steps(body)
 
 
 def run(trial: Trial, folder: Path) -> tuple[list[Any] | None, set[str]]:
-    """The outputs, or None after an OnnxLightError, and the native kernels that were planned."""
+    """Returns the outputs, or None after an OnnxLightError, and the native kernels that were planned."""
     os.environ[cache.VARIABLE] = str(folder / "tuning.json")
     (folder / "tuning.json").write_bytes(trial.cache)
     options, kernels = onnx_light.RunOptions(), set[str]()

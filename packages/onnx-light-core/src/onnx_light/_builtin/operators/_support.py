@@ -37,12 +37,12 @@ def widen(x: Array) -> Array:
 
 
 def as_float(x: Array) -> Array:
-    """`x` as float32 or float64."""
+    """Returns `x` as float32 or float64."""
     return widen(x) if is_float(x.dtype) else x.astype(np.float64)
 
 
 def widened(function: Callable[P, Array]) -> Callable[P, Array]:
-    """Compute on widened inputs and round once, to the dtype of the first input."""
+    """Makes a function compute on widened inputs and round once, to the dtype of the first input."""
 
     @functools.wraps(function)
     def wrapper(*inputs: Any, **attributes: Any) -> Array:
@@ -76,7 +76,7 @@ def ints(values: Ints) -> list[int]:
 
 
 def scalar(value: Array | float, name: str) -> Any:
-    """The one element of `value`, as a Python number."""
+    """Returns the one element of `value`, as a Python number."""
     array = np.asarray(value)
     if array.size != 1:
         raise ValueError(f"{name} must hold one element, got shape {array.shape}")
@@ -100,7 +100,7 @@ def one_of(value: Any, choices: Collection[Any], name: str) -> Any:
 
 
 def axis_of(axis: int, rank: int) -> int:
-    """`axis` counted from the front."""
+    """Returns the axis counted from the front."""
     if not -rank <= axis < rank:
         raise ValueError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
@@ -150,7 +150,7 @@ def _physical_memory() -> int:
 
 
 def checked_shape(shape: Iterable[int], itemsize: int) -> tuple[int, ...]:
-    """A shape that comes from attributes or tensor values, refused if it could never be allocated.
+    """Returns a shape that came from attributes or tensor values, unless it could never be allocated.
 
     The operating system may grant an absurd allocation and kill the process once it is filled. Axes of
     length zero count as one, since kernels build an index for each of the other axes.
@@ -164,22 +164,22 @@ def checked_shape(shape: Iterable[int], itemsize: int) -> tuple[int, ...]:
 
 
 def along(vector: Array, axis: int, rank: int) -> Array:
-    """`vector` shaped to broadcast along `axis` of a tensor of rank `rank`."""
+    """Returns the vector shaped to broadcast along `axis` of a tensor of rank `rank`."""
     return vector.reshape([vector.size if i == axis else 1 for i in range(rank)])
 
 
 def at(axis: int, index: Any) -> tuple[Any, ...]:
-    """The subscript that applies `index` to a non-negative `axis`."""
+    """Returns the subscript that applies `index` to a non-negative `axis`."""
     return (*[slice(None)] * axis, index)
 
 
 def subscript(*parts: Any) -> tuple[Any, ...]:
-    """A subscript of mixed parts, which the type checker would refuse as a literal."""
+    """Returns a subscript of mixed parts, which the type checker would refuse as a literal."""
     return parts
 
 
 def blocks(count: int, elements_each: int) -> list[slice]:
-    """Split `count` items into runs of about BLOCK elements."""
+    """Splits `count` items into runs of about BLOCK elements."""
     step = max(1, BLOCK // max(1, elements_each))
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 

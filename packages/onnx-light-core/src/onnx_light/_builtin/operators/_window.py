@@ -32,10 +32,10 @@ class Slide(NamedTuple):
     after: int
 
     def taps(self) -> Iterator[tuple[int, slice, slice]]:
-        """Each tap that meets the image, with the windows in which it does and the pixels it reads."""
+        """Yields each tap that meets the image, with the windows in which it does and the pixels it reads."""
         for tap in range(self.kernel):
             offset = tap * self.dilation - self.before
-            first = max(0, -(offset // self.stride))
+            first = max(0, ceil_divide(-offset, self.stride))
             stop = min(self.windows, (self.pixels - 1 - offset) // self.stride + 1)
             if first < stop:
                 pixels = slice(first * self.stride + offset, stop * self.stride + offset, self.stride)
@@ -48,14 +48,14 @@ class Slide(NamedTuple):
 
 
 def taps(axes: Sequence[Slide]) -> Iterator[tuple[tuple[int, ...], Slices, Slices]]:
-    """`Slide.taps` over all axes."""
+    """Yields what `Slide.taps` does, for all axes at once."""
     for combination in itertools.product(*(axis.taps() for axis in axes)):
         tap, windows, pixels = zip(*combination, strict=True)
         yield tap, windows, pixels
 
 
 def per_axis(values: Sequence[int] | None, name: str, count: int, least: int) -> list[int]:
-    """An attribute with `count` entries, whose default is also the least value allowed."""
+    """Checks an attribute with `count` entries, whose default is also the least value allowed."""
     if not values:
         return [least] * count
     if len(values) != count or not all(least <= value < 2**31 for value in values):

@@ -42,7 +42,7 @@ def _versions() -> dict[str, list[int]]:
 
 
 def _opsets(kernel: Kernel) -> list[int]:
-    """One for each version of the operator that the kernel claims, newest first."""
+    """Returns an opset for each version of the operator that the kernel claims, newest first."""
     starts = {max(version, kernel.since, _OLDEST) for version in _versions().get(kernel.op_type, ())}
     known = range(_OLDEST, defs.onnx_opset_version() + 1)
     return sorted((opset for opset in starts if opset in known and kernel.covers(opset)), reverse=True)
@@ -80,7 +80,10 @@ def family_cases(kernel: Kernel) -> Iterator[Case]:
 
 
 def custom_cases(kernel: Kernel, defined: Callable[[Case], bool]) -> Iterator[Case]:
-    """For an operator outside ONNX: its tuning workloads, and the fewest like inputs that are `defined`."""
+    """Yields cases for an operator outside ONNX, whose rules are unknown.
+
+    They are its tuning workloads, and element-wise inputs in each number for which it is `defined`.
+    """
     floats = [dtype for dtype in _TYPES[:3] if dtype in (kernel.dtypes or _TYPES)]
     for dtype in floats or [dtype for dtype in _TYPES if dtype in (kernel.dtypes or ())][:1]:
         make = Maker(kernel.since, dtype, seeded(kernel.op_type, dtype.name))

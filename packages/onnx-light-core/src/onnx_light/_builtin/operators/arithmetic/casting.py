@@ -18,7 +18,7 @@ _FLOAT8_MAX = {"float8_e4m3fn": 448, "float8_e4m3fnuz": 240, "float8_e5m2": 5734
 
 
 def bit_width(dtype: Dtype) -> int:
-    """The width in the file format; in memory the narrow types take a byte each."""
+    """Returns the width in the file format. In memory, the narrow types take a byte each."""
     if dtype.itemsize > 1 or dtype.kind == "b":
         return 8 * dtype.itemsize
     return int(next(character for character in dtype.name if character.isdigit()))
@@ -51,7 +51,7 @@ def _format(x: Array) -> Array:
 
 
 def _to_float32_odd(x: Array) -> Array:
-    """Round inexact values to an odd last bit, so that rounding again to fewer bits is still correct."""
+    """Rounds inexact values to an odd last bit, so that rounding again to fewer bits is still correct."""
     y = x.astype(np.float32)
     if x.dtype == np.float32:
         return y

@@ -57,7 +57,7 @@ def _check_heads(q: Array, k: Array, v: Array) -> None:
 
 
 def _shared_product(a: Array, b: Array) -> Array:
-    """`a @ b` where adjacent heads of `a` share a head of `b`, which is not copied."""
+    """Returns `a @ b`, where adjacent heads of `a` share a head of `b`, which is not copied."""
     batch, heads, rows, inner = a.shape
     stacked = a.reshape(batch, b.shape[1], heads // b.shape[1] * rows, inner)
     return matrix_product(stacked, widen(b)).reshape(batch, heads, rows, b.shape[3])

@@ -36,7 +36,7 @@ from .._support import (
 
 
 def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
-    """The centred values, the mean and the variance."""
+    """Returns the centred values, the mean and the variance."""
     centre = mean(x, axes)
     centred = x - centre
     return centred, centre, mean(centred * centred, axes)
@@ -128,7 +128,7 @@ def batch_normalization(
     wide = widen(x).reshape(len(x), channels, math.prod(x.shape[2:]) if spatial else 1)
     given = {"scale": scale, "B": bias, "mean": known_mean, "var": known_variance}
     gain, shift, centre, variance = (_per_channel(v.ravel(), name, wide) for name, v in given.items())
-    statistics = [centre, variance, centre, variance]  # stand-ins for outputs that are listed without a name
+    statistics = [centre, variance, centre, variance]  # They fill outputs that have no name.
     # Before opset 14, asking for the statistics is what selects training.
     if training_mode or (node.opset < 14 and any(output.name for output in node.outputs[1:])):
         _, batch_mean, batch_variance = _moments(wide, (0, 2))

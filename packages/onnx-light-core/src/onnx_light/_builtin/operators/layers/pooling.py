@@ -51,10 +51,10 @@ def pool_shape(node: Node) -> PartialShape:
     return [batch, channels, *window_counts(image, kernel_shape, node.attributes, pooling=True)]
 
 
-def _inside(axis: Slide, low: int, high: int) -> tuple[Array, Array]:
-    """For each window, the first pixel it reads in [low, high) and how many it reads there."""
+def _taps_within(axis: Slide, low: int, high: int) -> tuple[Array, Array]:
+    """Returns, for each window, the first pixel that it reads in [low, high) and how many it reads there."""
     start = np.arange(axis.windows) * axis.stride - axis.before
-    first = np.maximum(0, -((start - low) // axis.dilation))
+    first = np.maximum(0, (low - start + axis.dilation - 1) // axis.dilation)
     stop = np.minimum(axis.kernel, (high - 1 - start) // axis.dilation + 1)
     return start + first * axis.dilation, np.maximum(stop - first, 0)
 
@@ -62,16 +62,16 @@ def _inside(axis: Slide, low: int, high: int) -> tuple[Array, Array]:
 def _reduce_axis(
     x: Array, dim: int, axis: Slide, fill: float, reduce: Callable[[Array, int], Array]
 ) -> Array:
-    """Gather each window's pixels, first to last and then `fill`, along a new axis `dim` and reduce that."""
-    first, count = _inside(axis, 0, axis.pixels)
+    """Gathers each window's pixels, followed by `fill`, along a new axis `dim`, and reduces that axis."""
+    first, count = _taps_within(axis, 0, axis.pixels)
     tap = np.arange(count.max(initial=1))[:, None]
     if count.min(initial=len(tap)) < len(tap):
         x = np.concatenate([x, np.full((*x.shape[:dim], 1, *x.shape[dim + 1 :]), fill, x.dtype)], dim)
     per_window = len(tap) * math.prod(x.shape[:dim] + x.shape[dim + 1 :])
-    parts = [
-        reduce(x.take(np.where(tap < count[part], first[part] + tap * axis.dilation, axis.pixels), dim), dim)
-        for part in blocks(axis.windows, per_window) or [slice(0)]
-    ]
+    parts = []
+    for part in blocks(axis.windows, per_window) or [slice(0)]:
+        pixels = np.where(tap < count[part], first[part] + tap * axis.dilation, axis.pixels)
+        parts.append(reduce(x.take(pixels, dim), dim))
     return parts[0] if len(parts) == 1 else np.concatenate(parts, dim)
 
 
@@ -87,9 +87,9 @@ def _max_with_indices(x: Array, axes: list[Slide], column_major: bool) -> tuple[
         return np.full(shape, lowest(x.dtype), x.dtype), np.full(shape, -1, np.int64)
     order = (0, 1, *range(x.ndim - 1, 1, -1)) if column_major else tuple(range(x.ndim))
     indices = np.arange(x.size, dtype=np.int64).reshape(x.transpose(order).shape).transpose(order)
-    # Last axis first, so that a tie goes to the first pixel in row-major order.
+    # The last axis goes first, so that a tie goes to the first pixel in row-major order.
     for dim, axis in reversed(list(enumerate(axes, 2))):
-        first, count = (along(part, dim, x.ndim) for part in _inside(axis, 0, axis.pixels))
+        first, count = (along(part, dim, x.ndim) for part in _taps_within(axis, 0, axis.pixels))
         best = _reduce_axis(x, dim, axis, lowest(x.dtype), np.argmax)
         pixel = np.where(count > 0, first + best * axis.dilation, 0)
         x = np.where(count > 0, np.take_along_axis(x, pixel, dim), lowest(x.dtype))
@@ -120,7 +120,7 @@ def average_pool(x: Array, *, count_include_pad: int = 0, **window: Any) -> Arra
     for dim, axis in enumerate(axes, 2):
         # The part of a window that lies beyond the padding never counts.
         low, high = (-axis.before, axis.pixels + axis.after) if count_include_pad else (0, axis.pixels)
-        divisor = divisor * along(_inside(axis, low, high)[1].astype(x.dtype), dim, x.ndim)
+        divisor = divisor * along(_taps_within(axis, low, high)[1].astype(x.dtype), dim, x.ndim)
     return _window_sums(x, axes) / divisor
 
 

@@ -17,10 +17,13 @@ from .._support import check_range, check_rank, check_shape, matrix_product, one
 from ..arithmetic import activations as act
 
 Activation = Callable[[Array], Array]
-# (direction, the input's share of the gates, R transposed, R's bias, states, activations) to new states.
+# A cell makes the new states from the direction, the input's share of the gates, R transposed, R's bias, the
+# old states and the activations.
 Cell = Callable[[int, Array, Array, Array, list[Array], list[Activation]], list[Array]]
 
-# Each function, with the parameters that it takes from activation_alpha and activation_beta.
+_INPUT_GATE, _OUTPUT_GATE, _FORGET_GATE, _CELL_GATE = range(4)  # This is their order in an LSTM's weights.
+
+# Each function comes with the parameters that it takes from activation_alpha and activation_beta.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
     "affine": (lambda x, alpha=1.0, beta=0.0: alpha * x + beta, ("alpha", "beta")),
     "elu": (act.elu, ("alpha",)),
@@ -37,6 +40,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
 
 
 def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
+    """Each function takes the next of the alphas and betas, if it has such a parameter."""
     left = {"alpha": list(alphas), "beta": list(betas)}
     functions: list[Activation] = []
     for name in names:
@@ -186,15 +190,15 @@ def lstm(
         side: int, share: Array, r: Array, b: Array, states: list[Array], f: list[Activation]
     ) -> list[Array]:
         def gate(index: int, c: Array) -> Array:
-            return f[0](
-                _clipped(sums[:, index] if peep is None else sums[:, index] + peep[side, index] * c, clip)
-            )
+            seen = sums[:, index] if peep is None else sums[:, index] + peep[side, index] * c
+            return f[0](_clipped(seen, clip))
 
         h, c = states
-        sums = (share + h @ r + b).reshape(len(h), 4, len(r))  # input, output, forget, cell
-        enter = gate(0, c)
-        c = (1 - enter if input_forget else gate(2, c)) * c + enter * f[1](_clipped(sums[:, 3], clip))
-        return [gate(1, c) * f[2](c), c]
+        sums = (share + h @ r + b).reshape(len(h), 4, len(r))
+        enter = gate(_INPUT_GATE, c)
+        keep = 1 - enter if input_forget else gate(_FORGET_GATE, c)
+        c = keep * c + enter * f[1](_clipped(sums[:, _CELL_GATE], clip))
+        return [gate(_OUTPUT_GATE, c) * f[2](c), c]
 
     return _run(
         cell, 4, ["Sigmoid", "Tanh", "Tanh"], (x, w, r, bias, lengths), [initial_h, initial_c], **layer

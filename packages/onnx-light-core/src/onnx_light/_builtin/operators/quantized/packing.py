@@ -25,7 +25,7 @@ from .._support import (
 
 
 def _layout(bits: int | None, radix: int | None, group_size: int | None) -> tuple[int, Array, int]:
-    """The radix, the worth of each code in a group, and the bits that a group takes."""
+    """Returns the radix, the place value of each code in a group, and the bits that a group takes."""
     if bits is not None and radix is None and group_size is None:
         radix, group_size = 2 ** one_of(bits, range(1, 9), "bits"), 1
     elif bits is not None or radix is None or group_size is None:
@@ -38,7 +38,7 @@ def _layout(bits: int | None, radix: int | None, group_size: int | None) -> tupl
 
 
 def _runs(x: Array, length: int) -> Array:
-    """The last axis cut into runs of `length`, the last of them filled with zeros."""
+    """Cuts the last axis into runs of `length`, and fills the last run with zeros."""
     x = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % length)])
     return x.reshape(*x.shape[:-1], x.shape[-1] // length, length)
 
@@ -67,10 +67,10 @@ def pack(
     output_type: int = DType.UINT8,
     radix: int | None = None,
 ) -> Array:
-    radix, worth, width = _layout(bits, radix, group_size)
+    radix, place_values, width = _layout(bits, radix, group_size)
     word = numpy_dtype(one_of(output_type, (DType.UINT8, DType.UINT32), "output_type"))
     check_range(x, "codes", 0, radix - 1)
-    groups = _runs(np.moveaxis(x, axis_of(axis, x.ndim), -1), len(worth)) @ worth
+    groups = _runs(np.moveaxis(x, axis_of(axis, x.ndim), -1), len(place_values)) @ place_values
     return np.moveaxis(_from_bits(_to_bits(groups, width), 8 * word.itemsize).astype(word), -1, axis)
 
 
@@ -79,11 +79,11 @@ def _pack_shape(node: Node) -> PartialShape:
     axis = node.attribute("axis")
     codes, shape[axis] = shape[axis], None
     if isinstance(codes, int):
-        _, worth, width = _layout(
+        _, place_values, width = _layout(
             node.attribute("bits"), node.attribute("radix"), node.attribute("group_size")
         )
         word_bits = 8 * numpy_dtype(node.attribute("output_type")).itemsize
-        shape[axis] = ceil_divide(ceil_divide(codes, len(worth)) * width, word_bits)
+        shape[axis] = ceil_divide(ceil_divide(codes, len(place_values)) * width, word_bits)
     return shape
 
 
@@ -100,14 +100,16 @@ def unpack(
     group_size: int | None = None,
     radix: int | None = None,
 ) -> Array:
-    radix, worth, width = _layout(bits, radix, group_size)
+    radix, place_values, width = _layout(bits, radix, group_size)
     x, length = np.moveaxis(x, axis_of(axis, x.ndim), -1), scalar(count, "count")
-    used = ceil_divide(length, len(worth)) * width
+    used = ceil_divide(length, len(place_values)) * width
     if length < 0 or x.shape[-1] != ceil_divide(used, 8 * x.itemsize):
         raise ValueError(f"{x.shape[-1]} words of {x.dtype} do not hold exactly {length} codes")
     groups = _from_bits(_to_bits(x, 8 * x.itemsize)[..., :used], width)
-    check_range(groups, "packed groups", 0, radix ** len(worth) - 1)
-    return np.moveaxis(_joined(groups[..., None] // worth % radix)[..., :length].astype(np.uint8), -1, axis)
+    check_range(groups, "packed groups", 0, radix ** len(place_values) - 1)
+    return np.moveaxis(
+        _joined(groups[..., None] // place_values % radix)[..., :length].astype(np.uint8), -1, axis
+    )
 
 
 def _unpack_shape(node: Node) -> PartialShape:

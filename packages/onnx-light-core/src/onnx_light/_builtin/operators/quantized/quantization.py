@@ -33,7 +33,7 @@ from ..layers.convolution import conv, conv_shape
 
 
 def _spread(values: Array, name: str, x: Array, axis: int, block_size: int = 0) -> Array:
-    """Scales or zero points for a tensor, an axis or blocks along it, shaped to broadcast against `x`."""
+    """Shapes the scales or zero points of a tensor, of an axis or of its blocks to broadcast against `x`."""
     if values.size == 1 and (values.ndim <= 1 or not block_size):
         return values.reshape(())
     axis = axis_of(axis, x.ndim)
@@ -127,7 +127,7 @@ record("DynamicQuantizeLinear", shapes=lambda node: [node.input(0).shape, (), ()
 
 
 def _centred(x: Array, zero: Array | None) -> Array:
-    """In float64 the sums of 8-bit products are exact, and BLAS computes them."""
+    """Subtracts the zero point. In float64 the sums of 8-bit products are exact, and BLAS computes them."""
     if zero is None:
         return x.astype(np.float64)
     if zero.size == 1:

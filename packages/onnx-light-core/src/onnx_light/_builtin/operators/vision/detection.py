@@ -29,10 +29,11 @@ from .._window import per_axis
 
 # Candidates are compared with each other, and with the boxes kept so far, this many at a time.
 _CANDIDATES = 128
+_BYTES_PER_SAMPLE = 128  # RoiAlign's positions, indices and weights take about this much.
 
 
 def _overlaps(a: Array, b: Array, threshold: float) -> Array:
-    """Which boxes of `a` suppress which of `b`. Rows are: low y, low x, high y, high x, area."""
+    """Returns which boxes of `a` suppress which of `b`. Rows hold low y, low x, high y, high x and area."""
     a = a[..., None]
     height = np.maximum(np.minimum(a[2], b[2]) - np.maximum(a[0], b[0]), 0)
     common = height * np.maximum(np.minimum(a[3], b[3]) - np.maximum(a[1], b[1]), 0)
@@ -71,8 +72,12 @@ def non_max_suppression(
     threshold = 0.0 if iou_threshold is None else scalar(iou_threshold, "iou_threshold")
     if not 0 <= threshold <= 1:
         raise ValueError(f"iou_threshold must lie in [0, 1], got {threshold}")
-    a, b = boxes[..., :2], boxes[..., 2:]
-    low, high = (a - b / 2, a + b / 2) if center_point_box else (np.minimum(a, b), np.maximum(a, b))
+    if center_point_box:
+        centre, size = boxes[..., :2], boxes[..., 2:]
+        low, high = centre - size / 2, centre + size / 2
+    else:
+        corner, opposite = boxes[..., :2], boxes[..., 2:]
+        low, high = np.minimum(corner, opposite), np.maximum(corner, opposite)
     table = np.concatenate([low, high, (high - low).prod(-1, keepdims=True)], -1).swapaxes(1, 2)
     eligible = (
         ~np.isnan(scores) if score_threshold is None else scores > scalar(score_threshold, "score_threshold")
@@ -90,9 +95,9 @@ record("NonMaxSuppression", lambda node: [None, 3])
 
 
 def _bin_samples(start: float, extent: float, bins: int, ratio: int, pixels: int) -> tuple[Array, Array]:
-    """Along one axis, the two pixels around each sample and their weights, each as (bins, 2 * samples)."""
+    """Returns the two pixels around each sample on one axis, and their weights, as (bins, 2 * samples)."""
     count = ratio or max(math.ceil(extent / bins), 0)
-    checked_shape((bins, count), 128)
+    checked_shape((bins, count), _BYTES_PER_SAMPLE)
     position = start + (np.arange(bins)[:, None] + (np.arange(count) + 0.5) / count) * (extent / bins)
     inside = (position >= -1) & (position <= pixels)
     low, fraction = np.divmod(np.clip(position, 0, pixels - 1), 1)
@@ -131,6 +136,7 @@ def _roi_align(
     extents = extents if half_pixel else np.maximum(extents, 1)
     for i, image in enumerate(images if x.size else ()):
         pooled = x[image]
+        # A region lists x before y, and the image has its rows first.
         samples = [
             _bin_samples(corners[i, 1 - a], extents[i, 1 - a], bins[a], sampling_ratio, x.shape[2 + a])
             for a in (0, 1)
@@ -184,7 +190,7 @@ record(
 
 
 def _max_over_bins(x: Array, axis: int, start: int, end: int, bins: int) -> tuple[Array, Array]:
-    """The maxima of bins that may overlap, and which of the bins hold a pixel."""
+    """Returns the maxima of bins that may overlap, and which of the bins hold a pixel."""
     edges = np.arange(bins + 1, dtype=np.float32) * (np.float32(max(end - start + 1, 1)) / bins)
     first, stop = (
         np.clip(edge.astype(np.intp) + start, 0, x.shape[axis])

@@ -49,6 +49,7 @@ _TRANSFORMS = (
 
 
 def cubic_weight(distance: Array, a: float) -> Array:
+    """This is Keys' cubic convolution filter, with the coefficient `a`."""
     d = np.abs(distance)
     near = ((a + 2) * d - (a + 3)) * d * d + 1
     far = a * (d - 1) * (d - 2) ** 2
@@ -58,7 +59,7 @@ def cubic_weight(distance: Array, a: float) -> Array:
 def _sources(
     transform: str, old: int, new: int, target: float, start: float, end: float, dtype: type
 ) -> Array:
-    """Where each of the `new` outputs lies in the input. `target` is `new` before it was rounded."""
+    """Returns where each of the `new` outputs lies in the input. `target` is `new` before it was rounded."""
     i = np.arange(new)
     if transform == "tf_crop_and_resize":
         offsets = i * (end - start) / (new - 1) if new > 1 else i + (end - start) / 2
@@ -79,6 +80,7 @@ def _sources(
 def _interpolate(
     x: Array, axis: int, sources: Array, cubic: float | None, stretch: float, exclude_outside: int
 ) -> Array:
+    """`cubic` is the cubic filter's coefficient, or None for a linear one. `stretch` widens the filter."""
     reach = math.ceil((1 if cubic is None else 2) * stretch)
     checked_shape((len(sources), 2 * reach), 8)
     pixels = np.floor(sources) + np.arange(1 - reach, reach + 1)[:, None]
@@ -109,7 +111,7 @@ def _whole_length(target: float) -> int:
 def _targets(
     old: list[int], scales: Array | None, sizes: Array | None, policy: str
 ) -> tuple[list[int], list[float]]:
-    """The new length of each axis, rounded and unrounded."""
+    """Returns the new length of each axis, rounded and unrounded."""
     given = [values for values in (scales, sizes) if values is not None and values.size]
     if len(given) != 1 or given[0].size != len(old):
         raise ValueError(f"expected either scales or sizes, with {len(old)} entries")
@@ -156,13 +158,15 @@ def resize(
         return np.empty(shape, x.dtype)
     if not x.size:
         raise ValueError(f"cannot resize an empty tensor of shape {x.shape} to {shape}")
-    crop, region = transform == "tf_crop_and_resize", [0.0] * len(chosen) + [1.0] * len(chosen)
+    crop = transform == "tf_crop_and_resize"
+    region = [0.0] * len(chosen) + [1.0] * len(chosen)
     if crop and roi is not None and roi.size:
         if roi.size != len(region) or not np.isfinite(roi).all():
             raise ValueError(f"roi must hold {len(region)} finite numbers, got {roi}")
         region = as_float(roi).ravel().tolist()
 
-    y, outside = x if mode == "nearest" else as_float(x), []
+    y = x if mode == "nearest" else as_float(x)
+    outside = []
     # Axes that shrink go first, so that no intermediate result is larger than both input and output.
     for i, axis in sorted(enumerate(chosen), key=lambda item: shape[item[1]] / x.shape[item[1]]):
         old, start, end = x.shape[axis], region[i], region[i + len(chosen)]
@@ -211,7 +215,9 @@ def resize_by_scales(x: Array, scales: Array, *, mode: str = "nearest") -> Array
 
 def _scaled_size(size: Dim, scale: float) -> Dim | None:
     if isinstance(size, int):
-        return _whole_length(size * scale)
+        # Where the rounding to float32 decides, a kernel of another library may give the other length.
+        length = _whole_length(size * scale)
+        return length if length == math.floor(size * scale) else None
     return size * int(scale) if scale >= 1 and scale.is_integer() else None
 
 
@@ -222,6 +228,8 @@ def _new_sizes(node: Node, old: list[Dim]) -> PartialShape:
         if node.attribute("keep_aspect_ratio_policy") not in (None, "stretch"):
             raise ValueError("the sizes are only bounds")
         return given_sizes(node, 3)
+    if node.attribute("coordinate_transformation_mode") == "tf_crop_and_resize":
+        raise ValueError("runtimes disagree on whether the region is scaled too")
     scales = node.attributes.get("scales")
     if scales is None:
         scales = node.input(1 if node.op_type == "Upsample" or node.opset < 11 else 2).constant

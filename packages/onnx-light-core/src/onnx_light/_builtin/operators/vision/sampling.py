@@ -34,8 +34,10 @@ from .._work import conv_work
 from ..layers.convolution import add_bias, check_filters, conv_shape
 from .resize import cubic_weight
 
-# Along one axis: the pixels that each position reads, and their weights.
+# These are the pixels that each position reads along one axis, and their weights.
 Taps = list[tuple[Array, Array]]
+
+_CUBIC_COEFFICIENT = -0.75  # GridSample has no attribute for it, and uses PyTorch's.
 
 
 def _taps(positions: Array, mode: str) -> Taps:
@@ -45,15 +47,16 @@ def _taps(positions: Array, mode: str) -> Taps:
     fraction = positions - floor
     if mode == "linear":
         return [(floor, 1 - fraction), (floor + 1, fraction)]
-    return [(floor + step, cubic_weight(fraction - step, -0.75)) for step in (-1, 0, 1, 2)]
+    return [(floor + step, cubic_weight(fraction - step, _CUBIC_COEFFICIENT)) for step in (-1, 0, 1, 2)]
 
 
 def _sample(x: Array, taps: list[Taps]) -> Array:
-    """Images (N, C, *pixels) and taps of shape (N, points) give (N, points, C). Outside is zero."""
+    """Images (N, C, *pixels) and taps of shape (N, points) give (N, points, C). Pixels outside count as 0."""
     batch, channels, *image = x.shape
     rows = np.zeros((batch, math.prod(image) + 1, channels), x.dtype)
     rows[:, :-1] = x.reshape(batch, channels, math.prod(image)).swapaxes(1, 2)
-    y = np.zeros(checked_shape((*taps[0][0][0].shape, channels), x.itemsize), x.dtype)
+    first_pixels, _ = taps[0][0]
+    y = np.zeros(checked_shape((*first_pixels.shape, channels), x.itemsize), x.dtype)
     for corner in itertools.product(*taps):
         index, inside, weight = np.zeros((), np.intp), np.ones((), bool), np.ones((), x.dtype)
         for (pixel, factor), length in zip(corner, image, strict=True):
