@@ -17,3 +17,21 @@ def own_tuning_cache():
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("ONNX_LIGHT_TUNING_CACHE", os.path.join(folder, "tuning.json"))
         yield
+
+
+@pytest.fixture(scope="session")
+def false_claims():
+    """Receives a sentence for each run in which a step's type or shape is not the inferred one."""
+    from onnx_light._tools.check.inferred import watching_shapes
+
+    with watching_shapes() as faults:
+        yield faults
+
+
+@pytest.fixture(autouse=True)
+def inference_holds(false_claims):
+    """A test that contradicts inference on purpose clears `false_claims`."""
+    yield
+    found = false_claims[:3]
+    false_claims.clear()
+    assert not found

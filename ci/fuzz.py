@@ -1,5 +1,7 @@
 """Runs seeded mutations of small valid models. Each must give a result or an OnnxLightError.
 
+In a run that gives a result, each step's outputs must have the types and shapes that were inferred.
+
 Trials run in a child process, which is started again after a crash or a hang. `--first N --count 1` repeats
 trial N. ci/fuzz.sh runs this under the address and undefined-behaviour sanitizers.
 """
@@ -18,6 +20,8 @@ from pathlib import Path
 
 from fuzzing import seeds, trials
 
+from onnx_light._tools.check.inferred import watching_shapes
+
 _HANG = 60  # seconds
 _ENOUGH_FOR_ALL_KERNELS = 10_000  # trials
 
@@ -32,7 +36,10 @@ def work(arguments: argparse.Namespace) -> None:
             print(json.dumps({"number": number, "description": trial.description}), flush=True)
             faulthandler.dump_traceback_later(_HANG, exit=True)
             try:
-                outputs, kernels = trials.run(trial, Path(folder))
+                with watching_shapes() as false_claims:
+                    outputs, kernels = trials.run(trial, Path(folder))
+                if false_claims:
+                    raise AssertionError(false_claims[0])
                 outcome = "refused" if outputs is None else "ran"
             except Exception:
                 traceback.print_exc()
@@ -63,7 +70,7 @@ def supervise(arguments: argparse.Namespace) -> int:
                 outcomes[report["outcome"]] += 1
                 reached.update(report["kernels"])
                 if report["outcome"] == "raised":
-                    print(f"FAILED {running}: it raised something else", flush=True)
+                    print(f"FAILED {running}: see the traceback", flush=True)
                 running = None
         if child.returncode and running is None:
             sys.exit(f"the fuzzer ended with status {child.returncode} outside any trial, before {first}")

@@ -3,6 +3,7 @@
 A Shape node after an output is answered from inference when optimizing, so it shows each claim.
 """
 
+import contextlib
 import warnings
 
 import numpy as np
@@ -55,6 +56,7 @@ def check(model, feeds, label):
         plain, optimized = (
             onnx_light.InferenceSession(probe, threads=1, optimize=flag, **BUILT_IN) for flag in (False, True)
         )
+        with_plugins = onnx_light.InferenceSession(probe, threads=1, optimize=False)
         for given in (fed, *(resized(fed) if symbolic else ())):
             try:
                 expected = plain.run(None, given)
@@ -63,6 +65,8 @@ def check(model, feeds, label):
                     raise
                 continue
             message = f"{label} on {[x.shape for x in given.values()]}"
+            with contextlib.suppress(onnx_light.OnnxLightError):
+                with_plugins.run(None, given)  # The root's conftest.py holds its steps to inference.
             results = optimized.run(None, given)
             assert [(y.dtype, y.shape) for y in results] == [(y.dtype, y.shape) for y in expected], message
             half = len(results) // 2
