@@ -108,6 +108,16 @@ def test_no_reshape_is_assumed_at_sizes_0_and_1(source):
     assert compared > 200
 
 
+def test_rows_are_restored_without_a_reshape_unless_the_batch_is_empty():
+    text = """g (float[A, B, 3] x) => (y) {
+        target = Shape (x)  flat = Flatten <axis = 2> (x)  r = Neg (flat)  y = Reshape (r, target) }"""
+    model = parse(text, {"": 21})
+    assert str(inferred(model)[0].shape) == "(A, B, 3)"
+    session = onnx_light.InferenceSession(model)
+    assert session.run(None, {"x": normal(0, 0, 3)})[0].shape == (0, 3, 3)
+    assert session.run(None, {"x": normal(2, 1, 3)})[0].shape == (2, 1, 3)
+
+
 @pytest.mark.parametrize("widths", [("C", "D"), ("2", "D"), ("C", "2"), ("1", "2")], ids=str)
 def test_concat_takes_no_size_from_an_operand_that_may_be_skipped(widths):
     text = f"""g (float[A, {widths[0]}] x, float[B, {widths[1]}] z) => (sizes) {{

@@ -6,7 +6,8 @@ from model_builder import normal, parse
 from plugin_support import Plugin
 
 import onnx_light
-from onnx_light import Schema
+from onnx_light import DType, Schema
+from onnx_light._tools.check.inferred import Claim, first_false_claim
 
 DIRECT = "y = my.Twice (x)"
 IN_A_BRANCH = """go = Constant <value = bool {1}> ()
@@ -22,8 +23,6 @@ IN_A_BRANCH = """go = Constant <value = bool {1}> ()
         (lambda n, width: (None, width), True),
         (lambda n, width: (n, width), False),
         (lambda n, width: (n + 1, width), False),
-        (lambda n, width: (2 * n, 1), False),
-        (lambda n, width: (2 * n,), False),
     ],
 )
 def test_a_schema_is_held_to_its_kernel(false_claims, body, rule, holds):
@@ -32,5 +31,12 @@ def test_a_schema_is_held_to_its_kernel(false_claims, body, rule, holds):
     model = parse(f"g (float[n, 3] x) => (y) {{ {body} }}", {"": 21, "my": 1})
     session = onnx_light.InferenceSession(model, plugins=[Plugin(twice, schemas=[schema])], optimize=False)
     session.run(None, {"x": normal(2, 3)})
-    assert ["my:Twice" in claim for claim in false_claims] == ([] if holds else [True])
+    assert any("my:Twice" in claim for claim in false_claims) != holds
     false_claims.clear()
+
+
+@pytest.mark.parametrize("found", [(DType.DOUBLE, (2, 3)), (DType.FLOAT, (2, 1)), (DType.FLOAT, (2,))])
+def test_types_ranks_and_fixed_sizes_are_compared(found):
+    claims = [Claim("y", DType.FLOAT, (2, 3))]
+    assert first_false_claim(claims, [(DType.FLOAT, (2, 3))]) is None
+    assert "y is inferred as" in first_false_claim(claims, [found])

@@ -81,8 +81,6 @@ class Inference:
             given = [value.dtype if value else DType.UNDEFINED for value in own]
             if node.op_type == "Loop":
                 given[:2] = DType.INT64, DType.BOOL
-                if len(graph.inputs) == len(given):
-                    graph.inputs[0].shape = ()  # The iteration counter is a scalar.
             for inner, dtype in zip(reversed(graph.inputs), reversed(given), strict=False):
                 inner.dtype = dtype or inner.dtype
 
