@@ -173,7 +173,7 @@ class Graph:
         self.declared_shapes: list[tuple[int | str | None, ...] | None] = []
         """The shapes that a subgraph declares for its outputs. They serve only where it never runs."""
         self.declared_input_shapes: list[tuple[int | str | None, ...] | None] = []
-        """Of a subgraph's inputs. They too serve only where it never runs."""
+        """The shapes that a subgraph declares for its inputs, which serve the same purpose."""
         self.nodes: dict[Node, None] = {}
         self._is_sorted = True
 
