@@ -21,27 +21,12 @@ struct Convert {
   }
 };
 
-template <class To>
-KernelBase* MakeCastTo(const KernelContext& context) {
-  return MakeMap<Convert<To>, float, double, int32_t, int64_t, uint8_t, bool>(context);
-}
-
 KernelBase* MakeCast(const KernelContext& context) {
   for (const char* name : {"saturate", "round_mode"}) context.Has(name);  // These concern float8 only.
-  switch (context.Int("to", kUndefined)) {
-    case kFloat:
-      return MakeCastTo<float>(context);
-    case kDouble:
-      return MakeCastTo<double>(context);
-    case kInt32:
-      return MakeCastTo<int32_t>(context);
-    case kInt64:
-      return MakeCastTo<int64_t>(context);
-    case kBool:
-      return MakeCastTo<bool>(context);
-    default:
-      throw Declined("it has no loop for these element types");
-  }
+  const auto to = static_cast<DataType>(context.Int("to", kUndefined));
+  return WithType<float, double, int32_t, int64_t, bool>(to, [&](auto result) {
+    return MakeMap<Convert<decltype(result)>, float, double, int32_t, int64_t, uint8_t, bool>(context);
+  });
 }
 
 struct Select {

@@ -1,5 +1,6 @@
 // The twelve reductions in plain C++.
 #include <include_reduction_kernels.h>
+#include <onnx_light/with_type.h>
 
 #include <algorithm>
 
@@ -60,18 +61,10 @@ Loops LoopsOf() {
 
 template <class Choose>
 Loops ForType(const Tensor& data, const Choose& choose) {
-  switch (data.dtype()) {
-    case kFloat:
-      return choose(float{});
-    case kDouble:
-      return choose(double{});
-    case kInt32:
-      return choose(int32_t{});
-    case kInt64:
-      return choose(int64_t{});
-    default:
-      Fail("expected float, double, int32 or int64 data, got ONNX element type ", int{data.dtype()});
-  }
+  const DataType dtype = data.dtype();
+  Require(dtype == kFloat || dtype == kDouble || dtype == kInt32 || dtype == kInt64,
+          "expected float, double, int32 or int64 data, got ONNX element type ", int{dtype});
+  return WithType<float, double, int32_t, int64_t>(dtype, choose);
 }
 
 Loops FoldLoops(const Tensor& data, Fold fold) {

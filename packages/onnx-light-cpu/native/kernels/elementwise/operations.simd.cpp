@@ -110,9 +110,6 @@ template <Vec (*kFunction)(Vec, Vec)>
 constexpr Operation Binary(const char* name, Operation::Role role) {
   return Binary(name, role, BinaryLoopOf<kFunction>);
 }
-constexpr Operation Ternary(const char* name, Operation::Role role, TernaryLoop loop) {
-  return {name, role, /*arity=*/3, {}, nullptr, nullptr, loop};
-}
 
 constexpr auto kCheap = Operation::kCheap, kCostly = Operation::kCostly, kInternal = Operation::kInternal;
 
@@ -162,7 +159,7 @@ constexpr Operation kTable[] = {
     Binary<Mul>("And", kInternal),
     Binary<Max>("Or", kInternal),
     Binary<Differs>("Xor", kInternal),
-    Ternary("Where", kInternal, WhereLoop),
+    {"Where", kInternal, /*arity=*/3, {}, nullptr, nullptr, WhereLoop},
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "kernels/elementwise/program.h"
 
 #include <onnx_light/strided.h>
+#include <onnx_light/with_type.h>
 
 #include <algorithm>
 
@@ -12,10 +13,10 @@ namespace {
 // Converts `count` elements of a tensor, from number `first` on.
 using ToFloats = void (*)(const void* data, int64_t first, float* to, int64_t count);
 
-template <class Stored, class Value = Stored>
+template <class T>
 void Convert(const void* data, int64_t first, float* to, int64_t count) {
-  const Stored* from = static_cast<const Stored*>(data) + first;
-  for (int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(static_cast<Value>(from[i]));
+  const auto* from = static_cast<const Stored<T>*>(data) + first;
+  for (int64_t i = 0; i < count; ++i) to[i] = static_cast<float>(static_cast<T>(from[i]));
 }
 
 void ConvertHalves(const void* data, int64_t first, float* to, int64_t count) {
@@ -23,24 +24,9 @@ void ConvertHalves(const void* data, int64_t first, float* to, int64_t count) {
 }
 
 ToFloats ConverterFrom(DataType dtype) {
-  switch (dtype) {
-    case kFloat:
-      return Convert<float>;
-    case kFloat16:
-      return ConvertHalves;
-    case kBool:
-      return Convert<uint8_t, bool>;
-    case kUint8:
-      return Convert<uint8_t>;
-    case kInt8:
-      return Convert<int8_t>;
-    case kInt32:
-      return Convert<int32_t>;
-    case kInt64:
-      return Convert<int64_t>;
-    default:
-      throw Declined("it cannot convert an input of this type to float");
-  }
+  if (dtype == kFloat16) return ConvertHalves;
+  return WithType<float, bool, uint8_t, int8_t, int32_t, int64_t>(
+      dtype, [](auto zero) -> ToFloats { return Convert<decltype(zero)>; });
 }
 
 // Writes `count` elements of the output, from number `first` on. Floats go past the caches.

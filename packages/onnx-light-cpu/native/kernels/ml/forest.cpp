@@ -241,7 +241,8 @@ class TypedForest : public Forest {
     }
   }
 
-  void Score(KernelCall& call, const Tensor& x, const Sink& sink) const override {
+  void Score(KernelCall& call, const Sink& sink) const override {
+    const Tensor x = call.Input(0);
     const int64_t rows = CountSamples(x), width = x.dim(-1), used = features_.size();
     Require(features_.empty() || features_.back() < width, "expected at least ",
             features_.empty() ? 0 : features_.back() + 1, " features, got ", width);
@@ -264,7 +265,7 @@ class TypedForest : public Forest {
       const int64_t first = task * block, count = std::min(block, rows - first);
       ScoreBlock(values + first * width, width, count, keys + thread * key_count,
                  totals + thread * total_count);
-      sink.Take(first, count, totals + thread * total_count);
+      sink(first, count, totals + thread * total_count);
     });
   }
 

@@ -1,6 +1,8 @@
 // What the kernels of ai.onnx.ml share. They decline a malformed node, so that the core's kernel reports it.
 #pragma once
 
+#include <onnx_light/with_type.h>
+
 #include "kernels/kernels.h"
 
 namespace onnx_light_cpu {
@@ -21,16 +23,8 @@ KernelEntry& AddNumeric(KernelList& list, const char* op_type) {
 // Calls action(values) with a pointer of the tensor's own type, which is one of AddNumeric's.
 template <class Action>
 void WithNumbers(const Tensor& x, const Action& action) {
-  switch (x.dtype()) {
-    case kDouble:
-      return action(x.As<const double>());
-    case kInt32:
-      return action(x.As<const int32_t>());
-    case kInt64:
-      return action(x.As<const int64_t>());
-    default:
-      return action(x.As<const float>());
-  }
+  WithType<float, double, int32_t, int64_t>(x.dtype(),
+                                            [&](auto zero) { action(x.As<const decltype(zero)>()); });
 }
 
 // Returns the tensor's own memory, or a converted copy in scratch memory.

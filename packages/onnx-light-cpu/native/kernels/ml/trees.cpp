@@ -6,16 +6,6 @@
 namespace onnx_light_cpu {
 namespace {
 
-template <class Action>
-void Score(const Forest& forest, KernelCall& call, const Action& action) {
-  struct Sink : Forest::Sink {
-    explicit Sink(const Action& given) : action(given) {}
-    void Take(int64_t first, int64_t count, double* totals) const override { action(first, count, totals); }
-    const Action& action;
-  };
-  forest.Score(call, call.Input(0), Sink(action));
-}
-
 std::vector<double> BaseValues(const KernelContext& context, size_t targets) {
   std::vector<double> base = ReadReals(context, "base_values");
   NeedWellFormed(base.size() <= 1 || base.size() == targets);
@@ -55,7 +45,7 @@ struct Regressor : KernelBase {
   void Run(KernelCall& call) const override {
     const int64_t targets = base.size();
     const Tensor y = call.Output(0, dtype, {CountSamples(call.Input(0)), targets});
-    Score(*forest, call, [&](int64_t first, int64_t count, const double* totals) {
+    forest->Score(call, [&](int64_t first, int64_t count, const double* totals) {
       if (dtype == kDouble) {
         std::copy_n(totals, count * targets, y.AsDouble() + first * targets);
         return;
@@ -94,7 +84,7 @@ struct Classifier : KernelBase {
     const int64_t rows = CountSamples(call.Input(0)), classes = labels.size();
     int64_t* winners = call.Output(0, kInt64, {rows}).AsInt64();
     float* scores = call.Output(1, kFloat, {rows, classes}).AsFloat();
-    Score(*forest, call, [&](int64_t first, int64_t count, const double* totals) {
+    forest->Score(call, [&](int64_t first, int64_t count, const double* totals) {
       // The scores are rounded first, so that the label agrees with the scores that the caller sees.
       AddAndRound(totals, base, count, scores + first * classes);
       for (int64_t i = first; i < first + count; ++i) winners[i] = labels[Decide(scores + i * classes)];

@@ -1,6 +1,7 @@
 // A tree ensemble as its attributes describe it, and the form in which it is evaluated.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "kernels/ml/ml.h"
@@ -42,15 +43,14 @@ std::vector<double> ReadReals(const KernelContext& context, const std::string& n
 
 class Forest {
  public:
-  // Gets the totals of `count` rows from `first` on, and may change them. It is called from any thread.
-  struct Sink {
-    virtual void Take(int64_t first, int64_t count, double* totals) const = 0;
-  };
+  // A sink gets the totals of `count` rows from `first` on. It is called from any thread.
+  using Sink = std::function<void(int64_t first, int64_t count, const double* totals)>;
 
   // Makes a forest for inputs of this type. Declines trees that form a cycle.
   static std::unique_ptr<Forest> Make(const Ensemble& ensemble, Aggregate aggregate, DataType input);
   virtual ~Forest() = default;
-  virtual void Score(KernelCall& call, const Tensor& x, const Sink& sink) const = 0;
+  // Scores the rows of input 0.
+  virtual void Score(KernelCall& call, const Sink& sink) const = 0;
 };
 
 }  // namespace onnx_light_cpu

@@ -10,6 +10,7 @@
 
 #include <onnx_light/parallel_threshold.h>
 #include <onnx_light/strided.h>
+#include <onnx_light/with_type.h>
 
 namespace onnx_light::core::runtime {
 
@@ -25,7 +26,6 @@ class MapKernel : public KernelBase {
   // Declines unless the node has `arity` inputs. The caller has chosen `loop` for their element types.
   MapKernel(const KernelContext& context, size_t arity, DataType result, MapLoop loop)
       : KernelBase(context), arity_(arity), result_(result), loop_(loop), threshold_(context) {
-    DeclineUnless(loop != nullptr, "it has no loop for these element types");
     DeclineUnless(context.num_inputs() == arity && arity <= kMaxInputs,
                   "it has no loop for this number of inputs");
     for (size_t i = 0; i < arity; ++i) dtypes_[i] = context.input_dtype(i);
@@ -71,10 +71,6 @@ class MapKernel : public KernelBase {
 
 namespace detail {
 
-// Booleans are read as bytes, because a caller's array may hold any byte but 0 for true.
-template <class T>
-using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
-
 template <class Function, class... In, size_t... kInput>
 void MapElements(const void* const* inputs, const int64_t* steps, void* output, int64_t count,
                  std::index_sequence<kInput...>) {
@@ -96,21 +92,19 @@ void MapElements(const void* const* inputs, const int64_t* steps, void* output, 
 }
 
 // Makes the kernel of a unary or binary Function whose inputs all have the same one of the types.
-template <class Function, class T, class... Others>
+template <class Function, class... Types>
 KernelBase* MakeMap(const KernelContext& context) {
-  if constexpr (sizeof...(Others) > 0) {
-    if (context.input_dtype(0) != DataTypeOf<T>()) return MakeMap<Function, Others...>(context);
+  for (size_t i = 1; i < context.num_inputs(); ++i) {
+    DeclineUnless(context.input_dtype(i) == context.input_dtype(0), "its inputs must have one type");
   }
-  for (size_t i = 0; i < context.num_inputs(); ++i) {
-    DeclineUnless(context.input_dtype(i) == DataTypeOf<T>(), "its inputs must have one type");
-  }
-  if constexpr (std::is_invocable_v<Function, T>) {
-    using Result = std::invoke_result_t<Function, T>;
-    return new MapKernel(context, 1, DataTypeOf<Result>(), MapElements<Function, T>);
-  } else {
-    using Result = std::invoke_result_t<Function, T, T>;
-    return new MapKernel(context, 2, DataTypeOf<Result>(), MapElements<Function, T, T>);
-  }
+  return WithType<Types...>(context.input_dtype(0), [&](auto x) {
+    using T = decltype(x);
+    if constexpr (std::is_invocable_v<Function, T>) {
+      return new MapKernel(context, 1, DataTypeOf<decltype(Function()(x))>(), MapElements<Function, T>);
+    } else {
+      return new MapKernel(context, 2, DataTypeOf<decltype(Function()(x, x))>(), MapElements<Function, T, T>);
+    }
+  });
 }
 
 // A loop of one instruction an element takes about as long on this many as it takes to wake a thread.

@@ -9,6 +9,7 @@
 #pragma once
 
 #include <onnx_light/parallel_threshold.h>
+#include <onnx_light/with_type.h>
 
 #include <algorithm>
 
@@ -89,23 +90,18 @@ class RowsKernel : public KernelBase {
   explicit RowsKernel(const KernelContext& context) : RowsKernel(context, ParallelThreshold(context)) {}
 
   void Run(KernelCall& call) const override {
-    Require((RunIfOfType<Types>(call) || ...), "the input has an unexpected element type");
+    const RowLayout layout = function_.Layout(call);
+    const Tensor input = call.Input(0), output = call.Output(0, input.dtype(), input.shape(), /*reuse=*/0);
+    if (input.size() == 0) return;
+    WithType<Types...>(input.dtype(), [&](auto zero) {
+      auto *x = input.As<decltype(zero)>(), *y = output.As<decltype(zero)>();
+      layout.ForEachBlock(call, threshold_, [&](const RowBlock& block) {
+        function_(x + block.offset, y + block.offset, block);
+      });
+    });
   }
 
  private:
-  template <class T>
-  bool RunIfOfType(KernelCall& call) const {
-    const Tensor input = call.Input(0);
-    if (input.dtype() != DataTypeOf<T>()) return false;
-    const RowLayout layout = function_.Layout(call);
-    const T* x = input.As<T>();
-    T* y = call.Output(0, input.dtype(), input.shape(), /*reuse=*/0).template As<T>();
-    if (input.size() == 0) return true;
-    layout.ForEachBlock(call, threshold_,
-                        [&](const RowBlock& block) { function_(x + block.offset, y + block.offset, block); });
-    return true;
-  }
-
   Function function_;
   ParallelThreshold threshold_;
 };
