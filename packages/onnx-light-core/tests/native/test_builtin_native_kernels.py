@@ -218,3 +218,12 @@ def test_a_long_gemm_does_not_drift():
     node = SingleNode("", "Gemm", [a, np.ones_like(a)], version=21, transB=1)
     (got,) = onnx_light.InferenceSession(node.model, libraries=["onnx_light"]).run(None, node.feeds)
     np.testing.assert_allclose(got, a.sum(dtype=np.float64), rtol=2e-6)
+
+
+def test_kernels_read_unusual_operands_alike():
+    assert not agree("Reshape", data((0,)), ints(1, 0))
+    assert agree("Reshape", data((0, 6)), ints(0, -1, 2))
+    assert agree("Squeeze", data((1, 3, 1)), ints())
+    assert agree("Split", data((6,)), ints(1, 2, 3), outputs=2)
+    assert agree("Concat", data((0, 0)), data((2, 3)), data((0, 5)), axis=0)
+    assert not agree("Concat", data((2, 3)), data((5, 0)), axis=0)
