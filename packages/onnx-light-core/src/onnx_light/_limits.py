@@ -12,13 +12,13 @@ class Limits:
     """Bounds on what loading a model may take."""
 
     nesting_depth: int = 64
-    """Of subgraphs and function calls inside each other."""
+    """Subgraphs and function calls may lie this deep inside each other."""
     expanded_nodes: int = 1_000_000
-    """That inlining functions may add."""
+    """Inlining functions may add this many nodes."""
     folded_bytes: int = 64 << 20
-    """That constant folding may add to the weights. Past it, nodes are left for run time."""
+    """Constant folding may add this much to the weights. Past it, nodes are left for run time."""
     sparse_bytes: int = 2 << 30
-    """That sparse tensors may take once they are dense."""
+    """Sparse tensors may take this much once they are dense."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

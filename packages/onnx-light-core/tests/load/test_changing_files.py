@@ -1,8 +1,12 @@
 """A model's files are overwritten, truncated, moved and replaced, during a load and after it."""
 
+import ctypes
 import os
 import pickle
 import shutil
+import subprocess
+import sys
+import sysconfig
 
 import numpy as np
 import onnx
@@ -219,3 +223,41 @@ def test_a_session_holds_no_descriptor_and_little_address_space(tmp_path):
         descriptors, reserved = (usage() - before) / 10
         assert descriptors == 0 and reserved < 16e6, (descriptors, reserved)
     """)
+
+
+RETAINING_KERNEL = """
+#include <onnx_light/python.h>
+namespace rt = onnx_light::core::runtime;
+
+struct Last : rt::KernelBase {
+  using KernelBase::KernelBase;
+  void Pack(rt::KernelCall& call) override {
+    weights = call.Input(0).Retained();
+    call.ReleaseInput(0);
+  }
+  void Run(rt::KernelCall& call) const override {
+    *call.Output(0, rt::kFloat, {1}).AsFloat() = weights.AsFloat()[weights.size() - 1];
+  }
+  rt::Tensor weights;
+};
+
+extern "C" PyObject* kernels() {
+  auto* list = new rt::KernelList("retaining");
+  list->Add<Last>("Last").Domain("my");
+  return rt::ExportKernels(*list);
+}
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("c++"), reason="it compiles a kernel")
+def test_a_native_kernel_that_retains_a_weight_gets_a_copy(tmp_path):
+    includes = [f"-I{onnx_light.get_include()}", f"-I{sysconfig.get_path('include')}"]
+    command = ["c++", "-std=c++17", "-shared", "-fPIC", *includes, "-xc++", "-", "-o", tmp_path / "k.so"]
+    subprocess.run(command, input=RETAINING_KERNEL, text=True, check=True)
+    capsule = ctypes.PYFUNCTYPE(ctypes.py_object)(("kernels", ctypes.PyDLL(tmp_path / "k.so")))()
+    model = parse("g () => (float[1] y) { y = my.Last(w) }", {"": 21, "my": 1}, {"w": np.ones(300_000, "f")})
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    session = InferenceSession(tmp_path / "m.onnx", kernels=onnx_light.native_kernels(capsule))
+    (tmp_path / "m.data").write_bytes(bytes(1_200_000))
+    assert session.run(None, {})[0] == f32(1)

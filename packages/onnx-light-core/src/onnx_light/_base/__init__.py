@@ -1,1 +1,1 @@
-"""What every other folder may use: errors, element types, mapped files, locks and the count of cores."""
+"""What every other folder may use: errors, element types, snapshots of files, locks and cores."""

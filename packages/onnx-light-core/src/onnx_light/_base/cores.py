@@ -8,11 +8,11 @@ from pathlib import Path
 
 
 def _quota(folder: Path) -> float:
-    """In cores, from either version of cgroups."""
+    """Returns a cgroup's quota in cores, from the files of either version of cgroups."""
     for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
         try:
             quota, period = map(int, " ".join((folder / name).read_text() for name in files).split())
-        except (OSError, ValueError):  # no such controller, or "max"
+        except (OSError, ValueError):  # There is no such controller, or the quota is "max".
             continue
         if quota > 0 and period > 0:
             return quota / period
@@ -20,7 +20,7 @@ def _quota(folder: Path) -> float:
 
 
 def cgroup_cores(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> float:
-    """The tightest quota of this process's cgroup and those above it."""
+    """Returns the tightest quota of this process's cgroup and those above it."""
     try:
         entries = [line.split(":", 2) for line in membership.read_text().splitlines()]
     except OSError:
@@ -34,5 +34,6 @@ def cgroup_cores(membership: Path = Path("/proc/self/cgroup"), root: Path = Path
 
 
 def default_threads() -> int:
+    """Returns the smaller of the CPU affinity and the quota, rounded down."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, int(min(cores, cgroup_cores())))

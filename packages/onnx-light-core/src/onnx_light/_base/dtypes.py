@@ -54,7 +54,7 @@ class DType(enum.IntEnum):
 
     @classmethod
     def of(cls, dtype: DTypeLike) -> DType:
-        """The type of a NumPy dtype, or UNDEFINED if ONNX has none for it."""
+        """Returns the type of a NumPy dtype, or UNDEFINED if ONNX has none for it."""
         found = np.dtype(dtype)
         if code := _PLAIN_CODES.get(found):
             return code
@@ -88,7 +88,7 @@ _PLAIN_CODES = {dtype: code for code, dtype in _PLAIN.items()}
 
 @functools.cache
 def numpy_dtypes() -> dict[DType, np.dtype[Any]]:
-    """All of them. Some releases of ml_dtypes take a second to import, which listing kernels must not pay."""
+    """Returns the dtype of every type. It imports ml_dtypes late, since some releases take a second."""
     import ml_dtypes
 
     return _PLAIN | {
@@ -104,7 +104,7 @@ def _codes() -> dict[np.dtype[Any], DType]:
 
 
 def to_dtype(value: Any) -> DType:
-    """A DType from itself, ONNX's name or number, or anything that NumPy takes as a dtype."""
+    """Makes a DType of a DType, ONNX's name or number, or anything that NumPy takes as a dtype."""
     if isinstance(value, int):
         return DType(value)
     if isinstance(value, str) and value.upper() in DType.__members__:
@@ -115,7 +115,7 @@ def to_dtype(value: Any) -> DType:
 
 
 def dense(array: Array) -> Array:
-    """The array in the only form that native code takes: row-major, aligned, in native byte order."""
+    """Returns the array in the only form that native code takes: row-major, aligned, in native byte order."""
     flags = array.flags
     if flags.c_contiguous and flags.aligned and array.dtype.isnative and type(array) is np.ndarray:
         return array

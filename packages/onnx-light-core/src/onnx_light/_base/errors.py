@@ -31,13 +31,13 @@ class OnnxLightWarning(UserWarning):
 
 
 def describe(error: BaseException) -> str:
-    """An exception as part of a message. The type is left out where the text is enough."""
+    """Returns an exception as part of a message. The type is left out where the text is enough."""
     plain = isinstance(error, OnnxLightError) or type(error) is ValueError
     return str(error) if plain and str(error) else f"{type(error).__name__}: {error}"
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence to append to a message about an unknown name, or nothing."""
+    """Returns a sentence to append to a message about an unknown name, or nothing."""
     spelled = {candidate.lower(): candidate for candidate in sorted(known)}
     close = difflib.get_close_matches(name.lower(), spelled, n=3)
     return f" Did you mean {' or '.join(repr(spelled[match]) for match in close)}?" if close else ""

@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 
 
 def tensors(message: Message) -> Iterator[onnx.TensorProto]:
-    """All that it holds: in initializers, attributes, subgraphs and functions."""
+    """Yields all the tensors that it holds, in initializers, attributes, subgraphs and functions."""
     pending = [message]
     while pending:
         current = pending.pop()
@@ -22,6 +22,6 @@ def tensors(message: Message) -> Iterator[onnx.TensorProto]:
 
 
 def external_files(model: onnx.ModelProto) -> list[str]:
-    """As the model spells them: relative to its folder, if it is honest."""
+    """Returns their locations as the model spells them. Nothing checks that they stay inside its folder."""
     outside = (tensor for tensor in tensors(model) if tensor.data_location == onnx.TensorProto.EXTERNAL)
     return sorted({str(e.value) for tensor in outside for e in tensor.external_data if e.key == "location"})

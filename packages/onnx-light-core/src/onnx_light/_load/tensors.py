@@ -18,10 +18,11 @@ _PACKED_BITS = {
     **dict.fromkeys([DType.UINT4, DType.INT4, DType.FLOAT4E2M1], 4),
     **dict.fromkeys([DType.FLOAT6E2M3, DType.FLOAT6E3M2], 6),
 }
+_LARGEST_EMPTY = 2**31  # NumPy loops over the other dimensions of an empty array, which could take hours.
 
 
 class TensorReader:
-    """For the building of one plan."""
+    """It serves the building of one plan, whose sparse tensors share one limit."""
 
     def __init__(self, external: ExternalFiles, limits: Limits) -> None:
         self._external = external
@@ -55,7 +56,7 @@ class TensorReader:
         dtype, shape = DType(tensor.data_type), tuple(tensor.dims[:])
         if min(shape, default=0) < 0:
             raise ValueError(f"its shape {list(shape)} has a negative dimension")
-        if 0 in shape and math.prod(filter(None, shape)) >= 2**31:  # folding it could loop for hours
+        if 0 in shape and math.prod(filter(None, shape)) >= _LARGEST_EMPTY:
             raise ValueError(f"its shape {list(shape)} is empty, yet too large")
         needed = (math.prod(shape) * _PACKED_BITS.get(dtype, 8 * dtype.numpy.itemsize) + 7) // 8
         if tensor.data_location == onnx.TensorProto.EXTERNAL:

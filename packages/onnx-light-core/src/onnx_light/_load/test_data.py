@@ -51,7 +51,7 @@ def read_value(path: Path, declared: ValueType) -> Any:
 def _tensor_name(path: Path) -> str:
     try:
         return _parse(path, "tensor").name
-    except InputError:  # another kind of value, or a fault that reading it will report
+    except InputError:  # It is another kind of value, or has a fault that reading it will report.
         return ""
 
 

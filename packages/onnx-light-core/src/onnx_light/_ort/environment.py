@@ -41,9 +41,10 @@ def check_providers(providers: Providers | None) -> None:
     """A list that lacks the CPU is an error, since its author does not want to fall back on it."""
     if providers is None:
         return
-    listed = providers if isinstance(providers, Iterable) and not isinstance(providers, str) else [None]
-    names = [entry[0] if isinstance(entry, tuple | list) and entry else entry for entry in listed]
-    if not all(isinstance(name, str) for name in names):
+    names = None
+    if isinstance(providers, Iterable) and not isinstance(providers, str):
+        names = [entry[0] if isinstance(entry, tuple | list) and entry else entry for entry in providers]
+    if names is None or not all(isinstance(name, str) for name in names):
         raise InputError(f"providers must be a list of names or (name, options) pairs, not {providers!r}")
     others = ", ".join(str(name) for name in names if name != CPU_PROVIDER)
     if others and CPU_PROVIDER not in names:

@@ -50,11 +50,11 @@ class Step:
 
 
 def _best_guess(inferred: Shape | None, declared: Sequence[object] | None) -> Shape | None:
-    """A subgraph's output shape, for the empty result of a loop that never runs it."""
+    """Returns a subgraph's output shape, for the empty result of a loop that never runs it."""
     if declared is None or (inferred is not None and len(inferred) != len(declared)):
         return inferred
     pairs = zip(inferred or [None] * len(declared), declared, strict=True)
-    return tuple(a if isinstance(a, int) else b if isinstance(b, int) else 0 for a, b in pairs)
+    return tuple(next((dim for dim in pair if isinstance(dim, int)), 0) for pair in pairs)
 
 
 def _describe(node: Node, choice: Choice, subgraphs: Mapping[str, Plan]) -> Step:

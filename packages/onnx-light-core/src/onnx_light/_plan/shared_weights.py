@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass
 from typing import Any
 
 from .._base.dtypes import Array
@@ -13,17 +14,19 @@ from .._graph import Node, Value
 from .._graph.graph import SMALL, contents
 from .._native import Prepared
 
+_STORED_PER_COPIED = 64  # A key may copy one byte for this many that sharing saves.
 
+
+@dataclass(frozen=True, eq=False)
 class Packed:
     """A native kernel after packing, and the inputs that it no longer reads."""
 
-    def __init__(self, prepared: Prepared, released: Collection[int]) -> None:
-        self.prepared = prepared
-        self.released = released
+    prepared: Prepared
+    released: Collection[int]
 
 
 class SharedWeights:
-    """An entry lasts as long as a plan holds it.
+    """The copies and packed forms of a session's weights. An entry lasts as long as a plan holds it.
 
     A weight is known by where it lies in the model's data, so one that a rewrite has computed is not shared.
     `is_stored` says whether an array's owner is that data, and must keep it alive.
@@ -34,12 +37,10 @@ class SharedWeights:
         self._known: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
 
     def settled(self, array: Array) -> Array:
-        settled: Array = self._once(self._place(array), lambda: settle(array))
-        return settled
+        return self._once(self._place(array), lambda: settle(array))
 
     def packed(self, kernel: Kernel, node: Node, pack: Callable[[], Packed]) -> Packed:
-        packed: Packed = self._once(self._description(kernel, node), pack)
-        return packed
+        return self._once(self._description(kernel, node), pack)
 
     def _once(self, key: Hashable | None, make: Callable[[], object]) -> Any:
         if key is None:
@@ -49,22 +50,21 @@ class SharedWeights:
         return found
 
     def _place(self, array: Array) -> Hashable | None:
+        """Returns where a large weight lies in the model's data, or None for any other array."""
         if array.nbytes <= SMALL or not self._is_stored(owner_of(array)):
             return None
         return array.__array_interface__["data"][0], array.dtype, array.shape, array.strides
 
     def _description(self, kernel: Kernel, node: Node) -> Hashable | None:
-        """All that a native kernel can see of the node, if that includes a stored weight."""
+        """Returns all that a native kernel can see of the node, or None if it is not worth sharing."""
         constants = [v.constant for v in node.inputs if v is not None and v.constant is not None]
         places = list(map(self._place, constants))
         if not any(places):
             return None
-        stored = sum(
-            [array.nbytes for array, place in zip(constants, places, strict=True) if place is not None]
-        )
+        stored = sum([array.nbytes for array, place in zip(constants, places, strict=True) if place])
         # The others are known by their contents, of which the key holds a copy.
         copied = sum(array.nbytes for array in constants) - stored
-        if copied > SMALL + stored // 64:
+        if copied > SMALL + stored // _STORED_PER_COPIED:
             return None
         return (
             kernel,

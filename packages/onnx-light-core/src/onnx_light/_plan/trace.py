@@ -8,13 +8,13 @@ from .plan import Step
 
 
 def step_name(step: Step) -> str:
-    """The name of its first node in the model, or for a helper step that of its output."""
+    """Returns the name of its first node in the model, or for a helper step that of its output."""
     return step.nodes[0] if step.nodes else next(filter(None, step.outputs), step.op_type)
 
 
 def event(name: str, category: str, start: float, end: float, /, **details: Any) -> dict[str, Any]:
     """The times are in seconds."""
-    # In whole nanoseconds: viewers drop an event that ends after its parent by a rounding error.
+    # They are rounded to nanoseconds, because viewers drop an event that ends just after its parent.
     first, last = round(start * 1e9), round(end * 1e9)
     return {
         "name": name,

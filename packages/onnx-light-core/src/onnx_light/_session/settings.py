@@ -81,11 +81,9 @@ def configure(
     options = snapshot(sess_options)
     effects = effects_of(options.config_entries())
     if threads is not None:
-        threads = min(positive_integer("threads", threads), _MOST_THREADS)
+        threads = positive_integer("threads", threads)
     elif options.intra_op_num_threads != 0:
-        threads = min(positive_integer("intra_op_num_threads", options.intra_op_num_threads), _MOST_THREADS)
-    elif effects.threads:
-        threads = min(effects.threads, _MOST_THREADS)
+        threads = positive_integer("intra_op_num_threads", options.intra_op_num_threads)
     if memory_limit is not None:
         memory_limit = min(positive_integer("memory_limit", memory_limit), _LARGEST_MEMORY_LIMIT)
     if precision not in PRECISIONS:
@@ -96,7 +94,7 @@ def configure(
         optimize = False
     settings = Settings(
         options=options,
-        threads=threads,
+        threads=min(threads or effects.threads, _MOST_THREADS) or None,
         plugins=_as_tuple(plugins or ()),
         libraries=_as_tuple(libraries),
         optimize=bool(optimize),

@@ -24,9 +24,9 @@ _MASK, _POSITIONS = "attention_mask", "position_ids"
 _TOKENS = ("input_ids", "inputs_embeds", "decoder_input_ids")
 
 
-def _by_stem(names: list[str], tense: str) -> dict[str, str]:
-    """`past_key_values.0.key` and `present.0.key` have the same stem."""
-    return {re.sub(f"{tense}(_key_values)?", "*", name, count=1): name for name in names if tense in name}
+def _by_stem(names: list[str], word: str) -> dict[str, str]:
+    """Returns the names with `word`, by stem. `past_key_values.0.key` and `present.0.key` share one."""
+    return {re.sub(f"{word}(_key_values)?", "*", name, count=1): name for name in names if word in name}
 
 
 def _checked_pairs(interface: Interface, pairs: Mapping[str, str] | None) -> dict[str, str]:
