@@ -1,11 +1,13 @@
-"""The rewrites, by family. Each module has its REWRITES and SCHEMAS; `order.py` says when each runs."""
+"""Every rewrite of the plugin in the order in which they run, and the records of the operators they make."""
 
 from __future__ import annotations
 
-from onnx_light import Rewrite, Schema
+from dataclasses import replace
+
+from onnx_light import Phase, Rewrite, Schema
 
 from . import low_bit, ml, normalization, vision
-from .attention import attention, decoder, rotary, standard
+from .attention import attention, decoder, microsoft, rotary
 from .conv import convolution, layout
 from .elementwise import activations, chains, half
 from .int8 import dynamic, qdq_between, qdq_operators, qdq_products
@@ -13,11 +15,65 @@ from .int8 import epilogue as int8_epilogue
 from .int8 import layout as int8_layout
 from .matmul import flattened, half_weights, linear
 
-# Rewrites of the same order run as their modules stand here.
-_MODULES = [
-    activations, attention, chains, convolution, decoder, flattened, low_bit, half, half_weights, dynamic,
-    int8_epilogue, layout, linear, ml, normalization, qdq_between, qdq_operators, qdq_products, rotary,
-    standard, vision, int8_layout,
-]  # fmt: skip
-REWRITES: list[Rewrite] = [rewrite for module in _MODULES for rewrite in getattr(module, "REWRITES", ())]
-SCHEMAS: list[Schema] = [schema for module in _MODULES for schema in getattr(module, "SCHEMAS", ())]
+_PHASES: dict[Phase, list[Rewrite]] = {
+    Phase.STORED: [half_weights.keep_float16_weights],
+    Phase.WIDEN: [half.cast_integers_through_float, half.widen_float16, chains.expand_plugin_operators],
+    Phase.CANONICAL: [
+        activations.gelu,
+        activations.swish,
+        activations.microsoft_gelu,
+        convolution.padded_convolution,
+        flattened.flattened_product,
+        ml.join_one_hot_encoders,
+        ml.number_the_classes,
+        normalization.layer_normalization,
+        normalization.rms_normalization,  # It would also match the end of a layer normalization.
+        normalization.batch_normalization,
+        rotary.rotary_embedding,
+        microsoft.projecting_attention,
+    ],
+    Phase.ATTENTION: [attention.attention, decoder.attention_operands],
+    Phase.QUANTIZED: [
+        qdq_operators.qlinear_operator,
+        qdq_operators.qgemm,
+        dynamic.scaled_integer_product,
+        qdq_products.quantized_convolution,
+        qdq_products.quantized_matrix_product,
+        qdq_products.quantized_table,
+        qdq_products.dequantized_constant,  # It takes what the others have left.
+    ],
+    Phase.LINEAR: [low_bit.low_bit_linear, linear.linear, half_weights.widen_other_weights],
+    Phase.LAYOUT: [
+        layout.channels_last(layout.RULES | vision.LAYOUT_RULES | int8_layout.RULES),
+        dynamic.quantize_in_place,
+        qdq_between.transposed_operand,
+    ],
+    Phase.EPILOGUE: [
+        convolution.convolution_epilogue,
+        int8_epilogue.quantized_epilogue,
+        qdq_between.quantized_movement,
+        qdq_between.quantized_mean,
+        qdq_between.quantized_elementwise,
+        int8_epilogue.quantized_residual,  # It joins the results of quantized_epilogue and the line above.
+    ],
+    Phase.MERGE: [
+        convolution.expanded_convolution,
+        low_bit.merge_low_bit_projections,
+        linear.merge_projections,
+    ],
+    Phase.CHAIN: [normalization.residual_normalization, chains.element_wise_chain],
+}
+REWRITES = [replace(rewrite, order=phase) for phase, rewrites in _PHASES.items() for rewrite in rewrites]
+
+SCHEMAS: list[Schema] = [
+    *attention.SCHEMAS,
+    *chains.SCHEMAS,
+    *convolution.SCHEMAS,
+    *half_weights.SCHEMAS,
+    *int8_epilogue.SCHEMAS,
+    *layout.SCHEMAS,
+    *linear.SCHEMAS,
+    *low_bit.SCHEMAS,
+    *qdq_between.SCHEMAS,
+    *rotary.SCHEMAS,
+]

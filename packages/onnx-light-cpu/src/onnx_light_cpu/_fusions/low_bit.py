@@ -1,84 +1,81 @@
-"""MatMulNBits becomes `LowBitLinear`, with its bias, residual and activation; those of one input merge."""
+"""MatMulNBits becomes `LowBitLinear`, with its bias, residual and activation; those of one input merge.
+
+The inputs of LowBitLinear are x, the addend, and then weights, scales, zero points and bias for each output.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from onnx_light import DType, Editor, Node, Schema, pattern
 
-from . import order
-from .epilogue import absorb
-from .matching import DOMAIN, along_last_axis, is_op, siblings
+from .epilogue import fold_epilogue
+from .matching import DOMAIN, OutputTypes, along_last_axis, is_float, is_op, siblings
+from .matmul.linear import linear_multiply_adds
 
 _PRODUCT, _LINEAR = "com.microsoft:MatMulNBits", f"{DOMAIN}:LowBitLinear"
 _FORMAT = ("K", "bits", "block_size", "accuracy_level")
-_MOST_PARTS = 4  # as in four_bit.cpp
 
 
 def _format(node: Node) -> dict[str, Any]:
     return {name: node.attributes[name] for name in _FORMAT if name in node.attributes}
 
 
-@pattern(_PRODUCT, order=order.LINEAR)
+def _activation_of_output(index: int, attributes: dict[str, Any], name: str) -> dict[str, Any]:
+    """Returns the attributes of the activation called `name`, renamed for the output with this index."""
+    return {f"activation{index}{suffix}": attributes.get(name + suffix) for suffix in ("", "_parameters")}
+
+
+@pattern(_PRODUCT)
 def low_bit_linear(editor: Editor, node: Node) -> None:
-    x, product, columns = node.input(0), node.outputs[0], node.attributes.get("N")
-    scales, bias = node.input(2).constant, along_last_axis(node.optional(5), product)
-    if x.dtype != DType.FLOAT or node.optional(4) or set(node.attributes) - {*_FORMAT, "N"}:
+    x, weights, scales = node.input(0), node.input(1), node.input(2)
+    zero_points, group_indices, given_bias = map(node.optional, (3, 4, 5))
+    product, columns = node.outputs[0], node.attributes.get("N")
+    if not is_float(x) or group_indices or set(node.attributes) - {*_FORMAT, "N"}:
         return
-    if scales is None or not isinstance(columns, int) or columns < 1 or scales.size % columns:
+    if scales.constant is None or not columns or columns < 1 or scales.constant.size % columns:
         return
-    if node.optional(5) and (bias is None or node.input(5).shape != (columns,)):
+    bias = along_last_axis(given_bias, product)
+    if given_bias and (bias is None or given_bias.shape != (columns,)):
         return
-    with np.errstate(all="ignore"):
-        found = absorb(editor, product, bias)
-        scaled = None if found.scale is None else scales.reshape(columns, -1) * found.scale[:, None]
-    if found.result is product and not any(
-        is_op(n, _PRODUCT, _LINEAR) and n is not node for n in x.consumers
-    ):
+    found, scaled = fold_epilogue(editor, product, bias, scales.constant.reshape(columns, -1))
+    may_merge = any(is_op(other, _PRODUCT, _LINEAR) and other is not node for other in x.consumers)
+    if found.result is product and not may_merge:
         return
-    matrix = node.input(1), node.input(2) if scaled is None else scaled, node.optional(3)
-    attributes: dict[str, Any] = (
-        _format(node) | _activation(found.attributes, "activation", 0) | {"N": [columns]}
-    )
-    new = editor.op("LowBitLinear", x, found.addend, *matrix, found.bias, domain=DOMAIN, **attributes)
-    editor.replace(found.result, new)
+    inputs = x, found.addend, weights, scales if scaled is None else scaled, zero_points, found.bias
+    attributes = _format(node) | _activation_of_output(0, found.attributes, "activation")
+    editor.replace(found.result, editor.op("LowBitLinear", *inputs, domain=DOMAIN, N=[columns], **attributes))
 
 
-def _activation(attributes: dict[str, Any], name: str, part: int) -> dict[str, Any]:
-    """The attributes of the activation of this name, renamed for that output."""
-    return {f"activation{part}{suffix}": attributes.get(name + suffix) for suffix in ("", "_parameters")}
+def _has_float_zero_points(node: Node) -> bool:
+    """Such zero points keep a whole node from using integer sums."""
+    zero_points = node.optional(4)
+    return zero_points is not None and is_float(zero_points)
 
 
-def _merges(node: Node, like: Node) -> bool:
+def _can_merge(node: Node, like: Node) -> bool:
     if not is_op(node, _LINEAR) or len(node.outputs) != 1 or node.inputs[:2] != [like.input(0), None]:
         return False
-    # Float zero points keep a whole node in float.
-    floats = [(zeros := n.optional(4)) is not None and zeros.dtype == DType.FLOAT for n in (node, like)]
-    return _format(node) == _format(like) and floats[0] == floats[1]
+    return _format(node) == _format(like) and _has_float_zero_points(node) == _has_float_zero_points(like)
 
 
-@pattern(_LINEAR, order=order.MERGE)
+@pattern(_LINEAR)
 def merge_low_bit_projections(editor: Editor, node: Node) -> None:
-    """Such as gate and up: the input is rounded once, and the threads meet once."""
-    x = node.input(0)
-    parts = siblings(node, lambda other: _merges(other, node), _MOST_PARTS)
+    """Joins products such as gate and up, so that the input is rounded once and the threads meet once."""
+    parts = siblings(node, lambda other: _can_merge(other, node))
     if not parts:
         return
     attributes: dict[str, Any] = _format(node) | {"N": [part.attributes["N"][0] for part in parts]}
     for index, part in enumerate(parts):
-        attributes |= _activation(part.attributes, "activation0", index)
-    matrices = (part.optional(i) for part in parts for i in range(2, 6))
-    new = editor.op("LowBitLinear", x, None, *matrices, domain=DOMAIN, outputs=len(parts), **attributes)
-    if new.producer:
-        editor.replace([part.outputs[0] for part in parts], new.producer.outputs)
+        attributes |= _activation_of_output(index, part.attributes, "activation0")
+    inputs = node.input(0), None, *(part.optional(i) for part in parts for i in range(2, 6))
+    if merged := editor.op("LowBitLinear", *inputs, domain=DOMAIN, outputs=len(parts), **attributes).producer:
+        editor.replace([part.outputs[0] for part in parts], merged.outputs)
 
 
-def _infer(node: Node) -> list[tuple[DType, Any]]:
+def _infer(node: Node) -> OutputTypes:
     shape = node.input(0).shape
     return [(DType.FLOAT, (*shape[:-1], width) if shape else None) for width in node.attributes["N"]]
 
 
-REWRITES = [low_bit_linear, merge_low_bit_projections]
-SCHEMAS = [Schema("LowBitLinear", DOMAIN, _infer)]
+SCHEMAS = [Schema("LowBitLinear", DOMAIN, _infer, multiply_adds=linear_multiply_adds)]

@@ -6,8 +6,7 @@ import numpy as np
 
 from onnx_light import DType, Editor, Node, pattern
 
-from . import order
-from .matching import private
+from .matching import private_source
 
 _DOMAIN = "ai.onnx.ml"
 _INTEGER_LABELS = {
@@ -17,8 +16,9 @@ _INTEGER_LABELS = {
 }
 
 
-@pattern(*(f"{_DOMAIN}:{name}" for name in _INTEGER_LABELS), order=order.CANONICAL)
+@pattern(*(f"{_DOMAIN}:{name}" for name in _INTEGER_LABELS))
 def number_the_classes(editor: Editor, node: Node) -> None:
+    """Makes a classifier give the number of its class, and looks the name up afterwards."""
     names, attribute = node.attributes.get("classlabels_strings"), _INTEGER_LABELS[node.op_type]
     if not isinstance(names, list) or not names or node.attributes.get(attribute) or len(node.outputs) != 2:
         return
@@ -29,17 +29,16 @@ def number_the_classes(editor: Editor, node: Node) -> None:
         editor.replace(node.outputs, [labels, winners.producer.outputs[1]])
 
 
-def _encodes_strings(node: Node) -> bool:
-    attributes = node.attributes
-    plain = set(attributes) <= {"cats_strings", "zeros"} and attributes.get("zeros", 1)
-    listed = isinstance(attributes.get("cats_strings"), list)
-    return bool(plain and listed and len(node.inputs) == 1 and node.input(0).dtype == DType.STRING)
+def _encodes_strings(encoder: Node) -> bool:
+    if set(encoder.attributes) - {"zeros"} != {"cats_strings"} or not encoder.attribute("zeros"):
+        return False
+    return len(encoder.inputs) == 1 and encoder.input(0).dtype == DType.STRING
 
 
-@pattern("Concat", order=order.CANONICAL)
+@pattern("Concat")
 def join_one_hot_encoders(editor: Editor, node: Node) -> None:
     """skl2onnx writes one encoder a column. They become one step, with nothing to copy."""
-    found = (private(value, f"{_DOMAIN}:OneHotEncoder") for value in node.inputs)
+    found = (private_source(value, f"{_DOMAIN}:OneHotEncoder") for value in node.inputs)
     encoders = [encoder for encoder in found if encoder and _encodes_strings(encoder)]
     if not encoders or len(encoders) < len(node.inputs):
         return
@@ -54,6 +53,3 @@ def join_one_hot_encoders(editor: Editor, node: Node) -> None:
         counts=list(map(len, lists)),
     )
     editor.replace(node.outputs[0], joined)
-
-
-REWRITES = [join_one_hot_encoders, number_the_classes]

@@ -2,166 +2,160 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+import math
+from typing import NamedTuple
 
 from onnx_light import DType, Editor, Node, Schema, Value, pattern
+from onnx_light.patterns import Match, Pattern, op, scalar, value
 
-from .. import order
-from ..matching import DOMAIN, both_ways, permutation, private, reader, scalar, source
+from ..matching import DOMAIN, OutputTypes, Shapes, is_float, is_last_axis, permutation, source
+
+# The kernel applies all factors at once, after the product. A factor far from 1 stays in the graph, because
+# the product could overflow without it. The limit is tighter for those that come before the product.
+_LARGEST_OPERAND_FACTOR, _LARGEST_SCORE_FACTOR = 256.0, 1e6
 
 
-@dataclass
-class _Operand:
+def _scaled(x: Pattern, name: str) -> Pattern:
+    return op(["Mul", "Div"], x, scalar(f"{name} constant")).named(name)
+
+
+def _factor(match: Match, name: str) -> float:
+    """Returns what the `_scaled` of this name multiplies by, which is 1 if it is absent."""
+    if match.get(name) is None:
+        return 1.0
+    number = match.number(f"{name} constant")
+    if match.node(name).op_type == "Mul":
+        return number
+    return 1 / number if number else math.inf
+
+
+def _is_within(factor: float, limit: float) -> bool:
+    return 1 / limit <= abs(factor) <= limit
+
+
+def _acts_on_rows(softmax: Node) -> bool:
+    return is_last_axis(softmax.attribute("axis"), softmax.input(0))
+
+
+def _keeps_last_axis(transpose: Node) -> bool:
+    order = permutation(transpose)
+    return order is not None and order[-1:] == [len(order) - 1]
+
+
+_PRODUCT = op("MatMul", value("query", where=is_float), value("key"))
+_SCORES = _scaled(_scaled(_PRODUCT, "inner") | _PRODUCT, "outer") | _PRODUCT
+_LOGITS = _SCORES.optionally("Add", value("position bias")).optionally("Add", value("mask"))
+_WEIGHTS = op("Softmax", _LOGITS, where=_acts_on_rows).named("weights")
+_GUARDED = op("Where", op("IsNaN", op("Softmax", ...).named("weights")), 0, _WEIGHTS).named("guarded")
+_ATTENTION = op("MatMul", _GUARDED | _WEIGHTS, value("value")).named("blend")
+
+_SCALED_OPERAND = _scaled(value("x"), "factor")
+_LIFTED = op(["Unsqueeze", "Reshape"], value("heads"), ..., shared=True).named("lifted")
+_REPEATED = op("Reshape", op("Expand", _LIFTED, ..., shared=True).named("expanded"), ...)
+# Exporters swap the last two axes with batch and heads flattened into one.
+_SWAPPED = op("Reshape", op("Transpose", value("flat"), perm=[0, 2, 1], shared=True), ...)
+
+
+class _Operand(NamedTuple):
+    """It stands for transpose(value, perm) * scale."""
+
     value: Value
     perm: list[int]
     scale: float = 1.0
 
 
-def _unscaled(value: Value) -> tuple[Value, float] | None:
-    node = private(value, "Mul", "Div")
-    for x, constant in both_ways(node):
-        number = scalar(constant, x)
-        if node and number and 1e-6 < abs(number) < 1e6 and (node.op_type == "Mul" or x is node.inputs[0]):
-            return x, number if node.op_type == "Mul" else 1 / number
-    return None
-
-
-def _operand(value: Value, perm: list[int], *, scaled: bool = True) -> _Operand:
-    """Looks back through Transposes and constant factors."""
-    found = _Operand(value, perm)
+def _look_back(operand: _Operand, *, factors: bool) -> _Operand:
+    """Follows an operand back through Transposes, and through constant factors if asked to."""
     while True:
-        transpose = source(found.value, "Transpose")
+        x, perm, scale = operand
+        transpose = source(x, "Transpose")
         if transpose and (first := permutation(transpose)):
-            found.value, found.perm = transpose.input(0), [first[axis] for axis in found.perm]
-        elif scaled and (before := _unscaled(found.value)):
-            found.value, found.scale = before[0], found.scale * before[1]
+            operand = _Operand(transpose.input(0), [first[axis] for axis in perm], scale)
+        elif factors and x.uses == 1 and (match := _SCALED_OPERAND.match(x)):
+            scale *= _factor(match, "factor")
+            if not _is_within(scale, _LARGEST_OPERAND_FACTOR):
+                return operand
+            operand = _Operand(match["x"], perm, scale)
         else:
-            return found
+            return operand
 
 
-def _merge(operand: _Operand) -> tuple[Node | None, tuple[Any, ...] | None, list[int]]:
-    """The Reshape that makes an operand, the shape that it stands for, and the operand's perm from there.
-
-    Exporters swap the last two axes with batch and heads flattened, and that flattening swallows the Reshape.
-    """
-    last, shape = source(operand.value, "Reshape"), operand.value.shape
-    swap = last and source(last.input(0), "Transpose")
-    if swap and permutation(swap) == [0, 2, 1] and shape and len(shape) == 4:
-        batch, heads, size, length = shape
-        if swap.input(0).shape == (batch * heads, length, size):
-            perm = [(0, 1, 3, 2)[axis] for axis in operand.perm]
-            return source(swap.input(0), "Reshape"), (batch, heads, length, size), perm
-    return last, shape, operand.perm
-
-
-def _unrepeated(operand: _Operand) -> tuple[Value, int, list[int]] | None:
-    """The heads, the count and their perm, if each is repeated by Unsqueeze, Expand and Reshape."""
-    merge, merged, perm = _merge(operand)
-    expand = merge and source(merge.input(0), "Expand")
-    lift = expand and source(expand.input(0), "Unsqueeze", "Reshape")
-    if not expand or not lift or operand.perm[:2] != [0, 1]:
+def _before_repeat(operand: _Operand) -> tuple[_Operand, int] | None:
+    """Returns the operand before Unsqueeze, Expand and Reshape repeated each head, and how often they did."""
+    x, perm, shape = operand.value, operand.perm, operand.value.shape
+    if shape is None or len(shape) != 4 or perm[:2] != [0, 1]:
         return None
-    heads, wide = lift.input(0), expand.outputs[0].shape
-    if (
-        heads.shape is None
-        or len(heads.shape) != 4
-        or wide is None
-        or len(wide) != 5
-        or not isinstance(wide[2], int)
-    ):
+    swapped = _SWAPPED.match(x)
+    if swapped and swapped["flat"].shape == (shape[0] * shape[1], shape[3], shape[2]):
+        x, perm, shape = swapped["flat"], [0, 1, perm[3], perm[2]], (*shape[:2], shape[3], shape[2])
+    match = _REPEATED.match(x)
+    if match is None or match["heads"].rank != 4 or match["expanded"].rank != 5:
         return None
-    batch, count, *rest = heads.shape
-    shapes = lift.outputs[0].shape, wide, merged
-    expected = (batch, count, 1, *rest), (batch, count, wide[2], *rest), (batch, count * wide[2], *rest)
-    return (heads, wide[2], perm) if shapes == expected and wide[2] > 0 else None
+    batch, heads, *rest = match["heads"].shape or ()
+    group = (match["expanded"].shape or ())[2]
+    if not isinstance(group, int) or group < 1 or shape != (batch, heads * group, *rest):
+        return None
+    if match["lifted"].shape != (batch, heads, 1, *rest):
+        return None
+    if match["expanded"].shape != (batch, heads, group, *rest):
+        return None
+    return _Operand(match["heads"], perm, operand.scale), group
 
 
-def _scores(value: Value) -> tuple[Node, float] | None:
-    scale = 1.0
-    while before := _unscaled(value):
-        value, scale = before[0], scale * before[1]
-    product = private(value, "MatMul")
-    return (product, scale) if product else None
-
-
-def _masked_scores(logits: Value, most: int = 2) -> tuple[Node, float, list[Value]] | None:
-    """The product, its factor, and what is added to it, such as a position bias and a padding mask."""
-    if found := _scores(logits):
-        return *found, []
-    for rest, mask in both_ways(private(logits, "Add")) if most else ():
-        if mask.rank is not None and (inner := _masked_scores(rest, most - 1)):
-            return inner[0], inner[1], [*inner[2], mask]
-    return None
-
-
-def _weights(softmax: Node) -> tuple[Value, bool]:
-    """The softmax's result, after NaN has been replaced by 0 if it is."""
-    weights = softmax.outputs[0]
-    for where in weights.consumers if weights.uses == 2 else ():
-        if where.op_type == "Where" and not where.domain and where.inputs[2] is weights:
-            test = private(where.inputs[0], "IsNaN")
-            if test and test.input(0) is weights and scalar(where.inputs[1], weights) == 0:
-                return where.outputs[0], True
-    return weights, False
-
-
-@pattern("Softmax", order=order.ATTENTION)
-def attention(editor: Editor, node: Node) -> None:
-    logits, rank = node.input(0), node.input(0).rank
-    axis = node.attributes.get("axis", -1 if node.opset >= 13 else 1)
-    if logits.dtype != DType.FLOAT or rank not in (2, 3, 4) or rank is None or axis not in (-1, rank - 1):
+@pattern(_ATTENTION.optionally("Transpose", where=_keeps_last_axis))
+def attention(editor: Editor, match: Match) -> None:
+    rank = match["weights"].rank
+    if rank not in (2, 3, 4) or any(match[name].rank != rank for name in ("query", "key", "value")):
         return
-    scores = _masked_scores(logits)
-    weights, zero_undefined = _weights(node)
-    blend = reader(weights, "MatMul")
-    if scores is None or blend is None or blend.inputs[1] is weights:
+    masks = [mask for name in ("position bias", "mask") if (mask := match.get(name))]
+    factors = _factor(match, "inner"), _factor(match, "outer")
+    if any(mask.rank is None for mask in masks):
         return
-    compare, scale, masks = scores
-    if any(value.rank != rank for value in (compare.input(0), compare.input(1), blend.input(1))):
+    if not all(_is_within(factor, _LARGEST_SCORE_FACTOR) for factor in factors):
         return
 
     plain = list(range(rank))
-    query = _operand(compare.input(0), plain)
-    key = _operand(compare.input(1), [*plain[:-2], rank - 1, rank - 2])
-    value = _operand(blend.input(1), plain, scaled=False)
-    group, keys, values = 1, _unrepeated(key), _unrepeated(value)
-    if keys and values and keys[1] == values[1] and (keys[0].shape or ())[1] == (values[0].shape or ())[1]:
-        group = keys[1]
-        before = _operand(keys[0], keys[2])
-        key = _Operand(before.value, before.perm, key.scale * before.scale)
-        value = _operand(values[0], values[2], scaled=False)
+    queries = _look_back(_Operand(match["query"], plain), factors=True)
+    keys = _look_back(_Operand(match["key"], [*plain[:-2], rank - 1, rank - 2]), factors=True)
+    values = _look_back(_Operand(match["value"], plain), factors=False)
+    group, shared_keys, shared_values = 1, _before_repeat(keys), _before_repeat(values)
+    if shared_keys and shared_values and shared_keys[1] == shared_values[1]:
+        key_heads, value_heads = ((found[0].value.shape or ())[1] for found in (shared_keys, shared_values))
+        if key_heads == value_heads:
+            keys, group = _look_back(shared_keys[0], factors=True), shared_keys[1]
+            values = _look_back(shared_values[0], factors=False)
 
-    result, output_perm = blend.outputs[0], plain
-    transpose = reader(result, "Transpose")
-    if transpose and (last := permutation(transpose)) and last[-1] == rank - 1:
-        result, output_perm = transpose.outputs[0], last
-    scale *= query.scale * key.scale
-    if 1e-12 < abs(scale) < 1e12:
-        mask = editor.op("Add", *masks) if len(masks) == 2 else next(iter(masks), None)
-        fused = editor.op(
-            "FusedAttention",
-            query.value,
-            key.value,
-            value.value,
-            mask,
-            domain=DOMAIN,
-            scale=scale,
-            group=group,
-            zero_undefined=int(zero_undefined),
-            query_perm=query.perm,
-            key_perm=key.perm,
-            value_perm=value.perm,
-            output_perm=output_perm,
-        )
-        editor.replace(result, fused)
+    fused = editor.op(
+        "FusedAttention",
+        queries.value,
+        keys.value,
+        values.value,
+        editor.op("Add", *masks) if len(masks) == 2 else next(iter(masks), None),
+        domain=DOMAIN,
+        scale=math.prod(factors) * queries.scale * keys.scale,
+        group=group,
+        zero_undefined=int(match.get("guarded") is not None),
+        query_perm=queries.perm,
+        key_perm=keys.perm,
+        value_perm=values.perm,
+        output_perm=plain if match.result is match["blend"] else permutation(match.result.producer),
+    )
+    editor.replace(match.result, fused)
 
 
-def _infer(node: Node) -> list[tuple[DType, Any]]:
-    """Only the type and the rank: the value that it replaces brings its shape along."""
+def _infer(node: Node) -> OutputTypes:
+    """Gives only types and ranks. The sizes come from the values that the node replaces."""
     rank = 3 if node.attributes.get("output_heads") else len(node.attributes["output_perm"])
-    return [(DType.FLOAT, [None] * rank), *[(DType.FLOAT, [None] * 4)] * 2]
+    cache = DType.FLOAT, [None] * 4
+    return [(DType.FLOAT, [None] * rank), cache, cache]
 
 
-REWRITES = [attention]
-SCHEMAS = [Schema("FusedAttention", DOMAIN, _infer)]
+def _multiply_adds(node: Node, inputs: Shapes, outputs: Shapes) -> int:
+    if len(outputs) > 1:
+        keys = outputs[1][2]
+    else:
+        keys = inputs[1][1 if node.attributes.get("key_heads") else node.attributes["key_perm"][-2]]
+    return 2 * math.prod(outputs[0]) * keys
+
+
+SCHEMAS = [Schema("FusedAttention", DOMAIN, _infer, multiply_adds=_multiply_adds)]

@@ -6,74 +6,68 @@ from typing import Any
 
 from onnx_light import Editor, Node, Value, pattern
 
-from .. import order
-from ..matching import DOMAIN, permutation, reader, source
+from ..matching import DOMAIN, only_reader, permutation, source
 
-BY_HEADS = [0, 2, 1, 3]  # between [batch, position, head, feature] and [batch, head, position, feature]
-_PLAIN = [0, 1, 2, 3]
+BY_HEADS = [0, 2, 1, 3]  # It swaps [batch, position, head, feature] and [batch, head, position, feature].
+_OPERANDS = ("query", "key", "value")
 
 
-def _merges(split: Value, merged: Value) -> int | None:
-    """The number of heads, if `merged` has the shape of `split` with the last two axes as one."""
+def _head_count(split: Value, merged: Value) -> int | None:
+    """Returns the number of heads, if `merged` has the shape of `split` with the last two axes as one."""
     if split.shape is None or len(split.shape) != 4:
         return None
     batch, length, heads, size = split.shape
-    known = isinstance(heads, int) and isinstance(size, int) and heads > 0 and size > 0
-    return (
-        heads if isinstance(heads, int) and known and merged.shape == (batch, length, heads * size) else None
-    )
+    if not isinstance(heads, int) or not isinstance(size, int) or heads * size == 0:
+        return None
+    return heads if merged.shape == (batch, length, heads * size) else None
 
 
 def merged_heads(value: Value) -> tuple[Value, int] | None:
-    """What a Reshape has split into heads, and their number."""
+    """Returns what a Reshape has split into heads to make this value, and the number of heads."""
     reshape = source(value, "Reshape")
-    heads = _merges(value, reshape.input(0)) if reshape else None
+    heads = _head_count(value, reshape.input(0)) if reshape else None
     return (reshape.input(0), heads) if reshape and heads else None
 
 
-def _growth(node: Node, index: int, perm: list[int]) -> Node | None:
-    """The Concat that appends to a cache. No other node may read its result, or fusing could make a cycle."""
-    value = node.input(index)
-    concat = source(value, "Concat")
-    if concat is None or len(concat.inputs) != 2 or concat.attributes.get("axis") not in (2, -2):
+def _cache_parts(node: Node, index: int) -> tuple[Value, Value] | None:
+    """Returns the past and the new positions, if this input of attention is a Concat of them."""
+    cache = node.input(index)
+    concat = source(cache, "Concat")
+    if concat is None or len(concat.inputs) != 2 or concat.attribute("axis") not in (2, -2):
         return None
-    alone = value.consumers == [node] and node.inputs.count(value) == 1
-    return concat if alone and perm == _PLAIN and all(v and v.rank == 4 for v in concat.inputs) else None
+    # If another node read the cache, fusing could make a cycle.
+    if cache.consumers != [node] or node.inputs.count(cache) > 1:
+        return None
+    past, new = concat.input(0), concat.input(1)
+    is_untransposed = node.attributes[f"{_OPERANDS[index]}_perm"] == [0, 1, 2, 3]
+    return (past, new) if is_untransposed and past.rank == new.rank == 4 else None
 
 
-@pattern(f"{DOMAIN}:FusedAttention", order=order.ATTENTION + 10)
+@pattern(f"{DOMAIN}:FusedAttention")
 def attention_operands(editor: Editor, node: Node) -> None:
+    """Takes in the Concats that extend the cache, and the Reshapes that split and merge the heads."""
     attributes: dict[str, Any] = dict(node.attributes)
-    if len(attributes["output_perm"]) != 4 or len(node.inputs) > 4 or any("heads" in a for a in attributes):
+    is_done = len(node.inputs) > 4 or any(name.endswith("_heads") for name in attributes)
+    if is_done or len(attributes["output_perm"]) != 4:
         return
-    operands, old, pasts = [node.input(i) for i in range(3)], [node.outputs[0]], []
-    keys, values = _growth(node, 1, attributes["key_perm"]), _growth(node, 2, attributes["value_perm"])
-    if keys and values and len({(c.input(1).shape or ())[2] for c in (keys, values)}) == 1:
-        for index, name, concat in (1, "key_perm", keys), (2, "value_perm", values):
-            old.append(operands[index])
-            pasts.append(concat.input(0))
-            operands[index] = concat.input(1)
-            transpose = source(operands[index], "Transpose")
+    operands, replaced, pasts = [node.input(i) for i in range(3)], [node.outputs[0]], []
+    keys, values = _cache_parts(node, 1), _cache_parts(node, 2)
+    if keys and values and (keys[1].shape or ())[2] == (values[1].shape or ())[2]:
+        for index, (past, new) in (1, keys), (2, values):
+            replaced.append(operands[index])
+            pasts.append(past)
+            operands[index] = new
+            transpose = source(new, "Transpose")
             if transpose and (perm := permutation(transpose)):
-                operands[index], attributes[name] = transpose.input(0), perm
-    for index, name in enumerate(("query", "key", "value")):
+                operands[index], attributes[f"{_OPERANDS[index]}_perm"] = transpose.input(0), perm
+    for index, name in enumerate(_OPERANDS):
         if attributes[f"{name}_perm"] == BY_HEADS and (found := merged_heads(operands[index])):
             operands[index], attributes[f"{name}_heads"] = found
-    reshape = reader(old[0], "Reshape")
-    if reshape and attributes["output_perm"] == BY_HEADS and (heads := _merges(old[0], reshape.outputs[0])):
-        old[0], attributes["output_heads"] = reshape.outputs[0], heads
+    reshape = only_reader(replaced[0], "Reshape") if attributes["output_perm"] == BY_HEADS else None
+    if reshape and (heads := _head_count(replaced[0], reshape.outputs[0])):
+        replaced[0], attributes["output_heads"] = reshape.outputs[0], heads
     if pasts or attributes != node.attributes:
-        new = editor.op(
-            "FusedAttention",
-            *operands,
-            node.optional(3),
-            *pasts,
-            domain=DOMAIN,
-            outputs=len(old),
-            **attributes,
-        )
-        if new.producer:
-            editor.replace(old, new.producer.outputs)
-
-
-REWRITES = [attention_operands]
+        inputs = *operands, node.optional(3), *pasts
+        fused = editor.op("FusedAttention", *inputs, domain=DOMAIN, outputs=len(replaced), **attributes)
+        if fused.producer:
+            editor.replace(replaced, fused.producer.outputs)

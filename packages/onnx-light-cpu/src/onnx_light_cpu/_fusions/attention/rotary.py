@@ -2,103 +2,73 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from onnx_light import DType, Editor, Node, Schema, Value, pattern
+from onnx_light import DType, Editor, Node, Schema, broadcast, pattern
+from onnx_light.patterns import Match, Pattern, op, value
 
-from .. import order
-from ..matching import DOMAIN, both_ways, broadcast, permutation, private, source
+from ..matching import DOMAIN, OutputTypes, is_float, permutation, source
 from .decoder import BY_HEADS, merged_heads
 
 
-def _half(value: Value | None) -> tuple[Value, int] | None:
-    """(x, 0 or 1) if the value is that half of the features of x."""
-    node = value.producer if value else None
-    if value is None or node is None or node.domain or node.op_type not in ("Slice", "Split"):
-        return None
-    x = node.input(0)
-    if x.shape is None or len(x.shape) != 4 or not isinstance(size := x.shape[3], int) or size % 2:
-        return None
-    if value.shape != (*x.shape[:3], size // 2) or size == 0:
-        return None
+def _gives_half(index: int, node: Node) -> bool:
+    """Returns whether a Slice or a Split cuts the first (0) or the second (1) half out of the features."""
+    shape = node.input(0).shape
+    if shape is None or len(shape) != 4 or not isinstance(size := shape[3], int) or size % 2 or size == 0:
+        return False
+    if node.outputs[0].shape != (*shape[:3], size // 2):
+        return False
     if node.op_type == "Split":
-        return (x, node.outputs.index(value)) if len(node.outputs) == 2 else None
+        return len(node.outputs) == 2
     starts, axes, steps = node.ints("starts", 1), node.ints("axes", 3), node.ints("steps", 4)
-    if axes not in ([3], [-1]) or steps not in ([], [1]) or starts not in ([0], [size // 2], [-size // 2]):
-        return None
-    return x, int(starts != [0])
+    usual_starts = ([size // 2], [-size // 2]) if index else ([0],)
+    return axes in ([3], [-1]) and steps in ([], [1]) and starts in usual_starts
 
 
-def _joined(node: Node | None) -> list[Value | None] | None:
-    """The two inputs of a Concat along the features."""
-    return node.inputs if node and len(node.inputs) == 2 and node.attributes.get("axis") in (3, -1) else None
+def _half(x: Pattern, index: int) -> Pattern:
+    test = partial(_gives_half, index)
+    sliced = op("Slice", x, ..., where=test, shared=True)
+    return sliced | op("Split", x, ..., where=test, shared=True, output=index)
 
 
-def _swapped(value: Value) -> Value | None:
-    """x, if the value is concat(-second half of x, first half)."""
-    parts = _joined(private(value, "Concat"))
-    negation = private(parts[0], "Neg") if parts else None
-    second = _half(negation.input(0)) if negation else None
-    return second[0] if parts and second and second[1] and _half(parts[1]) == (second[0], 0) else None
+def _concat(first: Pattern, second: Pattern) -> Pattern:
+    return op("Concat", first, second, axis=lambda axis: axis in (3, -1))
 
 
-def _product_of_half(value: Value | None) -> tuple[Value, int, Value] | None:
-    return next(((*half, table) for a, table in both_ways(private(value, "Mul")) if (half := _half(a))), None)
+_X, _COS, _SIN = value("x", where=is_float), value("cos"), value("sin")
+_X1, _X2 = _half(_X, 0), _half(_X, 1)
+_WHOLE = _concat(-_X2, _X1) * _SIN + _X * _COS
+_BY_HALVES = _concat(_X1 * _COS - _X2 * _SIN, _X2 * _COS + _X1 * _SIN).named("by halves")
 
 
-def _replace(editor: Editor, result: Value, x: Value, cos: Value, sin: Value, parts: int) -> None:
-    """The tables cover one of `parts` equal parts of the features."""
-    size = (x.shape or ())[3]
-    shapes = [table.shape or () for table in (cos, sin)]
-    if x.dtype != DType.FLOAT or not all(
-        0 < len(shape) <= 4 and shape[-1] * parts == size for shape in shapes
-    ):
+@pattern(_WHOLE | _BY_HALVES)
+def rotary_embedding(editor: Editor, match: Match) -> None:
+    x, tables = match["x"], (match["cos"], match["sin"])
+    size, shapes = (x.shape or ())[3], [table.shape or () for table in tables]
+    tables_per_row = 2 if match.get("by halves") else 1
+    if not all(0 < len(shape) <= 4 and shape[-1] * tables_per_row == size for shape in shapes):
         return
-    transposed = permutation(source(x, "Transpose")) == BY_HEADS and x.producer
-    alike = all(len(shape) < 3 or shape[-3] == 1 for shape in shapes)
-    # Ahead of the Transpose that splits the heads, which attention then takes in.
-    if transposed and alike and (found := merged_heads(transposed.input(0))):
-        turned = editor.op("Rotate", found[0], cos, sin, domain=DOMAIN, num_heads=found[1])
-        split = editor.op("Reshape", turned, np.array([0, 0, found[1], size], np.int64))
-        editor.replace(result, editor.op("Transpose", split, perm=BY_HEADS))
+    transpose = source(x, "Transpose")
+    heads_share_tables = all(len(shape) < 3 or shape[-3] == 1 for shape in shapes)
+    merged = merged_heads(transpose.input(0)) if transpose and permutation(transpose) == BY_HEADS else None
+    if merged and heads_share_tables:
+        # The rotation moves ahead of the Reshape and Transpose that split the heads, which attention takes in.
+        rows, heads = merged
+        rotated = editor.op("Rotate", rows, *tables, domain=DOMAIN, num_heads=heads)
+        split = editor.op("Reshape", rotated, np.array([0, 0, heads, size], np.int64))
+        editor.replace(match.result, editor.op("Transpose", split, perm=BY_HEADS))
     else:
-        editor.replace(result, editor.op("Rotate", x, cos, sin, domain=DOMAIN))
+        editor.replace(match.result, editor.op("Rotate", x, *tables, domain=DOMAIN))
 
 
-@pattern("Add", order=order.CANONICAL)
-def rotary_embedding(editor: Editor, node: Node) -> None:
-    """x * cos + concat(-x2, x1) * sin"""
-    for straight, crossed in both_ways(node):
-        for swapped, sin in both_ways(private(crossed, "Mul")):
-            x = _swapped(swapped)
-            for same, cos in both_ways(private(straight, "Mul") if x else None):
-                if same is x:
-                    return _replace(editor, node.outputs[0], same, cos, sin, 1)
+def _infer(node: Node) -> OutputTypes:
+    x, cos, sin = (node.input(i).shape or () for i in range(3))
+    if len(x) == 3:  # It is [batch, position, head * feature].
+        batch, _, length = broadcast((x[0], 1, x[1]), cos[:-1], sin[:-1])
+        return [(DType.FLOAT, (batch, length, x[2]))]
+    return [(DType.FLOAT, (*broadcast(x[:3], cos[:-1], sin[:-1]), x[3]))]
 
 
-@pattern("Concat", order=order.CANONICAL)
-def rotary_embedding_by_halves(editor: Editor, node: Node) -> None:
-    """concat(x1 * cos - x2 * sin, x2 * cos + x1 * sin)"""
-    parts = _joined(node)
-    first, second = (private(parts[0], "Sub"), private(parts[1], "Add")) if parts else (None, None)
-    if first is None or second is None:
-        return
-    a, b = _product_of_half(first.optional(0)), _product_of_half(first.optional(1))
-    if a is None or b is None or a[:2] != (b[0], 0) or b[1] != 1:
-        return
-    x, cos, sin = a[0], a[2], b[2]
-    if {_product_of_half(value) for value in second.inputs} == {(x, 1, cos), (x, 0, sin)}:
-        _replace(editor, node.outputs[0], x, cos, sin, 2)
-
-
-def _infer(node: Node) -> list[tuple[DType, Any]]:
-    x, *tables = (node.input(i).shape or () for i in range(3))
-    merged = len(x) == 3
-    outer = broadcast((x[0], 1, x[1]) if merged else x[:3], *(table[:-1] for table in tables)) or []
-    return [(DType.FLOAT, (outer[0], outer[2], x[2]) if merged else (*outer, x[3]))]
-
-
-REWRITES = [rotary_embedding, rotary_embedding_by_halves]
 SCHEMAS = [Schema("Rotate", DOMAIN, _infer)]

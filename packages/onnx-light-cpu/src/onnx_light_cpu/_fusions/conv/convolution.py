@@ -1,105 +1,127 @@
-"""What a convolution takes in from the nodes around it."""
+"""What a convolution takes in from the nodes around it.
+
+The inputs of ChannelsLastConv and ChannelsLastConvTranspose are x, the weights, the bias and the addend.
+"""
 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
-from onnx_light import Array, DType, Editor, Node, Value, pattern
+from onnx_light import Array, DType, Editor, Node, Schema, Value, pattern
+from onnx_light.patterns import Match, constant, op, value
 
-from .. import order
 from ..elementwise.operations import activation
-from ..epilogue import Epilogue, absorb
-from ..matching import DOMAIN, private
+from ..epilogue import Epilogue, fold_epilogue
+from ..matching import DOMAIN, OutputTypes, Shapes, is_float, is_op, unknown_sizes
 
-CONV = f"{DOMAIN}:ChannelsLastConv"
-_CACHED_BYTES = 512 << 10
+_CONV, _TRANSPOSED_CONV = f"{DOMAIN}:ChannelsLastConv", f"{DOMAIN}:ChannelsLastConvTranspose"
+_CACHED_BYTES = 512 << 10  # A smaller tensor stays in the second-level cache between two steps.
+
+_ZERO = constant(where=lambda fill: not fill.any())
+_PADDED = op("Pad", value("x"), constant() | None, _ZERO | None, mode="constant", value=lambda fill: not fill)
 
 
-@pattern("Conv", order=order.CANONICAL)
-def padded_convolution(editor: Editor, node: Node) -> None:
-    pad, rank = private(node.input(0), "Pad"), node.input(1).rank
-    if pad is None or rank is None or node.attributes.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
+@pattern(
+    op("Conv", _PADDED.named("padded"), value("weights"), ..., auto_pad=lambda a: a in ("NOTSET", "VALID"))
+)
+def padded_convolution(editor: Editor, match: Match) -> None:
+    conv, pads, rank = match.nodes[0], match.node("padded").ints("pads", 1), match["weights"].rank
+    if rank is None or not pads or len(pads) != 2 * rank or min(pads) < 0:
         return
-    pads, fill = pad.ints("pads", 1) or [], pad.optional(2)
-    zeros = not pad.attributes.get("value") and (
-        fill is None or (fill.constant is not None and not fill.constant.any())
-    )
-    if (
-        not zeros
-        or pad.attributes.get("mode", "constant") != "constant"
-        or pad.optional(3)
-        or len(pads) != 2 * rank
-    ):
+    before, after = pads[:rank], pads[rank:]
+    spatial = before[2:] + after[2:]
+    own = conv.attributes.get("pads") or [0] * len(spatial)
+    if any(before[:2] + after[:2]) or len(own) != len(spatial) or min(own, default=0) < 0:
         return
-    if (weights := node.input(1).constant) is not None and not np.isfinite(weights).all():
-        return  # explicit zeros make NaN of them, and a convolution may skip its own padding
-    own = node.attributes.get("pads") or [0] * 2 * (rank - 2)
-    if min(pads) < 0 or any(pads[:2] + pads[rank : rank + 2]) or len(own) != 2 * (rank - 2) or min(own) < 0:
-        return
-    if node.attributes.get("auto_pad") != "VALID" or not any(own):
-        total = [a + b for a, b in zip(own, pads[2:rank] + pads[rank + 2 :], strict=True)]
-        editor.replace(
-            node.outputs[0], editor.like(node, pad.input(0), *node.inputs[1:], pads=total, auto_pad="NOTSET")
-        )
+    total = [a + b for a, b in zip(own, spatial, strict=True)]
+    editor.replace(match.result, editor.like(conv, match["x"], *conv.inputs[1:], pads=total, auto_pad=None))
 
 
-def _scaled(node: Node, weights: Array, scale: Array) -> Array | None:
-    """The weights with a factor for each output channel, unless that takes them out of float32's range."""
-    axis = int(node.op_type.endswith("Transpose"))
-    if weights.shape[axis : axis + 1] != scale.shape:
-        return None
-    scaled: Array = weights * scale.reshape(-1, *[1] * (weights.ndim - axis - 1))
-    return scaled if 1e-30 < max(scaled.max(initial=0), -scaled.min(initial=0)) < math.inf else None
+def _input_activation(editor: Editor, node: Node) -> tuple[Value, dict[str, Any]]:
+    """Returns the convolution's input and no attributes, or those of an activation that it can take in.
+
+    A padded or transposed convolution copies its input, and can apply an activation on the way.
+    """
+    x = node.input(0)
+    copies = is_op(node, _TRANSPOSED_CONV) or any(node.attributes.get("pads", ()))
+    may_use_winograd = (node.input(1).shape or ())[2:] == (3, 3)  # That method makes no copy.
+    function = activation(x.producer)
+    if not copies or may_use_winograd or node.attributes.get("group", 1) != 1 or function is None:
+        return x, {}
+    is_worth_repeating = function.name in ("Relu", "LeakyRelu")
+    if (x.uses == 1 or is_worth_repeating) and x.producer and editor.may_remove(x.producer):
+        return function.operands[0], function.as_attributes("input_activation")
+    return x, {}
 
 
-@pattern(CONV, f"{CONV}Transpose", order=order.EPILOGUE)
+@pattern(_CONV, _TRANSPOSED_CONV)
 def convolution_epilogue(editor: Editor, node: Node) -> None:
-    x, weights, bias, product = node.input(0), node.input(1), node.optional(2), node.outputs[0]
-    if weights.constant is None or weights.dtype != DType.FLOAT or len(node.inputs) > 3:
+    weights, bias, product = node.input(1), node.optional(2), node.outputs[0]
+    if weights.constant is None or not is_float(weights) or weights.rank != product.rank or node.optional(3):
         return
-    if bias is not None and (bias.constant is None or not product.shape or bias.shape != product.shape[-1:]):
+    if bias and (bias.constant is None or not product.shape or bias.shape != product.shape[-1:]):
         return
     found = Epilogue(product, bias=bias.constant if bias else None)
-    scaled: Value | Array | None = weights
+    new_weights: Value | Array = weights
     if "activation" not in node.attributes:
-        with np.errstate(all="ignore"):
-            own, found = found.bias, absorb(editor, product, found.bias)
-            if found.scale is not None and (scaled := _scaled(node, weights.constant, found.scale)) is None:
-                found, scaled = absorb(editor, product, own, scaling=False), weights
-
-    # A padded convolution copies its input, and can apply an activation on the way. Winograd's makes no copy.
-    attributes = found.attributes
-    copies = node.op_type.endswith("Transpose") or any(node.attributes.get("pads", ()))
-    if copies and weights.shape and weights.shape[2:] != (3, 3) and node.attributes.get("group", 1) == 1:
-        before = activation(x.producer)
-        if before and x.producer and (x.uses == 1 or "Relu" in before.name) and editor.may_remove(x.producer):
-            x, attributes = before.operands[0], attributes | before.as_attributes("input_activation")
-    if found.result is not product or x is not node.input(0):
-        editor.replace(found.result, editor.like(node, x, scaled, found.bias, found.addend, **attributes))
+        axis = 1 if is_op(node, _TRANSPOSED_CONV) else 0  # The output channels lie along this one.
+        found, scaled = fold_epilogue(editor, product, found.bias, weights.constant.swapaxes(0, axis))
+        if scaled is not None:
+            new_weights = np.ascontiguousarray(scaled.swapaxes(0, axis))
+    x, attributes = _input_activation(editor, node)
+    if found.result is not product or attributes:
+        new = editor.like(node, x, new_weights, found.bias, found.addend, **found.attributes, **attributes)
+        editor.replace(found.result, new)
 
 
-@pattern(CONV, order=order.MERGE)
-def expanded_convolution(editor: Editor, node: Node) -> None:
-    """A depthwise convolution takes in the 1x1 one before it, if the tensor between overflows the cache."""
-    wide, first = node.input(0), private(node.input(0), CONV)
-    sizes = (wide.shape or ())[1:]
-    if first is None or len(sizes) != 3 or node.attributes.get("group") != sizes[-1] or first.optional(3):
-        return
+def _is_pointwise(conv: Node) -> bool:
+    given = conv.attributes
+    steps = *given.get("strides", ()), given.get("group", 1), *given.get("kernel_shape", ())
+    return all(step == 1 for step in steps) and not any(given.get("pads", ()))
+
+
+def _is_large_and_depthwise(conv: Node) -> bool:
+    sizes = (conv.input(0).shape or ())[1:]
+    if len(sizes) != 3 or conv.attributes.get("group") != sizes[-1]:
+        return False
     known = [size for size in sizes if isinstance(size, int)]
-    if len(known) == 3 and 4 * math.prod(known) < _CACHED_BYTES:
-        return
-    given = first.attributes
-    steps = (*given.get("strides", ()), given.get("group", 1), *given.get("kernel_shape", ()))
-    if any(step != 1 for step in steps) or any(given.get("pads", ())):
-        return
-    if "input_activation" in given or "input_activation" in node.attributes:
-        return
-    between = {f"input_{name}": value for name, value in given.items() if name.startswith("activation")}
-    inputs = first.input(0), *(node.optional(i) for i in (1, 2, 3)), first.input(1), first.optional(2)
-    fused = editor.op("ChannelsLastExpandedConv", *inputs, domain=DOMAIN, **node.attributes, **between)
-    editor.replace(node.outputs[0], fused)
+    return len(known) < 3 or math.prod(known) * np.float32().itemsize >= _CACHED_BYTES
 
 
-REWRITES = [padded_convolution, convolution_epilogue, expanded_convolution]
+_EXPANSION = op(_CONV, value("x"), constant(), value() | None, input_activation=None, where=_is_pointwise)
+# The kernel skips the padding, where an infinite weight would have to give NaN.
+_FINITE = constant(where=lambda weights: np.isfinite(weights).all())
+
+
+@pattern(op(_CONV, _EXPANSION, _FINITE, ..., input_activation=None, where=_is_large_and_depthwise))
+def expanded_convolution(editor: Editor, match: Match) -> None:
+    """A depthwise convolution takes in the 1x1 one before it, if the tensor between overflows the cache."""
+    depthwise, first = match.nodes
+    between = {
+        f"input_{name}": item for name, item in first.attributes.items() if name.startswith("activation")
+    }
+    inputs = match["x"], *map(depthwise.optional, (1, 2, 3)), first.input(1), first.optional(2)
+    fused = editor.op("ChannelsLastExpandedConv", *inputs, domain=DOMAIN, **depthwise.attributes, **between)
+    editor.replace(match.result, fused)
+
+
+def _infer(node: Node) -> OutputTypes:
+    return [(DType.FLOAT, unknown_sizes(node.input(0)))]
+
+
+def _multiply_adds(node: Node, inputs: Shapes, outputs: Shapes) -> int:
+    """Each output meets one filter; in a transposed convolution, each input does."""
+    pixels = inputs[0] if is_op(node, _TRANSPOSED_CONV) else outputs[0]
+    count = math.prod(pixels) * math.prod(inputs[1][1:])
+    if node.op_type == "ChannelsLastExpandedConv":
+        count += math.prod(inputs[0]) * inputs[4][0]
+    return count
+
+
+SCHEMAS = [
+    Schema(name, DOMAIN, _infer, multiply_adds=_multiply_adds)
+    for name in ("ChannelsLastConv", "ChannelsLastConvTranspose", "ChannelsLastExpandedConv")
+]

@@ -1,23 +1,26 @@
 """Makes convolutions channels-last, and keeps that layout through the nodes between them.
 
 Each converted node stands between two Transposes. The next one reads past the second, so that within a
-network they all fall away. `RULES` says how a node is converted; other families add to it.
+network they all fall away. A rule says how an operator is converted, and element-wise ones need none.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from onnx_light import Array, DType, Editor, Node, Rewrite, Schema, Value
+from onnx_light import Array, DType, Editor, Node, Rewrite, Schema, Trait, Value
 
-from .. import order
-from ..elementwise.operations import BINARY, UNARY, activation, activation_after
-from ..matching import DOMAIN, permutation, private, source
+from ..elementwise.operations import activation, activation_after
+from ..matching import DOMAIN, is_float, permutation, private_source, source, unknown_sizes
+
+# A rule gets a node and the rank of its result. It returns the channels-last result, or None to leave the node.
+Rules: TypeAlias = Mapping[tuple[str, str], Callable[["Layout", Node, int], Value | None]]
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
+_POOLS = ("MaxPool", "AveragePool", "GlobalAveragePool")
 
 
 def to_last(rank: int) -> list[int]:
@@ -31,37 +34,44 @@ def to_first(rank: int) -> list[int]:
 class Layout:
     """The sweep over one graph."""
 
-    def __init__(self, editor: Editor) -> None:
+    def __init__(self, editor: Editor, rules: Rules) -> None:
         self.editor = editor
+        self._rules = rules
         self._converted: set[Value] = set()
-        self._moved: dict[Value, Value] = {}
+        self._transposed: dict[Value, Value] = {}
 
     def is_converted(self, value: Value | None) -> bool:
-        """Whether it is made channels-last, and only then transposed."""
+        """Returns whether the value is made channels-last, and only then transposed."""
         return value in self._converted
 
     def last(self, value: Value, rank: int) -> Value | Array:
-        """The value as channels-last; it may have a lower rank if it is broadcast."""
+        """Returns the value as channels-last. It may have a lower rank if it is broadcast."""
         transpose = source(value, "Transpose")
         if transpose and permutation(transpose) == to_first(rank):
             return transpose.input(0)
+        missing_axes = tuple(range(rank - len(value.shape or ())))
         if value.constant is not None:
             if value.constant.size == 1:
                 return value
-            return value.constant.reshape(
-                (1,) * (rank - value.constant.ndim) + value.constant.shape
-            ).transpose(to_last(rank))
-        moved = self._moved.get(value)
+            return np.expand_dims(value.constant, missing_axes).transpose(to_last(rank))
+        moved = self._transposed.get(value)
         if moved is None or not moved.uses or moved.rank != rank:
-            missing = np.arange(rank - len(value.shape or ()), dtype=np.int64)
-            full = self.editor.op("Unsqueeze", value, missing) if missing.size else value
-            moved = self._moved[value] = self.editor.op("Transpose", full, perm=to_last(rank))
+            full = (
+                self.editor.op("Unsqueeze", value, np.array(missing_axes, np.int64))
+                if missing_axes
+                else value
+            )
+            moved = self._transposed[value] = self.editor.op("Transpose", full, perm=to_last(rank))
         return moved
 
     def convert(self, node: Node) -> None:
-        rule = RULES.get((node.domain, node.op_type))
         rank = node.outputs[0].rank if node.outputs else None
-        if rule is None or rank is None or rank not in (3, 4) or (new := rule(self, node, rank)) is None:
+        if rank not in (3, 4):
+            return
+        rule = self._rules.get((node.domain, node.op_type))
+        if rule is None and Trait.ELEMENT_WISE in node.traits:
+            rule = _element_wise
+        if rule is None or (new := rule(self, node, rank)) is None:
             return
         results = new.producer.outputs if new.producer else [new]
         for result, old in zip(results, node.outputs, strict=True):
@@ -72,54 +82,41 @@ class Layout:
             self._converted.update(restored)
 
 
-Rule = Callable[[Layout, Node, int], Value | None]
-
-
-def _own(layout: Layout, node: Node, rank: int, **attributes: Any) -> Value | None:
-    """As the operator of ours that has the same attributes."""
+def _own_operator(layout: Layout, node: Node, rank: int, **attributes: Any) -> Value | None:
+    """Makes the plugin's channels-last operator that has the same attributes."""
     x = node.input(0)
-    starts = node.op_type.startswith("Conv")
-    if (
-        x.dtype != DType.FLOAT
-        or x.rank != rank
-        or len(node.outputs) > 1
-        or not (starts or layout.is_converted(x))
-    ):
+    if not is_float(x) or x.rank != rank or len(node.outputs) > 1:
         return None
     inputs = layout.last(x, rank), *node.inputs[1:]
     return layout.editor.op(
-        f"ChannelsLast{node.op_type}", *inputs, domain=DOMAIN, **node.attributes | attributes
+        f"ChannelsLast{node.op_type}", *inputs, domain=DOMAIN, **node.attributes, **attributes
     )
 
 
 def _convolution(layout: Layout, node: Node, rank: int) -> Value | None:
     """One that an activation follows waits for it, since converting both at once is half the work."""
-    return None if activation_after(layout.editor, node.outputs[0]) else _own(layout, node, rank)
+    return None if activation_after(layout.editor, node.outputs[0]) else _own_operator(layout, node, rank)
 
 
-def _activation(layout: Layout, node: Node, rank: int) -> Value | None:
-    convolution = private(node.optional(0), *_CONVOLUTIONS)
-    if convolution and (function := activation(node)):
-        return _own(layout, convolution, rank, **function.as_attributes())
-    return element_wise(layout, node, rank)
+def float_pool(layout: Layout, node: Node, rank: int) -> Value | None:
+    return _own_operator(layout, node, rank) if layout.is_converted(node.input(0)) else None
 
 
 def _mean(layout: Layout, node: Node, rank: int) -> Value | None:
     x, axes = node.input(0), node.ints("axes", 1) or []
-    spatial = sorted(axis + rank * (axis < 0) for axis in axes) == list(range(2, rank))
-    if not layout.is_converted(x) or x.dtype != DType.FLOAT or x.rank != rank or not spatial:
+    is_spatial = sorted(axis + rank if axis < 0 else axis for axis in axes) == list(range(2, rank))
+    if not layout.is_converted(x) or not is_float(x) or x.rank != rank or not is_spatial:
         return None
     return layout.editor.op("ChannelsLastGlobalAveragePool", layout.last(x, rank), domain=DOMAIN)
 
 
-def element_wise(layout: Layout, node: Node, rank: int) -> Value | None:
+def _element_wise(layout: Layout, node: Node, rank: int) -> Value | None:
+    convolution = private_source(node.optional(0), *_CONVOLUTIONS)
+    if convolution and (function := activation(node)):
+        return _own_operator(layout, convolution, rank, **function.as_attributes())
     inputs = [value for value in node.inputs if value is not None]
-    if (
-        not any(layout.is_converted(value) and value.rank == rank for value in inputs)
-        or "axis" in node.attributes
-    ):
-        return None
-    if any(value.rank is None or (layout.is_converted(value) and value.rank != rank) for value in inputs):
+    converted_ranks = {value.rank for value in inputs if layout.is_converted(value)}
+    if converted_ranks != {rank} or any(value.rank is None or value.rank > rank for value in inputs):
         return None
     moved = [value if value is None or value.rank == 0 else layout.last(value, rank) for value in node.inputs]
     return layout.editor.like(node, *moved)
@@ -129,19 +126,21 @@ def _moved_axis(axis: int, rank: int) -> int | None:
     return to_first(rank)[axis] if -rank <= axis < rank else None
 
 
-def _along_axis(layout: Layout, node: Node, rank: int) -> Value | None:
-    """Concat and Split."""
-    data = [value for value in (node.inputs if node.op_type == "Concat" else node.inputs[:1]) if value]
-    axis = _moved_axis(node.attributes.get("axis", int(node.op_type == "Concat")), rank)
-    if (
-        axis is None
-        or any(value.rank != rank for value in data)
-        or 2 * sum(map(layout.is_converted, data)) < len(data)
-    ):
+def _concat(layout: Layout, node: Node, rank: int) -> Value | None:
+    """It is converted if at least half of its inputs are."""
+    parts = [value for value in node.inputs if value]
+    axis = _moved_axis(node.attributes.get("axis", 1), rank)  # Before opset 4, the axis may be omitted.
+    converted = sum(map(layout.is_converted, parts))
+    if axis is None or any(part.rank != rank for part in parts) or 2 * converted < len(parts):
         return None
-    return layout.editor.like(
-        node, *(layout.last(v, rank) for v in data), *node.inputs[len(data) :], axis=axis
-    )
+    return layout.editor.like(node, *(layout.last(part, rank) for part in parts), axis=axis)
+
+
+def _split(layout: Layout, node: Node, rank: int) -> Value | None:
+    x, axis = node.input(0), _moved_axis(node.attribute("axis") or 0, rank)
+    if axis is None or not layout.is_converted(x):
+        return None
+    return layout.editor.like(node, layout.last(x, rank), *node.inputs[1:], axis=axis)
 
 
 def _slice(layout: Layout, node: Node, rank: int) -> Value | None:
@@ -160,32 +159,27 @@ def _pad(layout: Layout, node: Node, rank: int) -> Value | None:
     return layout.editor.like(node, layout.last(x, rank), moved, node.optional(2))
 
 
-RULES: dict[tuple[str, str], Rule] = {
+RULES = {
     **{("", name): _convolution for name in _CONVOLUTIONS},
-    **{("", name): _own for name in ("MaxPool", "AveragePool", "GlobalAveragePool")},
-    **{("", name): _activation for name in (*UNARY, "Clip", "Gelu")},
-    **{("", name): element_wise for name in (*BINARY, "Sum", "Cast", "Elu", "Selu", "Mish")},
-    **{("", name): _along_axis for name in ("Concat", "Split")},
+    **{("", name): float_pool for name in _POOLS},
+    ("", "Concat"): _concat,
+    ("", "Pad"): _pad,
     ("", "ReduceMean"): _mean,
     ("", "Slice"): _slice,
-    ("", "Pad"): _pad,
+    ("", "Split"): _split,
 }
 
 
-def channels_last(editor: Editor) -> None:
-    layout = Layout(editor)
-    for node in editor.nodes():
-        layout.convert(node)
+def channels_last(rules: Rules) -> Rewrite:
+    def sweep(editor: Editor) -> None:
+        layout = Layout(editor, rules)
+        for node in editor.nodes():
+            layout.convert(node)
+
+    return Rewrite("channels_last", sweep)
 
 
-def _infer(node: Node) -> Sequence[tuple[DType, Any]]:
-    """Only the type and the rank: the sizes are those of the node that it replaces."""
-    rank = node.input(0).rank
-    return [(DType.FLOAT, None if rank is None else [None] * rank)]
-
-
-REWRITES = [Rewrite("channels_last", channels_last, order.LAYOUT)]
 SCHEMAS = [
-    Schema(f"ChannelsLast{name}", DOMAIN, _infer)
-    for name in ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool")
+    Schema(f"ChannelsLast{name}", DOMAIN, lambda node: [(DType.FLOAT, unknown_sizes(node.input(0)))])
+    for name in _POOLS
 ]

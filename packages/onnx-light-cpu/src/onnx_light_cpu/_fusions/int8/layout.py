@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from onnx_light import Node, Value
 
-from ..conv.layout import RULES, Layout
+from ..conv.layout import Layout, Rules, float_pool
 from ..matching import DOMAIN
-from .matching import BYTES, Operands, is_per_tensor, product
-
-_float_max_pool = RULES["", "MaxPool"]
+from .matching import BYTES, Operands, is_per_tensor
 
 
 def _convolution(layout: Layout, node: Node, rank: int) -> Value | None:
-    if node.input(0).rank != rank or node.optional(9):
-        return None
     if node.op_type == "ConvInteger":
         operands = Operands(node.input(0), x_zero=node.optional(2), w=node.input(1), w_zero=node.optional(3))
     else:
         operands = Operands(*node.inputs)
+    if operands.x.rank != rank or operands.addend:
+        return None
     operands = operands._replace(x=layout.last(operands.x, rank))
-    return product(layout.editor, "ChannelsLastQuantizedConv", operands, **node.attributes)
+    return layout.editor.op("ChannelsLastQuantizedConv", *operands, domain=DOMAIN, **node.attributes)
 
 
 def _conversion(layout: Layout, node: Node, rank: int) -> Value | None:
@@ -32,7 +30,7 @@ def _conversion(layout: Layout, node: Node, rank: int) -> Value | None:
 def _max_pool(layout: Layout, node: Node, rank: int) -> Value | None:
     x = node.input(0)
     if x.dtype not in BYTES:
-        return _float_max_pool(layout, node, rank)
+        return float_pool(layout, node, rank)
     if x.rank != rank or len(node.outputs) > 1:
         return None
     return layout.editor.op(
@@ -40,13 +38,11 @@ def _max_pool(layout: Layout, node: Node, rank: int) -> Value | None:
     )
 
 
-RULES.update(
-    {
-        ("", "ConvInteger"): _convolution,
-        ("", "QLinearConv"): _convolution,
-        (DOMAIN, "QuantizedConv"): _convolution,
-        ("", "QuantizeLinear"): _conversion,
-        ("", "DequantizeLinear"): _conversion,
-        ("", "MaxPool"): _max_pool,
-    }
-)
+RULES: Rules = {
+    ("", "ConvInteger"): _convolution,
+    ("", "QLinearConv"): _convolution,
+    (DOMAIN, "QuantizedConv"): _convolution,
+    ("", "QuantizeLinear"): _conversion,
+    ("", "DequantizeLinear"): _conversion,
+    ("", "MaxPool"): _max_pool,
+}

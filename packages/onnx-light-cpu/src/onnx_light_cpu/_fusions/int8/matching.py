@@ -7,18 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnx_light import Array, DType, Editor, Node, Value
+from onnx_light import Array, DType, Node, Value
 
-from ..matching import DOMAIN, reader, source
+from ..matching import is_float, only_reader, source
 
 BYTES = (DType.UINT8, DType.INT8)
-LINEAR = f"{DOMAIN}:QuantizedLinear"
-CONV = f"{DOMAIN}:ChannelsLastQuantizedConv"
-_DEEPEST = (2**31 - 1) // 255**2
+_MOST_TERMS = (2**31 - 1) // 255**2  # A longer sum of 8-bit products could overflow 32 bits.
+_SMALLEST_SCALE, _LARGEST_SCALE = 1e-15, 1e15
 
 
 class Operands(NamedTuple):
-    """The inputs of QuantizedLinear and QuantizedConv, as int8_operands.h describes them."""
+    """The inputs of QuantizedLinear and QuantizedConv, as native/kernels/int8/operands.h describes them."""
 
     x: Any
     x_scale: Any = None
@@ -50,9 +49,9 @@ class Quantized(NamedTuple):
 
 
 def sums_fit(*depth: object) -> bool:
-    """Whether 32 bits are sure to hold a sum over these dimensions."""
+    """Returns whether 32 bits are sure to hold a sum over these dimensions."""
     sizes = [size for size in depth if isinstance(size, int)]
-    return len(sizes) == len(depth) and math.prod(sizes) <= _DEEPEST
+    return len(sizes) == len(depth) and math.prod(sizes) <= _MOST_TERMS
 
 
 def is_single(value: Value | None) -> bool:
@@ -60,11 +59,11 @@ def is_single(value: Value | None) -> bool:
 
 
 def is_plain(node: Node) -> bool:
-    """Whether a QuantizeLinear or DequantizeLinear works in float32, and not by blocks."""
+    """Returns whether a QuantizeLinear or DequantizeLinear works in float32, and not by blocks."""
     real = node.optional(0) if node.op_type == "QuantizeLinear" else node.outputs[0]
     scale, attributes = node.optional(1), node.attributes
     return (
-        all(value is not None and value.dtype == DType.FLOAT for value in (real, scale))
+        all(value and is_float(value) for value in (real, scale))
         and not attributes.get("block_size")
         and attributes.get("precision", 0) in (0, DType.FLOAT)
         and set(attributes) <= {"axis", "block_size", "output_dtype", "precision", "saturate"}
@@ -76,11 +75,12 @@ def is_per_tensor(node: Node) -> bool:
 
 
 def usual_scales(scales: Array) -> bool:
-    """With others, dequantizing may overflow, lose digits or turn the order of the values round."""
-    return bool(np.all((scales > 1e-15) & (scales < 1e15)))
+    """Returns whether dequantizing with these keeps the values in range and in their order."""
+    return bool(np.all((scales > _SMALLEST_SCALE) & (scales < _LARGEST_SCALE)))
 
 
 def _described(node: Node, value: Value) -> Quantized | None:
+    """Returns the 8-bit side of a QuantizeLinear or DequantizeLinear, if it has one constant grid."""
     if value.dtype not in BYTES or not is_per_tensor(node):
         return None
     scale, given = node.input(1).constant, node.optional(2)
@@ -100,10 +100,6 @@ def quantized_by(node: Node) -> Quantized | None:
 
 
 def quantized_to(value: Value) -> Quantized | None:
-    """What becomes of a value that only a QuantizeLinear reads."""
-    node = reader(value, "QuantizeLinear")
+    """Returns the result of the QuantizeLinear that alone reads this value."""
+    node = only_reader(value, "QuantizeLinear")
     return quantized_by(node) if node and node.inputs[0] is value else None
-
-
-def product(editor: Editor, op_type: str, operands: Operands, **attributes: Any) -> Value:
-    return editor.op(op_type, *operands, domain=DOMAIN, **attributes)

@@ -2,33 +2,35 @@
 
 from __future__ import annotations
 
-from typing import Any
+from onnx_light import DType, Editor, Node, Schema, Trait, pattern
 
-from onnx_light import DType, Editor, Node, Schema, pattern
-
-from .. import order
-from ..elementwise.operations import BINARY, activation, operation
-from ..matching import DOMAIN, is_op, private, reader, same_shape
+from ..elementwise.operations import activation, arithmetic
+from ..matching import DOMAIN, OutputTypes, is_op, private_source, same_shape, unknown_sizes
 from .matching import dequantized_from, quantized_by
 
-_MOVES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze", "Transpose")
 _MAX_POOL = f"{DOMAIN}:ChannelsLastMaxPool"
 
 
-@pattern("Transpose", order=order.LAYOUT + 10)
+@pattern("Transpose")
 def transposed_operand(editor: Editor, node: Node) -> None:
     """A sum with a channels-last tensor has its other operand transposed, which would hide its scale."""
-    before = private(node.input(0), "DequantizeLinear")
-    if before and dequantized_from(node.input(0)) and reader(node.outputs[0], *BINARY):
+    before, result = private_source(node.input(0), "DequantizeLinear"), node.outputs[0]
+    if before is None or not dequantized_from(node.input(0)) or result.is_output or result.uses != 1:
+        return
+    if (operation := arithmetic(result.consumers[0])) and len(operation.operands) == 2:
         moved = editor.like(node, before.input(0))
-        editor.replace(node.outputs[0], editor.like(before, moved, *before.inputs[1:]))
+        editor.replace(result, editor.like(before, moved, *before.inputs[1:]))
 
 
-@pattern("QuantizeLinear", order=order.EPILOGUE + 1)
+def _only_picks(node: Node) -> bool:
+    return Trait.VIEW in node.traits or is_op(node, "Transpose", _MAX_POOL)
+
+
+@pattern("QuantizeLinear")
 def quantized_movement(editor: Editor, node: Node) -> None:
     """Nodes that only pick values work on the bytes, if those keep their scale and zero point."""
     to, chain, value = quantized_by(node), [], node.input(0)
-    while link := private(value, *_MOVES, _MAX_POOL):
+    while value.uses == 1 and (link := value.producer) and _only_picks(link):
         chain.append(link)
         value = link.input(0)
     x = dequantized_from(value)
@@ -43,13 +45,17 @@ def quantized_movement(editor: Editor, node: Node) -> None:
     editor.replace(to.value, new)
 
 
-@pattern("QuantizeLinear", order=order.EPILOGUE + 2)
+@pattern("QuantizeLinear")
 def quantized_elementwise(editor: Editor, node: Node) -> None:
+    """Joins DequantizeLinear, a binary operator or an activation or both, and QuantizeLinear.
+
+    The new node reads the first operand, the result's grid and the second operand, each with scale and zero point.
+    """
     to, value, attributes = quantized_by(node), node.input(0), {}
     if value.uses == 1 and (function := activation(value.producer)):
         value, attributes = function.operands[0], function.as_attributes()
     operands = [value]
-    if value.uses == 1 and (found := operation(value.producer)) and len(found.operands) == 2:
+    if value.uses == 1 and (found := arithmetic(value.producer)) and len(found.operands) == 2:
         operands, attributes["operation"] = list(found.operands), found.name
         if not same_shape(*operands):
             return
@@ -62,24 +68,22 @@ def quantized_elementwise(editor: Editor, node: Node) -> None:
         editor.replace(to.value, new)
 
 
-@pattern(f"{DOMAIN}:ChannelsLastGlobalAveragePool", order=order.EPILOGUE + 1)
+@pattern(f"{DOMAIN}:ChannelsLastGlobalAveragePool")
 def quantized_mean(editor: Editor, node: Node) -> None:
     if x := dequantized_from(node.input(0)):
         editor.replace(node.outputs[0], editor.op("ChannelsLastQuantizedMean", *x, domain=DOMAIN))
 
 
-def _unsized(node: Node) -> list[None] | None:
-    rank = node.input(0).rank
-    return None if rank is None else [None] * rank
-
-
-def _infer_elementwise(node: Node) -> list[tuple[DType, Any]]:
+def _infer_elementwise(node: Node) -> OutputTypes:
     return [(node.input(4).dtype, node.input(0).shape)]
 
 
-REWRITES = [transposed_operand, quantized_movement, quantized_elementwise, quantized_mean]
 SCHEMAS = [
-    Schema("QuantizedElementwise", DOMAIN, _infer_elementwise),
-    Schema("ChannelsLastQuantizedMaxPool", DOMAIN, lambda node: [(node.input(0).dtype, _unsized(node))]),
-    Schema("ChannelsLastQuantizedMean", DOMAIN, lambda node: [(DType.FLOAT, _unsized(node))]),
+    Schema("QuantizedElementwise", DOMAIN, _infer_elementwise, traits=Trait.ELEMENT_WISE),
+    Schema(
+        "ChannelsLastQuantizedMaxPool",
+        DOMAIN,
+        lambda node: [(node.input(0).dtype, unknown_sizes(node.input(0)))],
+    ),
+    Schema("ChannelsLastQuantizedMean", DOMAIN, lambda node: [(DType.FLOAT, unknown_sizes(node.input(0)))]),
 ]

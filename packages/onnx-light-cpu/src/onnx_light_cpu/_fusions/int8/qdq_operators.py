@@ -6,10 +6,10 @@ import numpy as np
 
 from onnx_light import DType, Editor, Node, Value, pattern
 
-from .. import order
-from .matching import BYTES, Operands, is_single, product, sums_fit
+from ..matching import DOMAIN
+from .matching import BYTES, Operands, is_single, sums_fit
 
-# With how many quantized inputs each has, and its attributes.
+# For each float operator, how many quantized inputs its QLinear form has, and the attributes that it takes.
 _FLOAT_FORMS: dict[str, tuple[int, set[str]]] = {
     "Add": (2, set()),
     "Mul": (2, set()),
@@ -24,8 +24,12 @@ def _per_tensor(dtype: DType, scale: Value | None, zero: Value | None) -> bool:
     return typed and is_single(scale) and (zero is None or (is_single(zero) and zero.dtype == dtype))
 
 
-@pattern(*(f"com.microsoft:QLinear{name}" for name in _FLOAT_FORMS), order=order.QUANTIZED - 10)
+@pattern(*(f"com.microsoft:QLinear{name}" for name in _FLOAT_FORMS))
 def qlinear_operator(editor: Editor, node: Node) -> None:
+    """Spells the operator out with DequantizeLinear and QuantizeLinear.
+
+    Each input comes with its scale and zero point, and those of the result follow.
+    """
     op_type = node.op_type.removeprefix("QLinear")
     (count, known), attributes = _FLOAT_FORMS[op_type], dict(node.attributes)
     if set(attributes) - known or attributes.pop("channels_last", 0) or len(node.inputs) > 3 * count + 2:
@@ -42,7 +46,7 @@ def qlinear_operator(editor: Editor, node: Node) -> None:
     )
 
 
-@pattern("com.microsoft:QGemm", order=order.QUANTIZED)
+@pattern("com.microsoft:QGemm")
 def qgemm(editor: Editor, node: Node) -> None:
     x, x_scale, x_zero, w, w_scale, w_zero, bias, y_scale, y_zero = map(node.optional, range(9))
     attributes = {"alpha": 1, "transA": 0} | node.attributes
@@ -53,7 +57,6 @@ def qgemm(editor: Editor, node: Node) -> None:
         return
     if bias is None or (bias.dtype == DType.INT32 and bias.shape == (w.shape[1 - transposed],)):
         operands = Operands(x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias)
-        editor.replace(node.outputs[0], product(editor, "QuantizedLinear", operands, transposed=transposed))
-
-
-REWRITES = [qlinear_operator, qgemm]
+        editor.replace(
+            node.outputs[0], editor.op("QuantizedLinear", *operands, domain=DOMAIN, transposed=transposed)
+        )

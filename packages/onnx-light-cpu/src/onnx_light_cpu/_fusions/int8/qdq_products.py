@@ -8,33 +8,32 @@ import numpy as np
 
 from onnx_light import Array, DType, Editor, Node, Value, pattern
 
-from .. import order
-from ..matching import is_op, source
+from ..matching import DOMAIN, is_op, source
 from .matching import (
     BYTES,
     Operands,
     dequantized_from,
     is_per_tensor,
     is_plain,
-    product,
     sums_fit,
     usual_scales,
 )
 
-_MOST_COPIES = 4  # of one constant in float, so that a small model cannot ask for any amount of memory
+# One constant gets at most this many float copies, so that a small model cannot ask for any amount of memory.
+_MOST_COPIES = 4
 
 
 def _axis(node: Node) -> int | None:
-    """Along which a DequantizeLinear has its scales, if it has one for each slice."""
-    shape, axis = node.input(0).shape, node.attributes.get("axis", 1)
-    if not shape or not -len(shape) <= axis < len(shape) or not is_plain(node):
+    """Returns the axis along which a DequantizeLinear has one scale for each slice, if there is one."""
+    shape, axis = node.input(0).shape, node.attribute("axis")
+    if not shape or axis is None or not -len(shape) <= axis < len(shape) or not is_plain(node):
         return None
     fits = all(value.shape == (shape[axis],) for value in node.inputs[1:] if value)
     return axis % len(shape) if fits else None
 
 
 def _constant(value: Value) -> Array | None:
-    """Also of a dequantized constant."""
+    """Returns the contents of a constant, or of a DequantizeLinear of constants."""
     node = source(value, "DequantizeLinear")
     if node is None:
         return value.constant
@@ -56,7 +55,7 @@ def _constant(value: Value) -> Array | None:
 
 
 def _operands(node: Node, output_axis: int) -> Operands | None:
-    """Of a node whose weights may have a scale for each slice of this axis."""
+    """Returns the 8-bit operands of a product. The weights may have a scale for each slice of `output_axis`."""
     x, weights = dequantized_from(node.input(0)), source(node.input(1), "DequantizeLinear")
     if x is None or weights is None or weights.input(0).dtype not in BYTES:
         return None
@@ -68,52 +67,50 @@ def _operands(node: Node, output_axis: int) -> Operands | None:
     return Operands(*x, w, scale, weights.optional(2))
 
 
-@pattern("Conv", order=order.QUANTIZED)
+@pattern("Conv")
 def quantized_convolution(editor: Editor, node: Node) -> None:
     operands, given = _operands(node, 0), node.optional(2)
     if operands is None or not sums_fit(*operands.w.shape[1:]):
         return
     bias: Any = _constant(given) if given else None
     operands = operands._replace(bias=given if bias is None else bias)
-    editor.replace(node.outputs[0], product(editor, "QuantizedConv", operands, **node.attributes))
+    editor.replace(node.outputs[0], editor.op("QuantizedConv", *operands, domain=DOMAIN, **node.attributes))
 
 
-@pattern("MatMul", "Gemm", order=order.QUANTIZED)
+@pattern("MatMul", "Gemm")
 def quantized_matrix_product(editor: Editor, node: Node) -> None:
-    attributes, transposed = node.attributes, bool(node.attributes.get("transB"))
+    transposed = bool(node.attribute("transB"))
     operands = _operands(node, 0 if transposed else -1)
     if operands is None or operands.w.rank < 2 or not sums_fit(operands.w.shape[-1 if transposed else -2]):
         return
     if node.op_type == "Gemm":
-        if (
-            operands.x.rank != 2
-            or operands.w.rank != 2
-            or set(attributes) - {"alpha", "beta", "transA", "transB"}
-        ):
+        if operands.x.rank != 2 or operands.w.rank != 2:
             return
-        columns, bias = operands.w.shape[not transposed], None
-        if (given := node.optional(2)) and attributes.get("beta", 1):
+        columns, bias = operands.w.shape[0 if transposed else 1], None
+        if (given := node.optional(2)) and node.attribute("beta"):
             bias = _constant(given)
             if bias is None or not isinstance(columns, int) or bias.ndim > 2:
                 return
             if bias.size != 1 and not bias.size == bias.shape[-1] == columns:
                 return
-            bias = np.broadcast_to(bias.reshape(-1), columns) * np.float32(attributes.get("beta", 1))
+            bias = np.broadcast_to(bias.reshape(-1), columns) * np.float32(node.attribute("beta"))
         operands = operands._replace(
-            x=editor.op("Transpose", operands.x, perm=[1, 0]) if attributes.get("transA") else operands.x,
-            w_scale=operands.w_scale * np.float32(attributes.get("alpha", 1)),
+            x=editor.op("Transpose", operands.x, perm=[1, 0]) if node.attribute("transA") else operands.x,
+            w_scale=operands.w_scale * np.float32(node.attribute("alpha")),
             bias=bias,
         )
-    editor.replace(node.outputs[0], product(editor, "QuantizedLinear", operands, transposed=int(transposed)))
+    editor.replace(
+        node.outputs[0], editor.op("QuantizedLinear", *operands, domain=DOMAIN, transposed=int(transposed))
+    )
 
 
-@pattern("Gather", order=order.QUANTIZED)
+@pattern("Gather")
 def quantized_table(editor: Editor, node: Node) -> None:
-    """Only the rows that are looked up are dequantized."""
+    """Moves a Gather ahead of the DequantizeLinear, so that only the rows that it looks up are converted."""
     table, indices = source(node.input(0), "DequantizeLinear"), node.input(1)
     if table is None or table.input(0).dtype not in BYTES or not (rank := table.input(0).rank):
         return
-    axis, along = _axis(table), node.attributes.get("axis", 0)
+    axis, along = _axis(table), node.attribute("axis")
     rows = editor.like(node, table.input(0), indices)
     if is_per_tensor(table):
         new = editor.like(table, rows, *table.inputs[1:])
@@ -121,7 +118,7 @@ def quantized_table(editor: Editor, node: Node) -> None:
         return
     elif axis != along % rank:
         new = editor.like(table, rows, *table.inputs[1:], axis=axis if axis < along % rank else axis - rank)
-    else:
+    else:  # Each row has its own scale and zero point, which are looked up with it.
 
         def looked_up(values: Value) -> Value:
             shape = np.array([-1] + [1] * (rank - 1 - axis), np.int64)
@@ -134,20 +131,13 @@ def quantized_table(editor: Editor, node: Node) -> None:
     editor.replace(node.outputs[0], new)
 
 
-@pattern("DequantizeLinear", order=order.LINEAR - 1)
+@pattern("DequantizeLinear")
 def dequantized_constant(editor: Editor, node: Node) -> None:
     """What no integer kernel has taken is converted once, so that the float kernels can pack it."""
-    result = node.outputs[0]
-    stored = node.input(0)
-    if stored.constant is None or stored.uses > _MOST_COPIES or len(result.consumers) < result.uses:
+    stored, result = node.input(0), node.outputs[0]
+    if stored.constant is None or stored.uses > _MOST_COPIES or result.is_output:
         return
-    if (
-        not any(is_op(other, "Gather") for other in result.consumers)
-        and (array := _constant(result)) is not None
-    ):
-        holder = editor.op("Identity", array).producer
-        if holder:
-            editor.replace(result, holder.input(0))
-
-
-REWRITES = [quantized_convolution, quantized_matrix_product, quantized_table, dequantized_constant]
+    if any(is_op(reader, "Gather") for reader in result.consumers):
+        return
+    if (array := _constant(result)) is not None:
+        editor.replace(result, Value.of(array))

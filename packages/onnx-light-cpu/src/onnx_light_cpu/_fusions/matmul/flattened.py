@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-from onnx_light import DType, Editor, Node, pattern
+from onnx_light import Editor, pattern
+from onnx_light.patterns import Match, constant, op, value
 
-from .. import order
-from ..matching import reader, source
+from ..matching import is_float
 
-
-@pattern("Gemm", order=order.CANONICAL)
-def flattened_product(editor: Editor, node: Node) -> None:
-    """As MatMul and Add on the tensor itself, so that `Linear` sees the activation and residual after it."""
-    flatten, restore = source(node.input(0), "Reshape", "Flatten"), reader(node.outputs[0], "Reshape")
-    weight, bias, attributes = node.input(1), node.optional(2), node.attributes
-    if flatten is None or restore is None or weight.constant is None or weight.rank != 2:
-        return
-    if weight.dtype != DType.FLOAT or attributes.get("transA") or (bias and bias.rank not in (0, 1)):
-        return
-    if attributes.get("alpha", 1) != 1 or attributes.get("beta", 1) != 1:
-        return
-    x, result = flatten.input(0), restore.outputs[0]
-    matrix = weight.constant.T if attributes.get("transB") else weight.constant
-    if x.shape and x.shape[-1] == len(matrix) and result.shape == (*x.shape[:-1], matrix.shape[1]):
-        product = editor.op("MatMul", x, matrix if attributes.get("transB") else weight)
-        editor.replace(result, editor.op("Add", product, bias) if bias else product)
+_ROWS = op(["Reshape", "Flatten"], value("x", where=is_float), ..., shared=True)
+_WEIGHTS = constant("weights", where=lambda weights: weights.ndim == 2)
+_BIAS = value("bias", where=lambda bias: bias.rank in (0, 1))
+_PRODUCT = op("Gemm", _ROWS, _WEIGHTS, _BIAS | None, alpha=1, beta=1, transA=0).named("product")
 
 
-REWRITES = [flattened_product]
+@pattern(op("Reshape", _PRODUCT, ...))
+def flattened_product(editor: Editor, match: Match) -> None:
+    """Makes it a MatMul of the tensor itself, so that `Linear` sees the activation and residual after it."""
+    x, bias, transposed = match["x"], match.get("bias"), match.node("product").attribute("transB")
+    matrix = match.array("weights").T if transposed else match.array("weights")
+    depth, columns = matrix.shape
+    if x.shape and x.shape[-1] == depth and match.result.shape == (*x.shape[:-1], columns):
+        product = editor.op("MatMul", x, matrix if transposed else match["weights"])
+        editor.replace(match.result, editor.op("Add", product, bias) if bias else product)

@@ -1,80 +1,80 @@
-"""Products with a constant matrix become `Linear`, with their bias, residual and activation."""
+"""Products with a constant matrix become `Linear`, with their bias, residual and activation.
+
+The inputs of Linear are x, the addend, and then a matrix and a bias for each output.
+"""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
-from onnx_light import DType, Editor, Node, Schema, Value, pattern
+from onnx_light import DType, Editor, Node, Schema, pattern
 
 from ... import _cpu
-from .. import order
-from ..epilogue import absorb
-from ..matching import DOMAIN, along_last_axis, is_op, siblings, source
+from ..epilogue import find_epilogue
+from ..matching import DOMAIN, OutputTypes, Shapes, along_last_axis, is_float, is_op, siblings, source
 from .half_weights import WIDEN
 
-LINEAR = f"{DOMAIN}:Linear"
-_MOST_PARTS = 4  # as in matmul.cpp
+_LINEAR = f"{DOMAIN}:Linear"
 
 
-@pattern("MatMul", "Gemm", order=order.LINEAR)
+@pattern("MatMul", "Gemm")
 def linear(editor: Editor, node: Node) -> None:
-    x, weight, product, attributes = node.input(0), node.input(1), node.outputs[0], node.attributes
-    if widen := source(weight, WIDEN):
-        weight = widen.input(0)
-    if x.dtype != DType.FLOAT or weight.constant is None or weight.rank != 2 or attributes.get("transA"):
+    x, product, widen = node.input(0), node.outputs[0], source(node.input(1), WIDEN)
+    weights = widen.input(0) if widen else node.input(1)
+    matrix = weights.constant
+    if not is_float(x) or matrix is None or matrix.ndim != 2:
         return
-    transposed, alpha, bias = bool(attributes.get("transB")), float(attributes.get("alpha", 1)), None
-    if node.op_type == "Gemm" and (x.rank != 2 or set(attributes) - {"alpha", "beta", "transA", "transB"}):
-        return
-    if node.optional(2) and attributes.get("beta", 1):
-        if (bias := along_last_axis(node.optional(2), product)) is None:
+    transposed, alpha, bias = False, 1.0, None
+    if node.op_type == "Gemm":
+        if x.rank != 2 or node.attribute("transA"):
             return
-        bias = bias * np.float32(attributes.get("beta", 1))
-    with np.errstate(all="ignore"):
-        found = absorb(editor, product, bias)
-    shared = any(is_op(other, "MatMul", "Gemm", LINEAR) and other is not node for other in x.consumers)
+        transposed, alpha = bool(node.attribute("transB")), node.attribute("alpha")
+        if node.optional(2) and node.attribute("beta"):
+            if (bias := along_last_axis(node.optional(2), product)) is None:
+                return
+            with np.errstate(all="ignore"):
+                bias = bias * np.float32(node.attribute("beta"))
+
+    found = find_epilogue(editor, product, bias, matrix if transposed else matrix.T)
+    may_merge = any(is_op(other, "MatMul", "Gemm", _LINEAR) and other is not node for other in x.consumers)
     precision = "bfloat16" if editor.precision == "bfloat16" and _cpu.has_bfloat16() else None
     # A folded Transpose, as of a tied embedding, is still a view, which Linear packs as it lies.
-    flipped = weight.constant.flags.f_contiguous and not weight.constant.flags.c_contiguous
-    if found.result is product and not (shared or widen or precision or flipped):
+    is_view = matrix.flags.f_contiguous and not matrix.flags.c_contiguous
+    if found.result is product and not (may_merge or widen or precision or is_view):
         return
-    matrix: Any = weight
-    if flipped:
-        matrix, transposed = weight.constant.T, not transposed
     scale = found.scale
-    if scale is not None and scale.size and np.all(scale == scale[0]):
-        alpha, scale = alpha * float(scale[0]), None
-    own: dict[str, Any] = {
+    if alpha == 1 and scale is not None and scale.size and np.all(scale == scale[0]):
+        alpha, scale = float(scale[0]), None
+    attributes: dict[str, Any] = {
         "alpha": [alpha],
-        "transposed": [int(transposed)],
+        "transposed": [int(transposed != is_view)],
         "scale": scale,
         "precision": precision,
     }
-    new = editor.op("Linear", x, found.addend, matrix, found.bias, domain=DOMAIN, **own, **found.attributes)
-    editor.replace(found.result, new)
-
-
-def _is_plain(node: Node, x: Value) -> bool:
-    single = is_op(node, LINEAR) and len(node.outputs) == 1
-    return (
-        single
-        and node.inputs[:2] == [x, None]
-        and set(node.attributes) <= {"alpha", "transposed", "precision"}
+    inputs = x, found.addend, matrix.T if is_view else weights, found.bias
+    editor.replace(
+        found.result, editor.op("Linear", *inputs, domain=DOMAIN, **attributes, **found.attributes)
     )
 
 
-@pattern(LINEAR, order=order.MERGE)
+def _can_merge(node: Node, like: Node) -> bool:
+    if not is_op(node, _LINEAR) or len(node.outputs) != 1 or node.inputs[:2] != [like.input(0), None]:
+        return False
+    return set(node.attributes) <= {"alpha", "transposed", "precision"}
+
+
+@pattern(_LINEAR)
 def merge_projections(editor: Editor, node: Node) -> None:
-    """Such as query, key and value: the input is read once, and the threads meet once."""
-    x = node.input(0)
-    parts = siblings(node, lambda other: _is_plain(other, x), _MOST_PARTS)
+    """Joins products such as query, key and value, so that the input is read once and the threads meet once."""
+    parts = siblings(node, lambda other: _can_merge(other, node))
     if not parts:
         return
-    new = editor.op(
+    merged = editor.op(
         "Linear",
-        x,
+        node.input(0),
         None,
         *(part.optional(i) for part in parts for i in (2, 3)),
         domain=DOMAIN,
@@ -83,15 +83,20 @@ def merge_projections(editor: Editor, node: Node) -> None:
         alpha=[part.attributes["alpha"][0] for part in parts],
         transposed=[part.attributes["transposed"][0] for part in parts],
     )
-    if new.producer:
-        editor.replace([part.outputs[0] for part in parts], new.producer.outputs)
+    if merged.producer:
+        editor.replace([part.outputs[0] for part in parts], merged.producer.outputs)
 
 
-def _infer(node: Node) -> list[tuple[DType, Any]]:
-    shape, transposed = node.input(0).shape, node.attributes["transposed"]
-    widths = [(node.input(2 + 2 * i).shape or ())[not flag] for i, flag in enumerate(transposed)]
-    return [(DType.FLOAT, (*shape[:-1], width) if shape else None) for width in widths]
+def _infer(node: Node) -> OutputTypes:
+    shape, outputs = node.input(0).shape, []
+    for index, transposed in enumerate(node.attributes["transposed"]):
+        matrix = node.input(2 + 2 * index).shape or ()
+        outputs.append((DType.FLOAT, (*shape[:-1], matrix[0 if transposed else 1]) if shape else None))
+    return outputs
 
 
-REWRITES = [linear, merge_projections]
-SCHEMAS = [Schema("Linear", DOMAIN, _infer)]
+def linear_multiply_adds(node: Node, inputs: Shapes, outputs: Shapes) -> int:
+    return inputs[0][-1] * sum(map(math.prod, outputs))
+
+
+SCHEMAS = [Schema("Linear", DOMAIN, _infer, multiply_adds=linear_multiply_adds)]
