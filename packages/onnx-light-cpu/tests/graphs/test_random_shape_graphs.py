@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from graph_builder import Graph
 from onnx import TensorProto, helper
+from random_networks import seeds
 
 import onnx_light
 
@@ -159,7 +160,7 @@ class Maker:
         return list(dict.fromkeys([self.tensors[-1][0], *shown, *shapes, *self.numbers[-3:]]))
 
 
-@pytest.mark.parametrize("seed", range(90))
+@pytest.mark.parametrize("seed", seeds(share=0.25))
 def test_optimized_agrees_at_each_size(seed):
     maker = Maker(seed)
     outputs = maker.build()

@@ -54,7 +54,7 @@ def rotary_embedding(editor: Editor, match: Match) -> None:
     heads_share_tables = all(len(shape) < 3 or shape[-3] == 1 for shape in shapes)
     merged = merged_heads(transpose.input(0)) if transpose and permutation(transpose) == BY_HEADS else None
     if merged and heads_share_tables:
-        # The rotation moves ahead of the Reshape and Transpose that split the heads, which attention takes in.
+        # The rotation moves ahead of the nodes that split the heads, which attention then takes in.
         rows, heads = merged
         rotated = editor.op("Rotate", rows, *tables, domain=DOMAIN, num_heads=heads)
         split = editor.op("Reshape", rotated, np.array([0, 0, heads, size], np.int64))

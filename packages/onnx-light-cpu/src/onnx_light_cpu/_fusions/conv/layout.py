@@ -16,7 +16,7 @@ from onnx_light import Array, DType, Editor, Node, Rewrite, Schema, Trait, Value
 from ..elementwise.operations import activation, activation_after
 from ..matching import DOMAIN, is_float, permutation, private_source, source, unknown_sizes
 
-# A rule gets a node and the rank of its result. It returns the channels-last result, or None to leave the node.
+# A rule gets a node and the rank of its result. It returns the channels-last result, or None to decline.
 Rules: TypeAlias = Mapping[tuple[str, str], Callable[["Layout", Node, int], Value | None]]
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")

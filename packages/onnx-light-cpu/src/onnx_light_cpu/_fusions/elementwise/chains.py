@@ -12,7 +12,7 @@ Chain = dict[Node, Operation]  # Each node comes before those whose results it r
 
 
 def _is_broadcast(value: Value, result: Value) -> bool:
-    """Returns whether the value is known to repeat, so that computing it for each element would be a waste."""
+    """Returns whether the value is known to repeat, so that a chain would compute it many times over."""
     if value.shape is None or result.shape is None:
         return False
     padded = (1,) * (len(result.shape) - len(value.shape)) + value.shape

@@ -61,7 +61,7 @@ class _Widening:
         if is_op(node, *_WIDENED):
             return True
         if Trait.MOVEMENT in node.traits or node.outputs[0].dtype == DType.BOOL:
-            # These only follow the nodes before them, so that a Reshape between products is no reason to round.
+            # These only follow the nodes before them, so that a Reshape is no reason to round.
             variables = [x for x in halves if x.constant is None]
             return bool(variables) and all(x in self._unrounded for x in variables)
         return _is_half(node.outputs[0]) and bool(node.traits & (Trait.ELEMENT_WISE | Trait.ROW_WISE))

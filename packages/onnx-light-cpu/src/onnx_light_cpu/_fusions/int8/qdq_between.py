@@ -49,7 +49,8 @@ def quantized_movement(editor: Editor, node: Node) -> None:
 def quantized_elementwise(editor: Editor, node: Node) -> None:
     """Joins DequantizeLinear, a binary operator or an activation or both, and QuantizeLinear.
 
-    The new node reads the first operand, the result's grid and the second operand, each with scale and zero point.
+    The new node reads an operand, the result's scale and zero point, and then the second operand. Each
+    operand comes with its own scale and zero point.
     """
     to, value, attributes = quantized_by(node), node.input(0), {}
     if value.uses == 1 and (function := activation(value.producer)):

@@ -55,7 +55,7 @@ def _constant(value: Value) -> Array | None:
 
 
 def _operands(node: Node, output_axis: int) -> Operands | None:
-    """Returns the 8-bit operands of a product. The weights may have a scale for each slice of `output_axis`."""
+    """Returns a product's 8-bit operands. The weights may have a scale for each slice of `output_axis`."""
     x, weights = dequantized_from(node.input(0)), source(node.input(1), "DequantizeLinear")
     if x is None or weights is None or weights.input(0).dtype not in BYTES:
         return None

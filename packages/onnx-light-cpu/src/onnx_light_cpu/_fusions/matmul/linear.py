@@ -68,7 +68,7 @@ def _can_merge(node: Node, like: Node) -> bool:
 
 @pattern(_LINEAR)
 def merge_projections(editor: Editor, node: Node) -> None:
-    """Joins products such as query, key and value, so that the input is read once and the threads meet once."""
+    """Joins products such as query, key and value, so that x is read once and the threads meet once."""
     parts = siblings(node, lambda other: _can_merge(other, node))
     if not parts:
         return
