@@ -6,6 +6,7 @@ from onnx import helper, numpy_helper
 import onnx_light
 
 CPU = "onnx_light_cpu"
+NUDGE = 2**-7  # Even float16 shows such a change.
 SPECIAL = np.array(
     [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-40, -1e-40, 3e38, -3e38, 100, -100, 1, -1], np.float32
 )
@@ -53,16 +54,36 @@ class Graph:
     def session(self, *outputs, **options):
         return onnx_light.InferenceSession(self.model(*outputs), **{"threads": 2, **options})
 
+    def _reference(self, outputs):
+        return self.session(*outputs, libraries=["onnx_light"], optimize=False)
+
+    def _term_sizes(self, outputs):
+        """Estimates for each element the size of the terms that it is made of, which may have cancelled.
+
+        That is how far it moves when each float input changes by a small share of itself, over that share.
+        """
+        session, random = self._reference(outputs), np.random.default_rng(0)
+
+        def nudged(x):
+            return (x * random.uniform(1 - NUDGE, 1, x.shape)).astype(x.dtype) if x.dtype.kind == "f" else x
+
+        runs = [session.run(None, {name: nudged(x) for name, x in self.feeds.items()}) for _ in range(8)]
+        with np.errstate(all="ignore"):
+            spreads = [np.ptp(np.array(results, np.float64), axis=0) for results in zip(*runs, strict=True)]
+        return [np.where(np.isfinite(spread), spread / NUDGE, 0) for spread in spreads]
+
     def check(self, *outputs, steps=None, tolerance=2e-5, expected=None, **options):
         """Returns the plan's operators. With `steps`, they must be those and all of the CPU plugin."""
         if expected is None:
-            expected = self.session(*outputs, libraries=["onnx_light"], optimize=False).run(None, self.feeds)
+            expected = self._reference(outputs).run(None, self.feeds)
         session = self.session(*outputs, **options)
         before = {name: array.copy() for name, array in self.feeds.items()}
-        for got, wanted in zip(session.run(None, self.feeds), expected, strict=True):
-            assert_close(got, wanted, tolerance)
-        for name, array in before.items():
-            np.testing.assert_array_equal(self.feeds[name], array)
+        for index, (got, wanted) in enumerate(zip(session.run(None, self.feeds), expected, strict=True)):
+            try:
+                assert_close(got, wanted, tolerance)
+            except AssertionError:  # The estimate takes several runs, so it is made only where it is needed.
+                assert_close(got, wanted, tolerance, self._term_sizes(outputs)[index])
+        np.testing.assert_equal(self.feeds, before)
         if steps is not None:
             assert [(step.op_type, step.library) for step in session.explain()] == [
                 (name, CPU) for name in steps
@@ -70,8 +91,19 @@ class Graph:
         return [step.op_type for step in session.explain()]
 
 
-def assert_close(got, wanted, tolerance):
-    """Within `tolerance` of the largest finite value; NaN and infinities must be in the same places."""
+def assert_close(got, wanted, tolerance, term_sizes=0):
+    """Holds each element to `tolerance` times its own size, its row's median size or its terms' size.
+
+    NaN, infinities and integers must be equal.
+    """
     assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
-    largest = float(np.abs(wanted[np.isfinite(wanted)].astype(np.float64)).max(initial=0))
-    np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * largest)
+    if wanted.dtype.kind in "biu" or not tolerance or not wanted.size:
+        np.testing.assert_array_equal(got, wanted)
+        return
+    got, wanted = (np.atleast_1d(array).astype(np.float64) for array in (got, wanted))
+    finite = np.isfinite(wanted)
+    np.testing.assert_array_equal(got[~finite], wanted[~finite])
+    size = np.where(finite, np.abs(wanted), 0)
+    size = np.maximum(np.maximum(size, np.median(size, axis=-1, keepdims=True)), term_sizes)
+    wrong = ~(np.abs(got[finite] - wanted[finite]) <= tolerance * size[finite])
+    assert not wrong.any(), f"{got[finite][wrong]} should be {wanted[finite][wrong]}"
