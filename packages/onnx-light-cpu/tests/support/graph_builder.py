@@ -7,6 +7,7 @@ import onnx_light
 
 CPU = "onnx_light_cpu"
 NUDGE = 2**-7  # Even float16 shows such a change.
+CANCELLATION = 4  # Random changes of a sum's terms cancel in part, by at least this much from 16 terms on.
 SPECIAL = np.array(
     [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-40, -1e-40, 3e38, -3e38, 100, -100, 1, -1], np.float32
 )
@@ -70,7 +71,7 @@ class Graph:
         runs = [session.run(None, {name: nudged(x) for name, x in self.feeds.items()}) for _ in range(8)]
         with np.errstate(all="ignore"):
             spreads = [np.ptp(np.array(results, np.float64), axis=0) for results in zip(*runs, strict=True)]
-        return [np.where(np.isfinite(spread), spread / NUDGE, 0) for spread in spreads]
+        return [np.where(np.isfinite(spread), spread * CANCELLATION / NUDGE, 0) for spread in spreads]
 
     def check(self, *outputs, steps=None, tolerance=2e-5, expected=None, **options):
         """Returns the plan's operators. With `steps`, they must be those and all of the CPU plugin."""
@@ -100,10 +101,11 @@ def assert_close(got, wanted, tolerance, term_sizes=0):
     if wanted.dtype.kind in "biu" or not tolerance or not wanted.size:
         np.testing.assert_array_equal(got, wanted)
         return
+    subnormal = np.finfo(wanted.dtype).tiny * tolerance + np.finfo(wanted.dtype).smallest_subnormal
     got, wanted = (np.atleast_1d(array).astype(np.float64) for array in (got, wanted))
     finite = np.isfinite(wanted)
     np.testing.assert_array_equal(got[~finite], wanted[~finite])
     size = np.where(finite, np.abs(wanted), 0)
     size = np.maximum(np.maximum(size, np.median(size, axis=-1, keepdims=True)), term_sizes)
-    wrong = ~(np.abs(got[finite] - wanted[finite]) <= tolerance * size[finite])
+    wrong = ~(np.abs(got[finite] - wanted[finite]) <= tolerance * size[finite] + subnormal)
     assert not wrong.any(), f"{got[finite][wrong]} should be {wanted[finite][wrong]}"
