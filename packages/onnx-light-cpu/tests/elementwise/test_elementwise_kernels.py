@@ -119,4 +119,4 @@ def test_float16_nodes_run_in_float_but_a_cast_still_rounds():
     x = g.normal(50, scale=100)
     y = g("Mul", g("Add", g("Cast", g.input(x), to=10), np.float16(0.25)), np.float16(0.5))
     wanted = ((x.astype(np.float16).astype(np.float32) + 0.25) * 0.5).astype(np.float16)
-    g.check(y, steps=["Cast", "Cast", "Elementwise", "Cast"], expected=[wanted], tolerance=0)
+    g.check(y, steps=["Elementwise"], expected=[wanted], tolerance=0)

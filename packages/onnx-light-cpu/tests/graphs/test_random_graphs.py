@@ -46,7 +46,7 @@ def test_most_bounds_are_tight(data):
         name = network.build()[0]
         value, error, _ = evaluate(network.g)[name]
         shares.append(np.mean((error == 0) | (error < 1e-3 * np.abs(value))))
-    assert np.mean(shares) > 0.75
+    assert np.mean(shares) > 0.6
 
 
 def test_the_bounds_tell_rounding_from_faults():

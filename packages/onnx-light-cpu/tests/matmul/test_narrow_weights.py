@@ -50,9 +50,8 @@ def test_every_float16_value_is_read_exactly(rows):
 def test_float16_weights_have_the_epilogue_and_merge(rows):
     g = Graph()
     x = g.input((rows, 1100))
-    half = [
-        g("Cast", np.float16(g.normal(*shape)), to=1) for shape in [(1100, 70), (1100, 9), (70, 33), (33,)]
-    ]
+    shapes = [(1100, 70), (1100, 9), (70, 33), (33,)]
+    half = [g("Cast", np.float16(g.normal(*shape, scale=0.03)), to=1) for shape in shapes]
     first, *others = (g("MatMul", x, w) for w in (*half[:2], g.normal(1100, 20)))
     y = g("Mul", g("Gemm", first, half[2], half[3]), g.normal(33))
     g.check(g("Relu", g("Add", y, g.input((rows, 33)))), *others, steps=["Linear", "Linear"])

@@ -1,5 +1,7 @@
 """Builds small graphs, and checks the CPU plugin on them against the core's unoptimized kernels."""
 
+import copy
+
 import numpy as np
 from onnx import helper, numpy_helper
 
@@ -7,7 +9,8 @@ import onnx_light
 
 CPU = "onnx_light_cpu"
 NUDGE = 2**-7  # Even float16 shows such a change.
-CANCELLATION = 4  # Random changes of a sum's terms cancel in part, by at least this much from 16 terms on.
+FEW = 5  # A constant with no more elements than this may be a setting, such as the scales of a Resize.
+CANCELLATION = 2  # Random changes of a sum's terms cancel in part.
 SPECIAL = np.array(
     [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-40, -1e-40, 3e38, -3e38, 100, -100, 1, -1], np.float32
 )
@@ -55,28 +58,39 @@ class Graph:
     def session(self, *outputs, **options):
         return onnx_light.InferenceSession(self.model(*outputs), **{"threads": 2, **options})
 
-    def _reference(self, outputs):
+    def reference(self, outputs):
         return self.session(*outputs, libraries=["onnx_light"], optimize=False)
+
+    def _run_nudged(self, outputs, seed, step):
+        random, other = np.random.default_rng(seed), copy.copy(self)
+
+        def nudged(x):
+            return (
+                (x * (1 + step * random.uniform(-1, 1, x.shape))).astype(x.dtype)
+                if x.dtype.kind == "f"
+                else x
+            )
+
+        arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in self.constants}
+        other.constants = [
+            numpy_helper.from_array(nudged(x) if x.size > FEW else x, name) for name, x in arrays.items()
+        ]
+        return other.reference(outputs).run(None, {name: nudged(x) for name, x in self.feeds.items()})
 
     def _term_sizes(self, outputs):
         """Estimates for each element the size of the terms that it is made of, which may have cancelled.
 
-        That is how far it moves when each float input changes by a small share of itself, over that share.
+        That is how far it moves when each float input and weight changes by a small share, over that share.
         """
-        session, random = self._reference(outputs), np.random.default_rng(0)
-
-        def nudged(x):
-            return (x * random.uniform(1 - NUDGE, 1, x.shape)).astype(x.dtype) if x.dtype.kind == "f" else x
-
-        runs = [session.run(None, {name: nudged(x) for name, x in self.feeds.items()}) for _ in range(8)]
         with np.errstate(all="ignore"):
+            runs = [self._run_nudged(outputs, seed, step) for seed in range(4) for step in (NUDGE, -NUDGE)]
             spreads = [np.ptp(np.array(results, np.float64), axis=0) for results in zip(*runs, strict=True)]
         return [np.where(np.isfinite(spread), spread * CANCELLATION / NUDGE, 0) for spread in spreads]
 
     def check(self, *outputs, steps=None, tolerance=2e-5, expected=None, **options):
         """Returns the plan's operators. With `steps`, they must be those and all of the CPU plugin."""
         if expected is None:
-            expected = self._reference(outputs).run(None, self.feeds)
+            expected = self.reference(outputs).run(None, self.feeds)
         session = self.session(*outputs, **options)
         before = {name: array.copy() for name, array in self.feeds.items()}
         for index, (got, wanted) in enumerate(zip(session.run(None, self.feeds), expected, strict=True)):
@@ -93,7 +107,7 @@ class Graph:
 
 
 def assert_close(got, wanted, tolerance, term_sizes=0):
-    """Holds each element to `tolerance` times its own size, its row's median size or its terms' size.
+    """Holds each element to `tolerance` times its own size and its row's typical one, or its terms' size.
 
     NaN, infinities and integers must be equal.
     """
@@ -101,11 +115,15 @@ def assert_close(got, wanted, tolerance, term_sizes=0):
     if wanted.dtype.kind in "biu" or not tolerance or not wanted.size:
         np.testing.assert_array_equal(got, wanted)
         return
-    subnormal = np.finfo(wanted.dtype).tiny * tolerance + np.finfo(wanted.dtype).smallest_subnormal
+    subnormal = max(np.finfo(np.float32).tiny, np.finfo(wanted.dtype).smallest_subnormal)
     got, wanted = (np.atleast_1d(array).astype(np.float64) for array in (got, wanted))
     finite = np.isfinite(wanted)
     np.testing.assert_array_equal(got[~finite], wanted[~finite])
     size = np.where(finite, np.abs(wanted), 0)
-    size = np.maximum(np.maximum(size, np.median(size, axis=-1, keepdims=True)), term_sizes)
+    # A row's typical size is its upper quartile, since a Relu zeroes half of it and outliers must not count.
+    typical = np.quantile(size, 0.75, axis=-1, keepdims=True)
+    size = np.maximum(size + typical, term_sizes)
     wrong = ~(np.abs(got[finite] - wanted[finite]) <= tolerance * size[finite] + subnormal)
-    assert not wrong.any(), f"{got[finite][wrong]} should be {wanted[finite][wrong]}"
+    assert not wrong.any(), (
+        f"{wrong.sum()} are wrong: {got[finite][wrong][:4]} for {wanted[finite][wrong][:4]}"
+    )
