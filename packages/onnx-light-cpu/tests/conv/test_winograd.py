@@ -25,7 +25,8 @@ def test_three_by_three_with_its_epilogue(sizes, activation, pads):
     residual = g.input(
         g.normal(batch, filters, height + pads[0] + pads[2] - 2, width + pads[1] + pads[3] - 2, scale=0.1)
     )
-    steps = g.check(g(activation, g("Add", y, residual)), tolerance=1e-5)
+    deviation = 0.01 * np.sqrt(9 * channels)  # Every sum has this standard deviation.
+    steps = g.check(g(activation, g("Add", y, residual)), tolerance=1e-5, term_size=2 * deviation)
     assert [step for step in steps if step != "Transpose"] == ["ChannelsLastConv"]
 
 

@@ -87,15 +87,18 @@ class Graph:
             spreads = [np.ptp(np.array(results, np.float64), axis=0) for results in zip(*runs, strict=True)]
         return [np.where(np.isfinite(spread), spread * CANCELLATION / NUDGE, 0) for spread in spreads]
 
-    def check(self, *outputs, steps=None, tolerance=2e-5, expected=None, **options):
-        """Returns the plan's operators. With `steps`, they must be those and all of the CPU plugin."""
+    def check(self, *outputs, steps=None, tolerance=2e-5, expected=None, term_size=0, **options):
+        """Returns the plan's operators. With `steps`, they must be those and all of the CPU plugin.
+
+        A test that knows the size of each result's terms gives it as `term_size`, which saves estimating it.
+        """
         if expected is None:
             expected = self.reference(outputs).run(None, self.feeds)
         session = self.session(*outputs, **options)
         before = {name: array.copy() for name, array in self.feeds.items()}
         for index, (got, wanted) in enumerate(zip(session.run(None, self.feeds), expected, strict=True)):
             try:
-                assert_close(got, wanted, tolerance)
+                assert_close(got, wanted, tolerance, term_size)
             except AssertionError:  # The estimate takes several runs, so it is made only where it is needed.
                 assert_close(got, wanted, tolerance, self._term_sizes(outputs)[index])
         np.testing.assert_equal(self.feeds, before)

@@ -49,7 +49,9 @@ def _may_sum_exactly(weights: Array) -> bool:
     """
     if weights.size == 0:
         return False
-    first_weights = weights[(slice(None), *[0] * (weights.ndim - 1))]
+    first_weights = weights
+    while first_weights.ndim > 1:
+        first_weights = first_weights[:, 0]
     candidates = weights[is_round(first_weights)]
     within = tuple(range(1, weights.ndim))
     return bool(np.any(is_round(candidates).all(within) & candidates.any(within)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from onnx_light import Node, Value
 
 from .conv.layout import Layout, Rules, to_first, to_last
@@ -13,7 +15,7 @@ def _resize(layout: Layout, node: Node, rank: int) -> Value | None:
         return None
     if node.op_type == "Resize" and node.opset >= 11:
         # Only `axes` changes, so scales and sizes need not be known before the run.
-        attributes = node.attributes | {"axes": [to_first(rank)[axis] for axis in axes]}
+        attributes: dict[str, Any] = node.attributes | {"axes": [to_first(rank)[axis] for axis in axes]}
         return layout.editor.op("Resize", layout.last(x, rank), *node.inputs[1:], **attributes)
     scales = node.optional(1)
     if scales is None or scales.constant is None or scales.shape != (rank,):

@@ -6,7 +6,7 @@ network they all fall away. A rule says how an operator is converted, and elemen
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,7 +17,7 @@ from ..elementwise.operations import activation, activation_after
 from ..matching import DOMAIN, is_float, permutation, private_source, source, unknown_sizes
 
 # A rule gets a node and the rank of its result. It returns the channels-last result, or None to decline.
-Rules: TypeAlias = Mapping[tuple[str, str], Callable[["Layout", Node, int], Value | None]]
+Rules: TypeAlias = dict[tuple[str, str], Callable[["Layout", Node, int], Value | None]]
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _POOLS = ("MaxPool", "AveragePool", "GlobalAveragePool")
@@ -159,7 +159,7 @@ def _pad(layout: Layout, node: Node, rank: int) -> Value | None:
     return layout.editor.like(node, layout.last(x, rank), moved, node.optional(2))
 
 
-RULES = {
+RULES: Rules = {
     **{("", name): _convolution for name in _CONVOLUTIONS},
     **{("", name): float_pool for name in _POOLS},
     ("", "Concat"): _concat,
