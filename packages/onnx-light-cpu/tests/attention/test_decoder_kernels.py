@@ -228,7 +228,9 @@ def test_a_flattened_swap_means_the_same_with_empty_axes(dims, literal):
     g, sizes = Graph(), [2, 3, 4, 5, 6][: len(dims)]
     y = swapped_as_dynamo_does(g, g.input(tuple(sizes), dims), allowzero=literal)
     plain, optimized = g.session(y, optimize=False), g.session(y)
-    assert ([step.op_type for step in optimized.explain()] == ["Transpose"]) == ("b" not in dims or bool(literal))
+    assert ([step.op_type for step in optimized.explain()] == ["Transpose"]) == (
+        "b" not in dims or bool(literal)
+    )
     choices = [(size, 0) if isinstance(dim, str) else (size,) for size, dim in zip(sizes, dims, strict=True)]
     for shape in itertools.product(*choices):
         feeds = {"x0": g.normal(*shape)}
