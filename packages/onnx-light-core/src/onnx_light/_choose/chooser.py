@@ -173,7 +173,7 @@ class Chooser:
         # The core's NumPy functions take nearly every node, and are the quickest to ask.
         if kernels and kernels[-1].library == BUILTIN and type(kernels[-1].target) is FunctionType:
             kernels = kernels[::-1]
-        return any(not isinstance(self._offer(kernel, node), str) for kernel in kernels)
+        return self._taker(node, kernels) is not None
 
     def kernel_for(self, node: Node) -> Kernel | None:
         """Returns the kernel that would get the node, the last resort aside."""
@@ -181,7 +181,7 @@ class Chooser:
 
     def _taker(self, node: Node, kernels: Iterable[Kernel]) -> Kernel | None:
         for kernel in kernels:
-            if kernel.covers(node.opset) and not isinstance(self._offer(kernel, node), str):
+            if not isinstance(self._offer(kernel, node), str):
                 return kernel
         return None
 

@@ -57,9 +57,8 @@ def normalize_attributes(node: Node) -> None:
 
 def kind_of(value: Any) -> str | None:
     """Returns ONNX's name for the kind of attribute that holds such a value, or None if it is unclear."""
-    types: tuple[type, type | None] = type(value), None
-    if type(value) in (list, tuple) and value:
-        types = list, type(value[0])
+    first_item = next(iter(value), None) if isinstance(value, (list, tuple)) else None
+    types = (type(value), None) if first_item is None else (list, type(first_item))
     return next((kind for kind, wanted in _PYTHON_TYPES.items() if wanted == types), None)
 
 

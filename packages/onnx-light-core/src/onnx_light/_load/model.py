@@ -10,9 +10,10 @@ import onnx
 from .._base.dtypes import DType
 from .._base.errors import Decline, InputError, ModelError, suggest
 from .._graph import Dim, Graph, Node, Symbolic, Value, ValueType
+from .._graph.attributes import onnx_definition
 from .._limits import Limits
 from .graphs import GraphReader, Scope, read_opsets
-from .protos import input_types, node_proto, onnx_schema
+from .protos import input_types, node_proto
 from .source import Source
 from .tensors import TensorReader
 from .types import read_type
@@ -34,7 +35,7 @@ class LoadedModel:
 
     def standard_body(self, node: Node) -> tuple[list[Node], list[Value]] | None:
         """Returns the nodes by which ONNX itself defines this operator, if it does."""
-        schema = onnx_schema(node)
+        schema = onnx_definition(node.domain, node.op_type, node.opset)
         if schema is None:
             return None
         try:

@@ -10,21 +10,14 @@ from onnx import helper, numpy_helper
 
 from .._base.errors import Decline
 from .._graph import Graph, Node
-
-
-def onnx_schema(node: Node) -> Any:
-    """Its OpSchema, or None."""
-    try:
-        return onnx.defs.get_schema(node.op_type, node.opset, node.domain)
-    except (onnx.defs.SchemaError, TypeError):
-        return None
+from .._graph.attributes import onnx_definition
 
 
 def _attribute(node: Node, name: str, value: Any) -> onnx.AttributeProto:
     if isinstance(value, Graph) or callable(value):
         raise Decline("it cannot be given a subgraph")
     if isinstance(value, list) and not value:
-        schema = onnx_schema(node)
+        schema = onnx_definition(node.domain, node.op_type, node.opset)
         declared = schema.attributes.get(name) if schema else None
         return onnx.AttributeProto(name=name, type=declared.type.value if declared else "INTS")
     if isinstance(value, np.ndarray):

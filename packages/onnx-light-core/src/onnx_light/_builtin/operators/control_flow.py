@@ -12,6 +12,7 @@ from ..._base.dtypes import Array, DType
 from ..._contract.kernel import kernel
 from ..._contract.schema import OutputType, Schema
 from ..._graph import Dim, Graph, Node, Shape, Value
+from ._records import shared_sizes
 from ._support import axis_of
 
 _TRUE = np.array(True)
@@ -174,7 +175,7 @@ def _common_shape(a: Value | None, b: Value) -> list[Dim | None] | None:
     """Returns what holds for a value that may be either of these."""
     if a is None or a.shape is None or b.shape is None or a.rank != b.rank:
         return None
-    return [size if size == other else None for size, other in zip(a.shape, b.shape, strict=True)]
+    return shared_sizes([a.shape, b.shape])
 
 
 def _stacked(item: Value, count: Dim | None, axis: int = 0) -> OutputType:

@@ -12,6 +12,7 @@ import numpy as np
 
 from onnx_light import Array, DType, Node, Trait, kernel
 
+from ..._graph.attributes import onnx_defaults
 from ._records import dtype_attribute, input_shape, record
 from ._support import check_rank, checked_shape, numpy_dtype, positive, scalar, widen
 
@@ -20,57 +21,40 @@ class _Random:
     """Each call gets a generator of its own, so neither concurrent runs nor a fork need a lock."""
 
     def __init__(self, node: Node) -> None:
-        self._seed = node.attribute("seed")
+        self._given = {**onnx_defaults(node.domain, node.op_type, node.opset), **node.attributes}
         self._calls = itertools.count()
-        dtype = node.attribute("dtype")
-        self._dtype = None if dtype is None else numpy_dtype(dtype)
 
     def _generator(self) -> np.random.Generator:
-        if self._seed is None:
+        if "seed" not in self._given:
             return np.random.default_rng()
-        seed_bits = int(np.float64(self._seed).view(np.uint64))
+        seed_bits = int(np.float64(self._given["seed"]).view(np.uint64))
         return np.random.default_rng([seed_bits, next(self._calls)])
 
+    def _shape(self, like: Array | None) -> tuple[int, ...]:
+        return checked_shape(self._given["shape"], 8) if like is None else like.shape
 
-class _Distribution(_Random):
-    """The shape is an attribute, or else that of the input, whose type is then the default too."""
+    def _typed(self, values: Array, like: Array | None) -> Array:
+        """Only the operators that take an input have no default for `dtype`."""
+        if like is None or "dtype" in self._given:
+            return values.astype(numpy_dtype(self._given["dtype"]))
+        return values.astype(like.dtype)
 
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        self._shape = node.attribute("shape")
 
-    def _draw(self, shape: tuple[int, ...]) -> Array:
-        raise NotImplementedError
-
+@kernel("RandomNormal")
+class RandomNormal(_Random):
     def __call__(self, like: Array | None = None) -> Array:
-        if like is None:
-            return self._draw(checked_shape(self._shape, 8)).astype(self._dtype)
-        return self._draw(like.shape).astype(self._dtype or like.dtype)
+        values = self._generator().normal(self._given["mean"], self._given["scale"], self._shape(like))
+        return self._typed(values, like)
 
 
-class _Normal(_Distribution):
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        self._mean, self._scale = node.attribute("mean"), node.attribute("scale")
-
-    def _draw(self, shape: tuple[int, ...]) -> Array:
-        return self._generator().normal(self._mean, self._scale, shape)
+@kernel("RandomUniform")
+class RandomUniform(_Random):
+    def __call__(self, like: Array | None = None) -> Array:
+        low, high = self._given["low"], self._given["high"]
+        return self._typed(low + (high - low) * self._generator().random(self._shape(like)), like)
 
 
-class _Uniform(_Distribution):
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        self._low: float = node.attribute("low")
-        self._high: float = node.attribute("high")
-
-    def _draw(self, shape: tuple[int, ...]) -> Array:
-        return self._low + (self._high - self._low) * self._generator().random(shape)
-
-
-random_normal = kernel("RandomNormal")(_Normal)
-random_normal_like = kernel("RandomNormalLike")(_Normal)
-random_uniform = kernel("RandomUniform")(_Uniform)
-random_uniform_like = kernel("RandomUniformLike")(_Uniform)
+KERNELS = [kernel("RandomNormalLike")(RandomNormal), kernel("RandomUniformLike")(RandomUniform)]
 
 record(
     ["RandomNormal", "RandomUniform"],
@@ -89,24 +73,21 @@ record(
 @kernel("Bernoulli")
 class Bernoulli(_Random):
     def __call__(self, x: Array) -> Array:
-        return (self._generator().random(x.shape) < widen(x)).astype(self._dtype or x.dtype)
+        return self._typed(self._generator().random(x.shape) < widen(x), x)
 
 
 @kernel("Multinomial")
 class Multinomial(_Random):
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        self._sample_size = positive(node.attribute("sample_size"), "sample_size")
-
     def __call__(self, x: Array) -> Array:
         check_rank(x, "the input", 2)
         logits = x.astype(np.float64)
         bounds = np.exp(logits - logits.max(1, keepdims=True, initial=-np.inf)).cumsum(1)
         if not x.shape[1] or not np.isfinite(bounds).all():
             raise ValueError("every row needs a finite largest log-probability")
-        draws = self._generator().random(checked_shape((len(x), self._sample_size), 8))
+        count = positive(self._given["sample_size"], "sample_size")
+        draws = self._generator().random(checked_shape((len(x), count), 8))
         classes = [row.searchsorted(draw * row[-1], "right") for row, draw in zip(bounds, draws, strict=True)]
-        return np.array(classes, self._dtype).reshape(draws.shape)
+        return self._typed(np.array(classes), x).reshape(draws.shape)
 
 
 record(
@@ -138,10 +119,10 @@ class Dropout(_Random):
         return (widen(x) * mask / (1 - share)).astype(x.dtype), mask
 
     def _uniform(self, shape: tuple[int, ...]) -> Array:
-        if self._seed is None:
+        if "seed" not in self._given:
             return self._generator().random(shape)
         # ONNX's conformance data is the first draw of NumPy's Mersenne Twister from this seed.
-        seed, call = self._seed % 2**32, next(self._calls)
+        seed, call = self._given["seed"] % 2**32, next(self._calls)
         return np.random.RandomState([seed, call] if call else seed).random_sample(shape)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from onnx_light import Array, Node, kernel
 
 from ...._contract.schema import Shapes
+from .._records import quotient, times
 from .._support import check_broadcast, check_range, check_rank, check_shape, widen
 from .._work import attention_work
 from ..arithmetic.activations import softmax
@@ -20,14 +21,11 @@ from .common import (
     DOMAIN,
     Inferred,
     dims_of,
-    divided,
     dtype_of,
-    has_output,
     plus,
     refuse,
     schema_of,
     shape_of,
-    times,
 )
 from .heads import attend, wide_heads
 from .integer_matmul import matmul_integer_to_float
@@ -105,7 +103,7 @@ def _self_attention(projected: Array, past: Array | None, scoring: _Scoring, nod
             raise ValueError(f"past must have shape (2, batch, heads, length, size), got {past.shape}")
         k, v = _append(past[0], k, "the past keys"), _append(past[1], v, "the past values")
     y = scoring(q, k, v, k.shape[2] - q.shape[2])
-    if not has_output(node, 1):
+    if len(node.outputs) == 1:
         return [y]
     check_shape(v, "the values, to be stored with the keys,", k.shape)
     return [y, np.stack([k, v])]
@@ -234,7 +232,7 @@ def multi_head_attention(
         past = past_key.shape[2]
     elif past_key is not None or past_value is not None:
         raise ValueError("past_key and past_value must be given together")
-    scores = np.empty((*q.shape[:3], k.shape[2]), q.dtype) if has_output(node, 3) else None
+    scores = np.empty((*q.shape[:3], k.shape[2]), q.dtype) if len(node.outputs) > 3 else None
     scoring = _Scoring(scale, key_padding_mask, mask_filter_value, attention_bias, unidirectional)
     outputs = (scoring(q, k, v, past, scores), k, v, scores)
     return tuple(output.astype(query.dtype, copy=False) for output in outputs if output is not None)
@@ -248,9 +246,9 @@ def _infer_attention(node: Node) -> Inferred:
     batch, length, _ = dims_of(node, 0, 3)
     heads = node.attribute("num_heads")
     sizes = node.attributes.get("qkv_hidden_sizes")
-    width = sizes[-1] if sizes else divided(dims_of(node, 1, 2)[1], 3)
+    width = sizes[-1] if sizes else quotient(dims_of(node, 1, 2)[1], 3)
     dtype, past = (dtype_of(node, 2), 8) if node.op_type == "QAttention" else (dtype_of(node), 4)
-    present = (2, batch, heads, _with_past(node, past, 5, length), divided(width, heads))
+    present = (2, batch, heads, _with_past(node, past, 5, length), quotient(width, heads))
     return [(dtype, (batch, length, width)), (dtype, present)]
 
 
@@ -264,7 +262,7 @@ def _infer_multi_head(node: Node) -> Inferred:
         (_, _, keys, size), value_size = dims_of(node, 1, 4), dims_of(node, 2, 4)[3]
     else:
         keys = dims_of(node, 1, 3)[1]
-        size, value_size = (divided(dims_of(node, index, 3)[2], heads) for index in (0, 2))
+        size, value_size = (quotient(dims_of(node, index, 3)[2], heads) for index in (0, 2))
     keys = _with_past(node, 6, 4, keys)
     shapes = [
         (batch, length, times(value_size, heads)),

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnx_light import Array, Node, Trait, kernel
 
+from .._records import times
 from .._support import (
     axis_of,
     check_broadcast,
@@ -21,7 +22,7 @@ from .._support import (
     widen,
 )
 from .._work import product_work
-from .common import DOMAIN, Inferred, dtype_of, refuse, schema_of, shape_of, times
+from .common import DOMAIN, Inferred, dtype_of, refuse, schema_of, shape_of
 
 _WEIGHTS_PER_PANEL = 1 << 18  # a float32 panel stays in the second-level cache
 

@@ -37,10 +37,6 @@ def refuse(**features: object) -> None:
             raise ValueError(f"{name} is not supported")
 
 
-def has_output(node: Node, index: int) -> bool:
-    return index < len(node.outputs)
-
-
 def dtype_of(node: Node, index: int = 0) -> DType:
     value = node.optional(index)
     return DType.UNDEFINED if value is None else value.dtype
@@ -63,14 +59,6 @@ def like_input(node: Node) -> Inferred:
 
 def plus(*dims: Any) -> Any:
     return None if any(dim is None for dim in dims) else sum(dims[1:], dims[0])
-
-
-def times(a: Any, b: Any) -> Any:
-    return None if a is None or b is None else a * b
-
-
-def divided(dim: Any, parts: int) -> int | None:
-    return dim // parts if isinstance(dim, int) and parts > 0 else None
 
 
 def product_shape(a: Shape, b: Shape) -> Shape:

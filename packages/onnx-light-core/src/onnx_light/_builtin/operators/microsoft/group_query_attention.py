@@ -8,6 +8,7 @@ import numpy as np
 
 from onnx_light import Array, Decline, Node, Schema, kernel
 
+from .._records import quotient, times
 from .._support import (
     check_broadcast,
     check_range,
@@ -21,7 +22,7 @@ from .._support import (
     widen,
 )
 from .._work import attention_work
-from .common import DOMAIN, Inferred, dims_of, divided, dtype_of, has_output, refuse, times
+from .common import DOMAIN, Inferred, dims_of, dtype_of, refuse
 from .heads import attend, wide_heads
 from .layer_norm import rms_norm
 from .rotary import rotate
@@ -96,7 +97,7 @@ class GroupQueryAttention:
             one_of(options.causal, (1,), "with a local window, causal")
         elif options.sliding_window_cache:
             raise ValueError("sliding_window_cache needs local_window_size")
-        one_of(options.qk_output, (1, 2) if has_output(node, 3) else (0, 1, 2), "qk_output")
+        one_of(options.qk_output, (1, 2) if len(node.outputs) > 3 else (0, 1, 2), "qk_output")
 
     def __call__(
         self,
@@ -273,7 +274,7 @@ def _infer(node: Node) -> Inferred:
     heads, key_heads = node.attributes["num_heads"], node.attributes["kv_num_heads"]
     batch, length, width = dims_of(node, 0, 3)
     packed = node.optional(1) is None
-    size = divided(width, heads + 2 * key_heads if packed else heads) or divided(dims_of(node, 3, 4)[3], 1)
+    size = quotient(width, heads + 2 * key_heads if packed else heads) or dims_of(node, 3, 4)[3]
     # The cache's length depends on the value of total_sequence_length, unless it is windowed.
     rows = dims_of(node, 3, 4)[2] if node.attributes.get("sliding_window_cache") else None
     present = (dtype_of(node, 3) or dtype_of(node), (batch, key_heads, rows, size))

@@ -73,7 +73,8 @@ def sample_count(node: Node) -> Any:
     return 1 if len(shape) == 1 else shape[0]
 
 
-def classifier_outputs(node: Node, columns: int) -> Inferred:
+def infer_classifier(node: Node, columns: int | None = None) -> Inferred:
+    """By default the scores have one column for each class."""
     rows = sample_count(node)
     labels = DType.STRING if node.attributes.get("classlabels_strings") else DType.INT64
-    return [(labels, (rows,)), (DType.FLOAT, (rows, columns))]
+    return [(labels, (rows,)), (DType.FLOAT, (rows, columns or class_labels(node.attributes).size))]

@@ -12,7 +12,7 @@ from .common import (
     Attributes,
     Inferred,
     class_labels,
-    classifier_outputs,
+    infer_classifier,
     matrix,
     sample_count,
     samples,
@@ -65,15 +65,11 @@ class LinearClassifier:
         return self._labels[winners], self._transform(scores)
 
 
-def _infer_classifier(node: Node) -> Inferred:
-    return classifier_outputs(node, class_labels(node.attributes).size)
-
-
 def _infer_regressor(node: Node) -> Inferred:
     return [(DType.FLOAT, (sample_count(node), node.attribute("targets")))]
 
 
 SCHEMAS = [
-    Schema("LinearClassifier", DOMAIN, _infer_classifier),
+    Schema("LinearClassifier", DOMAIN, infer_classifier),
     Schema("LinearRegressor", DOMAIN, _infer_regressor),
 ]

@@ -13,7 +13,7 @@ from .common import (
     Attributes,
     Inferred,
     class_labels,
-    classifier_outputs,
+    infer_classifier,
     matrix,
     sample_count,
     samples,
@@ -169,7 +169,7 @@ def _infer_classifier(node: Node) -> Inferred:
     scores_pairs = any(node.attributes.get("vectors_per_class", ())) and not node.attributes.get("prob_a")
     if scores_pairs and columns != 2:
         columns = columns * (columns - 1) // 2
-    return classifier_outputs(node, columns)
+    return infer_classifier(node, columns)
 
 
 SCHEMAS = [

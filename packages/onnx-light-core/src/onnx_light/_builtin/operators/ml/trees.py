@@ -13,7 +13,7 @@ from .common import (
     Inferred,
     choose,
     class_labels,
-    classifier_outputs,
+    infer_classifier,
     input_type,
     sample_count,
     samples,
@@ -192,10 +192,6 @@ class TreeEnsemble:
         return self._transform(self._forest(samples(x))).astype(x.dtype)
 
 
-def _infer_classifier(node: Node) -> Inferred:
-    return classifier_outputs(node, class_labels(node.attributes).size)
-
-
 def _infer_regressor(node: Node) -> Inferred:
     dtype = input_type(node)[0] if node.op_type == "TreeEnsemble" else DType.FLOAT
     return [(dtype, (sample_count(node), node.attributes.get("n_targets", 1)))]
@@ -203,6 +199,6 @@ def _infer_regressor(node: Node) -> Inferred:
 
 SCHEMAS = [
     Schema("TreeEnsemble", DOMAIN, _infer_regressor),
-    Schema("TreeEnsembleClassifier", DOMAIN, _infer_classifier),
+    Schema("TreeEnsembleClassifier", DOMAIN, infer_classifier),
     Schema("TreeEnsembleRegressor", DOMAIN, _infer_regressor),
 ]
