@@ -172,6 +172,11 @@ def test_a_future_opset_is_refused_with_the_remedy(nodes, opsets, options):
         InferenceSession(of_matrix(nodes, opsets), **options)
 
 
+def test_an_opset_below_the_first_has_no_kernel():
+    with pytest.raises(OnnxLightError, match="the node has 0"):
+        InferenceSession(of_matrix("y = Cast <to = 1> (x)", {"": 0}))
+
+
 def test_a_future_opset_matters_only_to_its_own_nodes():
     InferenceSession(of_matrix("y = Neg(x)", {"": 21, "ai.onnx.ml": 99}))
     own = kernel("Neg")(lambda x: x[0])

@@ -68,7 +68,8 @@ def as_kind(node: Node, name: str, kind: str) -> Any:
     if kind not in _PYTHON_TYPES:
         return value
     wanted, wanted_item = _PYTHON_TYPES[kind]
-    if type(value) is wanted and (wanted_item is None or not value or type(value[0]) is wanted_item):
+    has_other_items = isinstance(value, list) and value and type(value[0]) is not wanted_item
+    if type(value) is wanted and not has_other_items:
         return value
     found = kind_of(value)
     if (found, kind) == ("INT", "FLOAT"):

@@ -169,7 +169,7 @@ class GraphReader:
             return
         if given:
             normalize_attributes(node)
-        if not node.domain and node.opset < FIRST_MODERN_OPSET:
+        if not node.domain and 1 <= node.opset < FIRST_MODERN_OPSET:
             prepare_upgrade(node)
         if not node.domain and node.op_type == "Loop" and "body" in given:
             _shape_counter_and_condition(node.attributes["body"])
