@@ -62,7 +62,8 @@ OWN_RAY = """import os, ray
 from onnx_light.batch import score
 before, addresses = dict(os.environ), set()
 note = lambda share: addresses.update(node["NodeManagerAddress"] for node in ray.nodes())
-score("model.onnx", "rows.parquet", "own", batch_size=50, ray="local", progress=note)
+for _ in range(2):  # The second Ray must get on with what this process remembers of the first.
+    score("model.onnx", "rows.parquet", "own", batch_size=50, overwrite=True, ray="local", progress=note)
 assert addresses == {"127.0.0.1"}, addresses
 assert os.environ["HOME"] == before["HOME"]"""
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 import os
+import secrets
 import site
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,18 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
+def _token_variables(users_home: str) -> dict[str, str]:
+    """Tells Ray's processes where the authentication token is, since they cannot find it in their home."""
+    if "RAY_AUTH_TOKEN" in os.environ or "RAY_AUTH_TOKEN_PATH" in os.environ:
+        return {}
+    path = os.path.join(users_home, ".ray", "auth_token")
+    if os.path.exists(path):
+        return {"RAY_AUTH_TOKEN_PATH": path}
+    # Ray remembers a token for as long as this process lives, so the variable must stay too.
+    os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+    return {}
+
+
 def _start_local(ray: Any, cleanup: ExitStack, **settings: Any) -> None:
     """Starts Ray on the loopback address, and so that it asks no cloud's metadata service anything.
 
@@ -53,9 +66,6 @@ def _start_local(ray: Any, cleanup: ExitStack, **settings: Any) -> None:
     home = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="onnx-light-ray-")))
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     users_home = os.path.expanduser("~")
-    with suppress(OSError):  # Ray keeps its authentication token there.
-        Path(users_home, ".ray").mkdir(exist_ok=True)
-        (home / ".ray").symlink_to(Path(users_home, ".ray"))
 
     # Despite its name, this variable picks the loopback address on every system. Ray reads it once, as it
     # is imported, so this process needs the constant changed too.
@@ -67,6 +77,7 @@ def _start_local(ray: Any, cleanup: ExitStack, **settings: Any) -> None:
         "PYTHONUSERBASE": site.getuserbase(),
         _HOME_VARIABLE: str(home),
         _USERS_HOME_VARIABLE: users_home,
+        **_token_variables(users_home),
     }
     with _environment(variables):
         # On a machine with TPUs, Ray would ask the metadata service about those.
