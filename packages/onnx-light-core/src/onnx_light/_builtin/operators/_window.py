@@ -6,7 +6,8 @@ The NumPy kernels and the shape rules both take it from here, so they cannot dis
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from ..._graph import Dim
@@ -14,8 +15,9 @@ from ..._graph.dims import never_negative
 from ._support import ceil_divide, one_of
 
 Slices = tuple[slice, ...]
+Sizes = Sequence[Dim | None]
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", "")
-_SHARED_ATTRIBUTES = ("strides", "dilations", "pads", "auto_pad")
+_ATTRIBUTES = ("strides", "dilations", "pads", "auto_pad", "ceil_mode", "output_padding", "output_shape")
 # It stands in for a symbolic size, and is longer than any window.
 _LONG_AXIS = 2**63
 
@@ -160,52 +162,44 @@ def slide_transposed(
     return axes
 
 
-def _stand_ins(image: Sequence[Dim | None]) -> list[int]:
-    return [size if isinstance(size, int) else _LONG_AXIS for size in image]
-
-
-def _extrapolated(size: Dim | None, result: int, slope: int) -> Dim | None:
-    """Turns the result for `_LONG_AXIS` into that for a symbolic size, given its growth with each pixel."""
-    if size is None:
+def _extrapolated(size: Dim | None, result: int, slope: int | None) -> Dim | None:
+    """Returns the result for the real size. `slope` is its growth with each pixel, if that is constant."""
+    if isinstance(size, int):
+        return result
+    if size is None or slope is None:
         return None
     found = size * slope + (result - _LONG_AXIS * slope)
     return found if never_negative(found) else None
 
 
+def _with_stand_ins(
+    geometry: Callable[..., list[Slide]], image: Sizes, kernel: Sizes, attributes: Mapping[str, Any]
+) -> list[Slide] | None:
+    """Returns the axes with `_LONG_AXIS` for each symbolic size, or None if the kernel's is symbolic."""
+    if not all(isinstance(size, int) for size in kernel):
+        return None
+    given = {name: attributes[name] for name in _ATTRIBUTES if name in attributes}
+    return geometry([size if isinstance(size, int) else _LONG_AXIS for size in image], kernel, **given)
+
+
 def window_counts(
-    image: Sequence[Dim | None],
-    kernel: Sequence[Dim | None],
-    attributes: Mapping[str, Any],
-    *,
-    pooling: bool = False,
-) -> list[Dim | None]:
+    image: Sizes, kernel: Sizes, attributes: Mapping[str, Any], *, pooling: bool = False
+) -> Sizes:
     """Returns the spatial sizes that a convolution or a pooling leaves, for its shape rule."""
-    taps = [size for size in kernel if isinstance(size, int)]
-    if len(taps) != len(kernel):
+    axes = _with_stand_ins(partial(slide, pooling=pooling), image, kernel, attributes)
+    if axes is None:
         return [None] * len(image)
-    given = {name: attributes[name] for name in (*_SHARED_ATTRIBUTES, "ceil_mode") if name in attributes}
-    counts: list[Dim | None] = []
-    for size, axis in zip(image, slide(_stand_ins(image), taps, **given, pooling=pooling), strict=True):
-        if isinstance(size, int):
-            counts.append(axis.windows)
-        else:
-            counts.append(_extrapolated(size, axis.windows, 1) if axis.stride == 1 else None)
-    return counts
+    return [
+        _extrapolated(size, axis.windows, 1 if axis.stride == 1 else None)
+        for size, axis in zip(image, axes, strict=True)
+    ]
 
 
-def transposed_sizes(
-    image: Sequence[Dim | None], kernel: Sequence[Dim | None], attributes: Mapping[str, Any]
-) -> list[Dim | None]:
+def transposed_sizes(image: Sizes, kernel: Sizes, attributes: Mapping[str, Any]) -> Sizes:
     """Returns the spatial sizes that a transposed convolution gives, for its shape rule."""
-    taps = [size for size in kernel if isinstance(size, int)]
-    if len(taps) != len(kernel):
+    axes = _with_stand_ins(slide_transposed, image, kernel, attributes)
+    if axes is None:
         return [None] * len(image)
-    names = (*_SHARED_ATTRIBUTES, "output_padding", "output_shape")
-    given = {name: attributes[name] for name in names if name in attributes}
-    sizes: list[Dim | None] = []
-    for size, axis in zip(image, slide_transposed(_stand_ins(image), taps, **given), strict=True):
-        if isinstance(size, int) or given.get("output_shape"):
-            sizes.append(axis.pixels)
-        else:
-            sizes.append(_extrapolated(size, axis.pixels, axis.stride))
-    return sizes
+    if attributes.get("output_shape"):
+        return [axis.pixels for axis in axes]
+    return [_extrapolated(size, axis.pixels, axis.stride) for size, axis in zip(image, axes, strict=True)]

@@ -10,8 +10,8 @@ import numpy as np
 from onnx_light import Array, Kernel, Trait, kernel
 
 from .. import _cases as cases
-from .._records import input_shape, record
-from .._support import along, axis_of, check_broadcast, check_shape, one_of, total, widened
+from .._records import broadcast_shape, input_shape, record
+from .._support import along, axis_of, check_shape, one_of, total, widened
 from ._erf import erf
 from .elementwise import unary
 
@@ -31,11 +31,11 @@ def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
 @kernel("PRelu", since=7)
 @widened
 def prelu(x: Array, slope: Array) -> Array:
-    check_broadcast(slope, "slope", x.shape)
+    """As in onnxruntime, the slope may also stretch the input."""
     return np.where(x < 0, x * slope, x)
 
 
-record("PRelu", input_shape, traits=Trait.ELEMENT_WISE, cases=cases.prelu)
+record("PRelu", broadcast_shape, traits=Trait.ELEMENT_WISE, cases=cases.prelu)
 
 
 @unary("ThresholdedRelu", attributes=_OTHER_ALPHA, nan=False)

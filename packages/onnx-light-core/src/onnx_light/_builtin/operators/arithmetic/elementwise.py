@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from onnx_light import Array, Kernel, Node, Trait, kernel
+from onnx_light import Array, Dim, Kernel, Node, Trait, kernel
 
-from ...._graph import Dim
 from ...._graph.dims import exact_quotient, never_negative
 from ...._infer.elements import Elements, elements_of
 from .. import _cases as cases

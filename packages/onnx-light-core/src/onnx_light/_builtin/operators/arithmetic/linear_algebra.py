@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from onnx_light import Array, Node, kernel
+from onnx_light import Array, Node, broadcast, kernel
 
 from ...._graph import Shape
-from ...._graph.dims import broadcast
 from .. import _cases as cases
 from .._records import PartialShape, input_shape, record, sizes_of
 from .._support import (
@@ -81,18 +80,9 @@ def gemm(
 
 
 @kernel("Gemm", until=28)
-def gemm_of_matrices(
-    a: Array,
-    b: Array,
-    c: Array | None = None,
-    *,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
-) -> Array:
+def gemm_of_matrices(a: Array, b: Array, c: Array | None = None, **attributes: Any) -> Array:
     check_rank(a, "A", 2)
-    return gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    return gemm(a, b, c, **attributes)
 
 
 def _gemm_shape(node: Node) -> PartialShape:

@@ -6,9 +6,8 @@ import math
 
 import numpy as np
 
-from onnx_light import Array, Node, kernel
+from onnx_light import Array, Dim, Node, kernel
 
-from ...._graph import Dim
 from ...._graph.dims import product
 from .._records import PartialShape, given_size, input_shape, record
 from .._support import at, axis_of, is_float, scalar, widen

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -75,20 +76,9 @@ def add_bias(y: Array, bias: Array | None) -> Array:
 
 @kernel("Conv")
 @widened
-def conv(
-    x: Array,
-    w: Array,
-    bias: Array | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: list[int] | None = None,
-    group: int = 1,
-    kernel_shape: list[int] | None = None,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
-) -> Array:
-    check_filters(x, w, group, kernel_shape, channels_axis=1)
-    first, *rest = slide(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+def conv(x: Array, w: Array, bias: Array | None = None, *, group: int = 1, **window: Any) -> Array:
+    check_filters(x, w, group, window.pop("kernel_shape", None), channels_axis=1)
+    first, *rest = slide(x.shape[2:], w.shape[2:], **window)
     shape = (len(x), len(w), first.windows, *(axis.windows for axis in rest))
     y = np.zeros(checked_shape(shape, x.itemsize), x.dtype)
     if y.size and w.size:
@@ -115,24 +105,9 @@ record("Conv", conv_shape, multiply_adds=conv_work, cases=cases.conv)
 
 @kernel("ConvTranspose")
 @widened
-def conv_transpose(
-    x: Array,
-    w: Array,
-    bias: Array | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: list[int] | None = None,
-    group: int = 1,
-    kernel_shape: list[int] | None = None,
-    output_padding: list[int] | None = None,
-    output_shape: list[int] | None = None,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
-) -> Array:
-    check_filters(x, w, group, kernel_shape, channels_axis=0)
-    axes = slide_transposed(
-        x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad, output_padding, output_shape
-    )
+def conv_transpose(x: Array, w: Array, bias: Array | None = None, *, group: int = 1, **window: Any) -> Array:
+    check_filters(x, w, group, window.pop("kernel_shape", None), channels_axis=0)
+    axes = slide_transposed(x.shape[2:], w.shape[2:], **window)
     filters = w.reshape(group, len(w) // group, math.prod(w.shape[1:])).swapaxes(1, 2)
     columns = matrix_product(filters, x.reshape(len(x), group, len(w) // group, math.prod(x.shape[2:])))
     columns = columns.reshape(len(x), group * w.shape[1], *w.shape[2:], *x.shape[2:])
@@ -159,18 +134,10 @@ record(
 
 @kernel("Col2Im")
 @widened
-def col2im(
-    x: Array,
-    image_shape: Array,
-    block_shape: Array,
-    *,
-    dilations: list[int] | None = None,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
-) -> Array:
+def col2im(x: Array, image_shape: Array, block_shape: Array, **window: Any) -> Array:
     check_rank(x, "the input", 3)
     block = ints(block_shape)
-    axes = slide(checked_shape(ints(image_shape), x.itemsize), block, strides, dilations, pads)
+    axes = slide(checked_shape(ints(image_shape), x.itemsize), block, **window)
     windows, channels = [axis.windows for axis in axes], x.shape[1] // math.prod(block)
     check_shape(x, "the input", (len(x), channels * math.prod(block), math.prod(windows)))
     return _fold(x.reshape(len(x), channels, *block, *windows), axes)

@@ -169,18 +169,10 @@ record("GlobalLpPool", _global_pool_shape)
 
 
 @kernel("MaxUnpool")
-def max_unpool(
-    x: Array,
-    indices: Array,
-    output_shape: Array | None = None,
-    *,
-    kernel_shape: list[int],
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
-) -> Array:
-    check_rank(x, "X", len(kernel_shape) + 2)
+def max_unpool(x: Array, indices: Array, output_shape: Array | None = None, **window: Any) -> Array:
+    check_rank(x, "X", 3, or_more=True)
     check_shape(indices, "I", x.shape)
-    image = [axis.pixels for axis in slide_transposed(x.shape[2:], kernel_shape, strides, pads=pads)]
+    image = [axis.pixels for axis in slide_transposed(x.shape[2:], **window)]
     shape = (*x.shape[:2], *image) if output_shape is None else ints(output_shape)
     y = np.zeros(checked_shape(shape, x.itemsize), x.dtype)
     check_range(indices, "I", 0, y.size - 1)

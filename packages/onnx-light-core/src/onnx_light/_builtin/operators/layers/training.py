@@ -7,9 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from onnx_light import Array, Node, kernel
+from onnx_light import Array, Node, broadcast, kernel
 
-from ...._graph.dims import broadcast
 from .._records import (
     PartialShape,
     input_shape,

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_light import Array, DType, Node, kernel
+from onnx_light import Array, Dim, DType, Node, kernel
 
-from ...._graph import Dim
 from .._records import (
     PartialShape,
     dtype_attribute,

@@ -9,7 +9,9 @@ from __future__ import annotations
 from collections import Counter
 from typing import TypeAlias
 
-from ...._graph import Dim, Node, Shape, Symbolic, Value
+from onnx_light import Dim, Node, Symbolic
+
+from ...._graph import Shape
 from ...._graph.dims import exact_quotient, never_negative, product, terms_of
 from ...._graph.graph import source
 from ...._infer.elements import Elements, elements_of
@@ -92,7 +94,7 @@ def reshape_shape(node: Node) -> PartialShape:
     zeros_copy = not node.attributes.get("allowzero")
     if any(isinstance(dim, int) and dim < -1 for dim in target):
         raise ValueError("the target is not valid")
-    if swapped_matrices(node) or (zeros_copy and _restores_rows(shape, target)):
+    if _unflattens_swapped_matrices(node) or (zeros_copy and _restores_rows(shape, target)):
         return target
     result: list[Dim | None] = []
     for axis, dim in enumerate(target):
@@ -110,28 +112,25 @@ def reshape_shape(node: Node) -> PartialShape:
     return result
 
 
-def flatten_before_swap(node: Node) -> Node | None:
-    """Returns the Reshape whose matrices are transposed to make this node's input."""
-    swap = source(node.input(0), "Transpose")
-    return source(swap.input(0), "Reshape") if swap and swap.attributes.get("perm") == [0, 2, 1] else None
-
-
-def swapped_matrices(node: Node) -> Value | None:
-    """Returns the batch of matrices that this Reshape ends up transposing, if it does.
+def _unflattens_swapped_matrices(node: Node) -> bool:
+    """Returns whether this Reshape gives a batch of matrices back with each one transposed.
 
     Exporters flatten the batch, transpose, and unflatten. Where the matrices may have no rows, the shapes in
     between are unknown, but the result's is not: the rows end on an axis that has no size to copy.
     """
-    flatten = flatten_before_swap(node)
+    swap = source(node.input(0), "Transpose")
+    if swap is None or swap.attributes.get("perm") != [0, 2, 1]:
+        return False
+    flatten = source(swap.input(0), "Reshape")
     if not flatten or (shape := flatten.input(0).shape) is None or len(shape) < 4:
-        return None
+        return False
     *batch, rows, columns = shape
     result = (*batch, columns, rows)
-    try:
-        flat, target = elements_of(flatten.input(1)), elements_of(node.input(1))
-        if flat not in ((-1, rows, columns), (product(batch), rows, columns)) or target != result:
-            return None
-        filled = all(map(never_zero, result[1:3]))
-    except (ValueError, OverflowError):
-        return None
-    return flatten.input(0) if filled else None
+    flat = flatten.input(1).elements
+    if flat is None and flatten.input(1).constant is not None:
+        flat = elements_of(flatten.input(1))
+    return (
+        flat in ((-1, rows, columns), (product(batch), rows, columns))
+        and elements_of(node.input(1)) == result
+        and all(map(never_zero, result[1:3]))
+    )

@@ -6,9 +6,8 @@ import math
 
 import numpy as np
 
-from onnx_light import Array, DType, Node, kernel
+from onnx_light import Array, Dim, DType, Node, kernel
 
-from ...._graph import Dim
 from ...._graph.dims import never_negative
 from ...._infer.elements import elements_of
 from .. import _cases as cases
@@ -90,7 +89,8 @@ def _range_shape(node: Node) -> PartialShape:
 record("Range", _range_shape, cases=cases.ranges)
 
 
-def _one_hot(indices: Array, depth: Array, values: Array, axis: int, wrap: bool) -> Array:
+@kernel("OneHot")
+def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1, node: Node) -> Array:
     size = scalar(depth, "depth")
     classes = positive(int(size) if math.isfinite(size) else 0, "depth")
     if values.size != 2:
@@ -98,19 +98,9 @@ def _one_hot(indices: Array, depth: Array, values: Array, axis: int, wrap: bool)
     checked_shape((*indices.shape, classes), 8)
     axis = axis_of(axis, indices.ndim + 1)
     hot = np.expand_dims(widen(indices).astype(np.int64), axis)
-    if wrap:
+    if node.opset >= 11:  # Before that, a negative index selects no class.
         hot = np.where(hot < 0, hot + classes, hot)
     return np.where(hot == along(np.arange(classes), axis, hot.ndim), values.ravel()[1:], values.ravel()[:1])
-
-
-@kernel("OneHot", until=10)
-def one_hot_without_negatives(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Array:
-    return _one_hot(indices, depth, values, axis, wrap=False)
-
-
-@kernel("OneHot", since=11)
-def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Array:
-    return _one_hot(indices, depth, values, axis, wrap=True)
 
 
 def _one_hot_shape(node: Node) -> PartialShape:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_light import Array, Node, Trait, kernel
+from onnx_light import Array, Dim, Node, Trait, kernel
 
-from ...._graph import Dim
 from ...._infer.elements import Elements
 from .. import _cases as cases
 from .._records import (
@@ -138,9 +137,7 @@ def scatter_elements(
     return _scatter(data, _element_index(data, indices, axis), updates, reduction)
 
 
-@kernel("Scatter")
-def scatter(data: Array, indices: Array, updates: Array, *, axis: int = 0) -> Array:
-    return scatter_elements(data, indices, updates, axis=axis)
+scatter = kernel("Scatter")(scatter_elements)  # This was its name before opset 11.
 
 
 @kernel("ScatterND")

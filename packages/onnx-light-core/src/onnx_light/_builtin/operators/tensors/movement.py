@@ -6,11 +6,10 @@ import itertools
 
 import numpy as np
 
-from onnx_light import Array, Node, Trait, kernel
+from onnx_light import Array, Dim, Node, Symbolic, Trait, broadcast, kernel
 
 from ...._contract.schema import CANNOT_TELL
-from ...._graph import Dim, Shape, Symbolic
-from ...._graph.dims import broadcast
+from ...._graph import Shape
 from ...._infer.elements import Elements, elements_of
 from ...._infer.guards import guard_nonzero, never_zero
 from .. import _cases as cases

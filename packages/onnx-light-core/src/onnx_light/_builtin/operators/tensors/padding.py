@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from onnx_light import Array, Node, kernel
+from onnx_light import Array, Dim, Node, kernel
 
 from ...._contract.schema import CANNOT_TELL
-from ...._graph import Dim
 from .. import _cases as cases
 from .._records import (
     PartialShape,

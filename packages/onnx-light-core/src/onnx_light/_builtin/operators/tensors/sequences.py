@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from onnx_light import Array, DType, Node, Value, kernel
+from onnx_light import Array, Dim, DType, Node, Value, kernel
 
-from ...._graph import Dim
 from ...._graph.graph import source
 from .._records import PartialShape, input_shape, record, scalar_shape, shared_sizes
 from .._support import axis_of, ints, positive, scalar

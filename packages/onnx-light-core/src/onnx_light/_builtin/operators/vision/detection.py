@@ -113,18 +113,23 @@ def _check_regions(x: Array, rois: Array, columns: int, spatial_scale: float) ->
         raise ValueError("the scaled rois must be finite and below 2**24")
 
 
-def _roi_align(
+@kernel("RoiAlign")
+@widened
+def roi_align(
     x: Array,
     rois: Array,
     images: Array,
-    half_pixel: bool,
     *,
+    coordinate_transformation_mode: str = "half_pixel",
     mode: str = "avg",
     output_height: int = 1,
     output_width: int = 1,
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
+    node: Node,
 ) -> Array:
+    one_of(coordinate_transformation_mode, ("half_pixel", "output_half_pixel"), "the coordinate mode")
+    half_pixel = node.opset >= 16 and coordinate_transformation_mode == "half_pixel"
     _check_regions(x, rois, 4, spatial_scale)
     check_shape(images, "batch_indices", (len(rois),))
     check_range(images, "batch_indices", 0, len(x) - 1)
@@ -157,26 +162,6 @@ def _roi_align(
         samples_in_bin = terms / 4  # Each sample reads four pixels.
         y[i] = pooled / samples_in_bin if mode == "avg" else pooled
     return y
-
-
-@kernel("RoiAlign", until=15)
-@widened
-def roi_align_unshifted(x: Array, rois: Array, images: Array, **pooling: Any) -> Array:
-    return _roi_align(x, rois, images, False, **pooling)
-
-
-@kernel("RoiAlign", since=16)
-@widened
-def roi_align(
-    x: Array,
-    rois: Array,
-    images: Array,
-    *,
-    coordinate_transformation_mode: str = "half_pixel",
-    **pooling: Any,
-) -> Array:
-    one_of(coordinate_transformation_mode, ("half_pixel", "output_half_pixel"), "the coordinate mode")
-    return _roi_align(x, rois, images, coordinate_transformation_mode == "half_pixel", **pooling)
 
 
 def _pooled_regions(node: Node, height: int, width: int) -> PartialShape:

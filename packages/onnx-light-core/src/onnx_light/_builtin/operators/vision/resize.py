@@ -7,10 +7,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from onnx_light import Array, Node, kernel
+from onnx_light import Array, Dim, Node, kernel
 
 from ...._contract.schema import CANNOT_TELL
-from ...._graph import Dim
 from .._records import (
     PartialShape,
     given_sizes,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -138,26 +139,23 @@ def deform_conv(
     bias: Array | None = None,
     mask: Array | None = None,
     *,
-    dilations: list[int] | None = None,
     group: int = 1,
-    kernel_shape: list[int] | None = None,
     offset_group: int = 1,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
+    **window: Any,
 ) -> Array:
-    check_filters(x, w, group, kernel_shape, channels_axis=1)
+    check_filters(x, w, group, window.pop("kernel_shape", None), channels_axis=1)
     if x.shape[1] % positive(offset_group, "offset_group"):
         raise ValueError(f"{x.shape[1]} channels do not divide into {offset_group} offset groups")
-    axes = slide(x.shape[2:], w.shape[2:], strides, dilations, pads)
+    axes = slide(x.shape[2:], w.shape[2:], **window)
     rank, size, windows = len(axes), math.prod(w.shape[2:]), [axis.windows for axis in axes]
     check_shape(offset, "offset", (len(x), offset_group * size * rank, *windows))
     check_shape(mask, "mask", (len(x), offset_group * size, *windows))
     images, count = len(x) * offset_group, math.prod(windows)
     offset = offset.reshape(images, size, rank, count)
-    tap, window = np.indices(w.shape[2:]).reshape(rank, size, 1), np.indices(windows).reshape(rank, count)
+    tap, position = np.indices(w.shape[2:]).reshape(rank, size, 1), np.indices(windows).reshape(rank, count)
     taps = []
     for i, axis in enumerate(axes):
-        regular = (tap[i] * axis.dilation + window[i] * axis.stride - axis.before).astype(x.dtype)
+        regular = (tap[i] * axis.dilation + position[i] * axis.stride - axis.before).astype(x.dtype)
         taps.append(_taps((regular + offset[:, :, i]).reshape(images, size * count), "linear"))
     columns = _sample(x.reshape(images, x.shape[1] // offset_group, *x.shape[2:]), taps).swapaxes(1, 2)
     if mask is not None:
