@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import json
 from collections.abc import Sequence
 
 from .._base.errors import OnnxLightError
 from .._tools.check import Report, check, require_checked
+from . import display
 from .options import non_negative
-from .plugins import print_table
 
 _SHOWN_MISMATCHES = 3  # Without --verbose, each kernel lists this many.
+_COLUMNS = ("kernel", "implementation", "status", "passed", "wrong", "disputed", "declined", "time", "speed")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rtol", type=non_negative, metavar="X", help="the relative tolerance of floats")
     parser.add_argument("--atol", type=non_negative, metavar="X", help="the absolute tolerance of floats")
     parser.add_argument("--verbose", action="store_true", help="list every mismatch and disputed case")
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    display.add_json_argument(parser)
 
 
 def _status(report: Report) -> str:
@@ -46,18 +46,7 @@ def _row(report: Report) -> list[object]:
 
 
 def _print(reports: Sequence[Report], verbose: bool) -> None:
-    header = [
-        "kernel",
-        "implementation",
-        "status",
-        "passed",
-        "wrong",
-        "disputed",
-        "declined",
-        "time",
-        "speed",
-    ]
-    print_table([header, *map(_row, reports)])
+    display.plain_table([_COLUMNS, *map(_row, reports)])
     for report in reports:
         lines = report.mismatches if verbose else report.mismatches[:_SHOWN_MISMATCHES]
         if hidden := len(report.mismatches) - len(lines):
@@ -76,7 +65,7 @@ def main(arguments: argparse.Namespace) -> int:
     reports = check(arguments.library, arguments.operator, (), arguments.rtol, arguments.atol, timed=True)
     if arguments.json:
         items = [dataclasses.asdict(report) | {"status": _status(report).lower()} for report in reports]
-        print(json.dumps({"kernels": items}, indent=2, sort_keys=True))
+        display.print_sorted_json({"kernels": items})
     else:
         _print(reports, arguments.verbose)
     if problem := require_checked(reports):

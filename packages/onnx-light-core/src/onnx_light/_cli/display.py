@@ -1,4 +1,4 @@
-"""Tables, progress bars and JSON for the commands that look inside a model."""
+"""Tables, progress bars and JSON. rich is imported only where it is used, since that takes a while."""
 
 from __future__ import annotations
 
@@ -11,18 +11,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.progress import Progress
-from rich.table import Table
-from rich.text import Text
-
 _JSON_FORMAT = 1
 _PIPE_WIDTH = 1000  # In a pipe, a row stays on one line for grep.
 
 
 def add_json_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print one JSON object instead of tables")
+    parser.add_argument("--json", action="store_true", help="print one JSON object instead of text")
 
 
 def _plain(value: Any) -> Any:
@@ -40,6 +34,11 @@ def print_json(result: Any) -> None:
     print(json.dumps({"format": _JSON_FORMAT, **_plain(result)}, indent=2, allow_nan=False, default=repr))
 
 
+def print_sorted_json(data: dict[str, Any]) -> None:
+    """The commands that list or tune kernels print their JSON so, for it to be the same each time."""
+    print(json.dumps(data, indent=2, sort_keys=True))
+
+
 def printable(text: object) -> str:
     """Names come from the model, and must not reach a terminal as control codes."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
@@ -51,6 +50,11 @@ def say(text: str) -> None:
 
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A heading that starts with ">" is of numbers. Cells are text, never markup."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     shown = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, pad_edge=False)
     for column in columns:
         number = column.startswith(">")
@@ -65,20 +69,33 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) 
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
+def plain_table(rows: Sequence[Sequence[object]]) -> None:
+    """Prints one line a row, whatever the cells hold and however narrow the terminal is."""
+    cells = [
+        ["-" if cell is None else printable(" ".join(str(cell).split())) for cell in row] for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+def progress_bar(label: str, steps: int = 100) -> Iterator[Callable[[float], None]]:
     """It shows on a terminal only, and has no thread of its own, which would disturb the timings."""
-    console = Console(stderr=True)
-    with Progress(
-        console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
-    ) as bar:
-        task, drawn = bar.add_task(label, total=100), 0
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    console = Console(stderr=True, markup=False, highlight=False)
+    with Progress(console=console, transient=True, auto_refresh=False, redirect_stdout=False) as bar:
+        task = bar.add_task(escape(label), total=steps)
 
         def advance(share: float) -> None:
-            nonlocal drawn
-            if int(100 * share) != drawn:
-                drawn = int(100 * share)
-                bar.update(task, completed=drawn, refresh=True)
+            if int(steps * share) != bar.tasks[0].completed:
+                bar.update(task, completed=int(steps * share), refresh=True)
 
         bar.refresh()
         yield advance

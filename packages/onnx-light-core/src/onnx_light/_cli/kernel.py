@@ -13,8 +13,9 @@ from .._choose.tuned_values import ActiveValues
 from .._choose.tuning_keys import Tunable, this_machine
 from .._tools.tune import report
 from .._tools.tune.selection import Selection
+from . import display
 from .options import positive
-from .tuning_options import add_common_arguments, budget, display, print_json
+from .tuning_options import add_common_arguments, budget, tuning_progress
 
 _DEFAULT_MILLISECONDS = 250
 _DEFAULT_MEBIBYTES = 64
@@ -123,9 +124,8 @@ def _tune(arguments: argparse.Namespace, selection: Selection, threads: int) -> 
         arguments.maximum_memory_mb or _DEFAULT_MEBIBYTES,
     )
     calibrations = []
-    with display(len(tunables), arguments.verbose) as progress:
-        for tunable in tunables:
-            progress.begin(str(tunable))
+    for tunable in tunables:
+        with tuning_progress(str(tunable), arguments.verbose) as progress:
             values = active(tunable.kernel, tunable.dtype)
             calibrator = Calibrator(tunable, threads, limits, progress)
             if sweep:
@@ -186,7 +186,7 @@ def main(arguments: argparse.Namespace) -> None:
     if arguments.tune:
         data = _tune(arguments, selection, threads)
         if arguments.json:
-            print_json(data)
+            display.print_sorted_json(data)
         else:
             _print_tuning(data, threads)
         return
@@ -199,6 +199,6 @@ def main(arguments: argparse.Namespace) -> None:
         lines = [line for item in items for line in report.kernel_lines(item)]
         data = {"selection": selection.describe(), "kernels": items}
     if arguments.json:
-        print_json(data)
+        display.print_sorted_json(data)
     elif lines:
         print("\n".join(lines))

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import argparse
-import json
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from .. import __version__
 from .._base.errors import OnnxLightError, OnnxLightWarning, describe
 from .._contract.libraries import BUILTIN
 from .._plugins.discovery import GLOBAL_GROUP, SESSION_GROUP, Library, plugins
+from . import display
 
 _COLUMNS = ("name", "package", "version", "scope", "priority", "kernels", "schemas", "rewrites", "status")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    display.add_json_argument(parser)
 
 
 def _entry(name: str, group: str, found: Library | None, error: str | None = None) -> dict[str, Any]:
@@ -56,24 +56,12 @@ def _entries() -> Iterator[dict[str, Any]]:
     yield from (_entry(name, "", None, cause) for name, cause in state.unusable)
 
 
-def print_table(rows: Sequence[Sequence[object]]) -> None:
-    """Prints one line a row, whatever the cells hold."""
-    cells = [["-" if cell is None else _printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-
-
-def _printable(text: str) -> str:
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in " ".join(text.split()))
-
-
 def main(arguments: argparse.Namespace) -> None:
     entries = list(_entries())
     if arguments.json:
-        print(json.dumps({"plugins": entries}, indent=2, sort_keys=True))
+        display.print_sorted_json({"plugins": entries})
         return
     for entry in entries:
         if entry["error"]:
             entry["status"] += f": {entry['error']}"
-    print_table([_COLUMNS, *([entry[column] for column in _COLUMNS] for entry in entries)])
+    display.plain_table([_COLUMNS, *([entry[column] for column in _COLUMNS] for entry in entries)])

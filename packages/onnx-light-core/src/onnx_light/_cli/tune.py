@@ -10,8 +10,8 @@ from .._choose.tuned_values import ActiveValues
 from .._choose.tuning_keys import this_machine
 from .._tools.tune import report
 from .._tools.tune.model import ModelTuner
-from . import options
-from .tuning_options import add_common_arguments, budget, display, print_json
+from . import display, options
+from .tuning_options import add_common_arguments, budget, tuning_progress
 
 _DEFAULT_MILLISECONDS = 30_000
 
@@ -49,8 +49,7 @@ def main(arguments: argparse.Namespace) -> None:
     cache.update(path, machine, {})
     active = ActiveValues(machine.threads, path)
     milliseconds = arguments.maximum_duration_ms or _DEFAULT_MILLISECONDS
-    with display(1, arguments.verbose) as progress:
-        progress.begin(Path(arguments.model).name)
+    with tuning_progress(Path(arguments.model).name, arguments.verbose) as progress:
         result = ModelTuner(session, feeds, active, milliseconds / 1000, progress).tune()
     updated = bool(result.changes) and cache.update(path, machine, result.changes)
     entries = []
@@ -70,6 +69,6 @@ def main(arguments: argparse.Namespace) -> None:
         "cache_update": {"status": "updated" if updated else "unchanged", "path": str(path)},
     }
     if arguments.json:
-        print_json(data)
+        display.print_sorted_json(data)
     else:
         _print(data)

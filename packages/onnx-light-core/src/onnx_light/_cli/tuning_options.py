@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import json
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from .._choose import tuning_cache as cache
 from .._tools.tune.progress import TuningProgress
+from . import display
 
-if TYPE_CHECKING:
-    import rich.progress
-
-_REDRAW_STEP = 0.1  # Drawing takes time from the budget, so the bar moves in steps of this share of a part.
+_BAR_STEPS = 10  # They are few, since drawing takes time from the budget.
 _MOST_BUDGET_DIGITS = 12
 
 
@@ -27,7 +23,7 @@ def budget(text: str) -> int:
 
 
 def add_common_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    display.add_json_argument(parser)
     parser.add_argument("--verbose", action="store_true", help="report each measurement on stderr")
     parser.add_argument(
         "--cache",
@@ -37,52 +33,12 @@ def add_common_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def print_json(data: dict[str, Any]) -> None:
-    print(json.dumps(data, indent=2, sort_keys=True))
-
-
-class Display(TuningProgress):
-    """Shows work that comes in parts of equal size."""
-
-    def __init__(self, bar: rich.progress.Progress | None, parts: int, verbose: bool) -> None:
-        self._bar, self._verbose = bar, verbose
-        self._task = bar.add_task("", total=parts) if bar else None
-        self._part, self._shown = -1, 0.0
-
-    def begin(self, title: str) -> None:
-        self._part += 1
-        self.note(f"calibrating {title}")
-        self._show(self._part, description=title)
-
-    def advance(self, fraction: float) -> None:
-        if self._part + fraction > self._shown + _REDRAW_STEP:
-            self._show(self._part + fraction)
-
-    def note(self, text: str) -> None:
-        if self._verbose:
-            print(text, file=sys.stderr, flush=True)
-
-    def _show(self, completed: float, description: str | None = None) -> None:
-        self._shown = completed
-        if self._bar and self._task is not None:
-            self._bar.update(self._task, completed=completed, description=description, refresh=True)
-
-
 @contextlib.contextmanager
-def display(parts: int, verbose: bool) -> Iterator[Display]:
-    """It shows a bar if stderr is a terminal."""
-    if not sys.stderr.isatty():
-        yield Display(None, parts, verbose)
-        return
-    from rich import console, progress
+def tuning_progress(title: str, verbose: bool) -> Iterator[TuningProgress]:
+    def note(line: str) -> None:
+        if verbose:
+            print(line, file=sys.stderr, flush=True)
 
-    with progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        console=console.Console(stderr=True, markup=False, highlight=False),
-        auto_refresh=False,  # Its thread would disturb the timings.
-        transient=True,
-        redirect_stdout=False,
-    ) as bar:
-        yield Display(bar, parts, verbose)
+    note(f"calibrating {title}")
+    with display.progress_bar(title, _BAR_STEPS) as advance:
+        yield TuningProgress(advance, note)

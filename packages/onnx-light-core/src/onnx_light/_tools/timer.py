@@ -80,7 +80,7 @@ def race(
     most_rounds: int,
     fewest_rounds: int = FEWEST_ROUNDS,
     insist: bool = False,
-    after_round: Callable[[], None] = lambda: None,
+    after_round: Callable[[], object] = lambda: None,
 ) -> Array:
     """Takes turns under a budget of time. Each rival times itself, and returns the parts of one sample.
 

@@ -268,30 +268,20 @@ def compare(
     check_peer(against)
     session = session_of(model, options)
     feeds = plain_feeds(session, feeds_of(session, feeds))
-    with session.engine.builder.source.reading():
-        return _compare(session, feeds, against, tolerance, folder, progress)
-
-
-def _compare(
-    session: InferenceSession,
-    feeds: Mapping[str, Any],
-    against: str,
-    tolerance: float | None,
-    folder: Path | None,
-    progress: Progress | None,
-) -> Comparison:
-    original = Original(session.engine.builder)
-    replay = Replay(original, against, feeds, session.engine.builder.precision, tolerance)
-    checker = _Checker(original, replay, progress)
-    outputs: tuple[OutputCheck, ...] = ()
-    failure = None
-    try:
-        results = session.engine.execute(Variant(), feeds, on_step=checker, times=[])[1]
-        if not original.is_random():
-            results = session.run(None, feeds)  # Kernels work in place only while nothing observes them.
-        outputs = tuple(_check_outputs(session, replay, results))
-    except KernelError as error:
-        failure = str(error)
+    source = session.engine.builder.source
+    with source.reading():
+        original = Original(session.engine.builder)
+        replay = Replay(original, against, feeds, session.engine.builder.precision, tolerance)
+        checker = _Checker(original, replay, progress)
+        outputs: tuple[OutputCheck, ...] = ()
+        failure = None
+        try:
+            results = session.engine.execute(Variant(), feeds, on_step=checker, times=[])[1]
+            if not original.is_random():
+                results = session.run(None, feeds)  # Kernels work in place only while nothing observes them.
+            outputs = tuple(_check_outputs(session, replay, results))
+        except KernelError as error:
+            failure = str(error)
     steps = tuple(checker.steps)
     first = next((step for step in steps if step.status == "differs" or step.makes_nan), None)
     agrees = not (first or failure or any(output.agrees is False for output in outputs))
@@ -299,6 +289,7 @@ def _compare(
         raise OnnxLightError(f"no step could be checked. The first: {checker.refusal}")
     saved = None
     if folder and first and first.index in checker.evidence:
-        _save(folder, original, checker.evidence[first.index])
+        with source.reading():
+            _save(folder, original, checker.evidence[first.index])
         saved = str(folder)
     return Comparison(against, agrees, first, failure, steps, outputs, saved)

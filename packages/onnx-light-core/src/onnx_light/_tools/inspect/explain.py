@@ -37,6 +37,14 @@ class Explanation:
     unsupported: tuple[Unsupported, ...]
 
 
+def _explanation(
+    interface: Any, steps: tuple[Step, ...], unsupported: tuple[Unsupported, ...]
+) -> Explanation:
+    inputs = tuple(node_arg(*entry) for entry in interface.inputs.items())
+    outputs = tuple(node_arg(*entry) for entry in interface.outputs)
+    return Explanation(inputs, outputs, dict(interface.opsets), steps, unsupported)
+
+
 def _obstacles(builder: Builder) -> Explanation:
     model, chooser = builder.prepare(Variant())
     found: dict[tuple[str, str, int], list[tuple[Node, str]]] = {}
@@ -47,16 +55,11 @@ def _obstacles(builder: Builder) -> Explanation:
             chooser.choose(node)
         except KernelError as error:
             found.setdefault((node.op_type, node.domain, node.opset), []).append((node, str(error)))
-    return Explanation(
-        tuple(node_arg(*entry) for entry in model.inputs.items()),
-        tuple(node_arg(*entry) for entry in model.outputs),
-        model.opsets,
-        (),
-        tuple(
-            Unsupported(*key, tuple(node.name for node, _ in refused), refused[0][1])
-            for key, refused in found.items()
-        ),
+    unsupported = tuple(
+        Unsupported(*key, tuple(node.name for node, _ in refused), refused[0][1])
+        for key, refused in found.items()
     )
+    return _explanation(model, (), unsupported)
 
 
 def explain(model: Model, **options: Any) -> Explanation:
@@ -73,6 +76,4 @@ def explain(model: Model, **options: Any) -> Explanation:
             if not explanation.unsupported:
                 raise
             return explanation
-    inputs = tuple(node_arg(*entry) for entry in engine.interface.inputs.items())
-    outputs = tuple(node_arg(*entry) for entry in engine.interface.outputs)
-    return Explanation(inputs, outputs, dict(engine.interface.opsets), tuple(engine.plan.steps), ())
+    return _explanation(engine.interface, tuple(engine.plan.steps), ())

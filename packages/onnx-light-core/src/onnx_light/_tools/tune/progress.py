@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import NamedTuple
 
-class TuningProgress:
-    """It ignores what it hears, and subclasses show it. It is never called while a run is being timed."""
 
-    def advance(self, fraction: float) -> None:
-        """Receives the share of the work that is done."""
+class TuningProgress(NamedTuple):
+    """Neither function is called while a run is being timed."""
 
-    def note(self, text: str) -> None:
-        """Receives a line for those who asked for details."""
+    advance: Callable[[float], object] = lambda share: None
+    """It receives the share of the work that is done."""
+    note: Callable[[str], object] = lambda line: None
+    """It receives a line for those who asked for details."""
