@@ -14,8 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx import helper, numpy_helper
 
-# Errors, in units of the type's epsilon: of a library function, and of a sum relative to its terms' sizes.
-FUNCTION_ERROR, SUM_ERROR, WINOGRAD_ERROR = 8, 4, 64
+FUNCTION_ERROR = 8  # A library function may be off by this many times the type's epsilon.
 FLOAT32 = np.dtype(np.float32)
 
 
@@ -85,7 +84,7 @@ def approximated(function, x):
     return rounded(result, FUNCTION_ERROR * np.abs(result.value))
 
 
-def matmul(a, b, units=SUM_ERROR):
+def matmul(a, b):
     def dot(p, q):
         return np.matmul(np.asarray(p, np.float64), np.asarray(q, np.float64))
 
@@ -102,7 +101,9 @@ def matmul(a, b, units=SUM_ERROR):
     unknown |= dot(np.isinf(a.value), may_be_zero(b)) + dot(may_be_zero(a), np.isinf(b.value)) > 0
     error = np.where(unknown, np.inf, np.where(np.isfinite(value), error, 0))
     exact = ~either(~a.is_round(4), ~b.is_round(4)) & (size < (2**15 if a.dtype != np.float16 else 2**3))
-    return rounded(Bounded(value, error, a.dtype), units * size, exact)
+    # Each addition may be off by half an epsilon. Those of float16 are made in float32, and hardly count.
+    roundings = 2 + (a.value.shape[-1] / 2 if a.dtype == FLOAT32 else 0)
+    return rounded(Bounded(value, error, a.dtype), roundings * size, exact)
 
 
 def mean_of_last_axis(x):
@@ -110,6 +111,8 @@ def mean_of_last_axis(x):
     # Sums of float16 are kept in float, and rounded once.
     total = matmul(x._replace(dtype=FLOAT32), Bounded.of(np.ones((count, 1), np.float32)))
     mean = divide(total, Bounded.of(np.float32(count)))._replace(dtype=x.dtype)
+    if count == 0:  # ONNX leaves the mean of nothing undefined.
+        return mean._replace(error=np.full(mean.value.shape, np.inf))
     return rounded(mean, np.abs(mean.value), exact=True)
 
 
@@ -152,9 +155,7 @@ def conv(x, weights, bias, group, pads):
     batch, _, *pixels, _ = taps.value.shape
     columns = taps.moved(lambda a: np.moveaxis(a, -1, 2).reshape(batch, group, depth, math.prod(pixels)))
     rows = weights.moved(lambda a: a.reshape(group, filters // group, depth))
-    may_use_winograd = kernel == [3, 3] and channels >= 16 and x.dtype == FLOAT32
-    sums = matmul(rows, columns, WINOGRAD_ERROR if may_use_winograd else SUM_ERROR)
-    sums = sums.moved(lambda a: a.reshape(batch, filters, *pixels))
+    sums = matmul(rows, columns).moved(lambda a: a.reshape(batch, filters, *pixels))
     return arithmetic(np.add, sums, bias.moved(lambda a: a.reshape(-1, *[1] * len(pixels))))
 
 
