@@ -18,7 +18,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from .. import _native
+from .._native import add_blas_library, begin_fork, blas_users, end_fork
 
 _POLL_SECONDS = 0.001
 _PATIENCE_SECONDS = 5  # Where a thread's state cannot be read, one that stands still for so long is asleep.
@@ -41,7 +41,7 @@ def find_libraries() -> None:
         _known_libraries.add(library.filepath)
         for getter, setter, per_thread in _thread_functions(library):
             if hasattr(library.dynlib, getter) and hasattr(library.dynlib, setter):
-                _native.add_blas_library(_address(library, getter), _address(library, setter), per_thread)
+                add_blas_library(_address(library, getter), _address(library, setter), per_thread)
                 break
     _modules_at_last_search = modules
 
@@ -68,15 +68,15 @@ def _before_fork() -> None:
     New calls stay on one thread from `begin_fork` on. So a user is safe once it has left, or has moved on in
     its Python code, or sleeps. It need not finish its step, which may be waiting for this very thread.
     """
-    _native.begin_fork()
+    begin_fork()
     users = {
-        ticket: thread for ticket, thread in _native.blas_users().items() if thread != threading.get_ident()
+        ticket: thread for ticket, thread in blas_users().items() if thread != threading.get_ident()
     }
     positions = {thread: _position(thread) for thread in users.values()}
     start, slept = time.monotonic(), False
     while users:
         time.sleep(_POLL_SECONDS)
-        present = _native.blas_users()
+        present = blas_users()
         users = {
             ticket: thread
             for ticket, thread in users.items()
@@ -107,6 +107,6 @@ def _is_asleep(thread: int, seconds_waited: float) -> bool:
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_before_fork,
-        after_in_parent=functools.partial(_native.end_fork, in_child=False),
-        after_in_child=functools.partial(_native.end_fork, in_child=True),
+        after_in_parent=functools.partial(end_fork, in_child=False),
+        after_in_child=functools.partial(end_fork, in_child=True),
     )
