@@ -69,9 +69,7 @@ def _before_fork() -> None:
     its Python code, or sleeps. It need not finish its step, which may be waiting for this very thread.
     """
     begin_fork()
-    users = {
-        ticket: thread for ticket, thread in blas_users().items() if thread != threading.get_ident()
-    }
+    users = {ticket: thread for ticket, thread in blas_users().items() if thread != threading.get_ident()}
     positions = {thread: _position(thread) for thread in users.values()}
     start, slept = time.monotonic(), False
     while users:
