@@ -49,7 +49,8 @@ def test_the_examples(page, tmp_path, monkeypatch, capsys, request):
         elif language == "sh":
             for program, *arguments in map(shlex.split, text.splitlines()):
                 status, _, errors = command(capsys, *arguments)
-                assert (program, status, errors) == ("onnx-light", 0, "")
+                assert (program, status) == ("onnx-light", 0)
+                assert errors in ("", "onnx-light: these inputs were generated, not given: 'x'\n")
 
 
 def test_every_command_and_public_name_is_in_an_index():

@@ -80,9 +80,18 @@ def gemm(
 
 
 @kernel("Gemm", until=28)
-def gemm_of_matrices(a: Array, b: Array, c: Array | None = None, **attributes: Any) -> Array:
+def gemm_of_matrices(
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Array:
     check_rank(a, "A", 2)
-    return gemm(a, b, c, **attributes)
+    return gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
 
 
 def _gemm_shape(node: Node) -> PartialShape:

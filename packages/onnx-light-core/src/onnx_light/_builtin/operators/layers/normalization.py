@@ -139,7 +139,7 @@ def batch_normalization(
             batch_variance,
         ]
         centre, variance = batch_mean, batch_variance
-    y = (wide - centre) * (gain / np.sqrt(variance + epsilon)) + shift
+    y = (wide - centre) / np.sqrt(variance + epsilon) * gain + shift
     return (
         y.reshape(x.shape).astype(x.dtype, copy=False),
         *(
