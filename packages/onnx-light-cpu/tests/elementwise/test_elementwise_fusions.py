@@ -41,3 +41,13 @@ def test_integers_are_not_compared_as_floats():
     g = Graph()
     a, b = g.input(np.array([2**24 + 1, 5])), g.input(np.array([2**24, 5]))
     g.check(g("Not", g("Equal", a, b)), expected=[np.array([True, False])])
+
+
+def test_mish_is_native_and_joins_convolutions_and_chains():
+    g = Graph()
+    x = g.input((1, 8, 6, 6))
+    g.check(g("Mish", x), steps=["Mish"])
+    pooled = g("MaxPool", g("Mish", g("Conv", x, g.normal(8, 8, 1, 1))), kernel_shape=[2, 2])
+    y = g("Conv", g("Mish", g("Neg", pooled)), g.normal(8, 8, 1, 1))
+    steps = ["ChannelsLastConv", "ChannelsLastMaxPool", "Elementwise", "ChannelsLastConv"]
+    g.check(y, steps=["Transpose", *steps, "Transpose"])

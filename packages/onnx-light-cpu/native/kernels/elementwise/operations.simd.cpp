@@ -20,6 +20,7 @@ OL_INLINE Vec LeakyRelu(Vec x, float alpha) { return x < 0.0f ? x * alpha : x; }
 OL_INLINE Vec HardSigmoid(Vec x, float alpha, float beta) { return Clamp(x * alpha + beta, 0, 1); }
 OL_INLINE Vec HardSwish(Vec x) { return x * HardSigmoid(x, 1.0f / 6, 0.5f); }
 OL_INLINE Vec Swish(Vec x, float alpha) { return x * Sigmoid(x * alpha); }
+OL_INLINE Vec Mish(Vec x) { return x * Tanh(Softplus(x)); }
 
 // Rounds to the nearest even. Floats from 2^23 on have no fraction, so adding that number drops it.
 OL_INLINE Vec Round(Vec x) { return Abs(x) < 0x1p23f ? CopySign(Abs(x) + 0x1p23f - 0x1p23f, x) : x; }
@@ -133,6 +134,7 @@ constexpr Operation kTable[] = {
     Unary<Softplus, 1>("Softplus", kCostly),
     Unary<Gelu>("Gelu", kCostly),
     Unary<Swish>("Swish", kCostly, {"alpha", 1}),
+    Unary<Mish, 1>("Mish", kCostly),
     Unary<Sin>("Sin", kCostly),
     Unary<Cos>("Cos", kCostly),
 
