@@ -61,7 +61,8 @@ class SharedWeights:
         places = list(map(self._place, constants))
         if not any(places):
             return None
-        stored = sum([array.nbytes for array, place in zip(constants, places, strict=True) if place])
+        stored_arrays = [array for array, place in zip(constants, places, strict=True) if place]
+        stored = sum(array.nbytes for array in stored_arrays)
         # The others are known by their contents, of which the key holds a copy.
         copied = sum(array.nbytes for array in constants) - stored
         if copied > SMALL + stored // _STORED_PER_COPIED:
