@@ -7,6 +7,7 @@
 #include "mapped_file.h"
 #include "nodes.h"
 #include "python_plan.h"
+#include "subgraphs.h"
 
 namespace onnx_light::python {
 namespace {
@@ -131,6 +132,7 @@ PYBIND11_MODULE(_native, m) {
           [](Control& self, bool value) { self.terminate = value; });
   py::class_<PythonPlan>(m, "Plan")
       .def(py::init<std::shared_ptr<Resources>, py::object, py::object>())
+      .def_property_readonly("id", &PythonPlan::id)
       .def("add_input", &PythonPlan::AddInput)
       .def("require_nonzero", &PythonPlan::RequireNonzero)
       .def("report_shapes", &PythonPlan::ReportShapes)
@@ -141,12 +143,13 @@ PYBIND11_MODULE(_native, m) {
       .def("run", [](const PythonPlan& self, py::handle feeds) { return self.Run(feeds, {}); })
       .def("run_with",
            [](const PythonPlan& self, py::handle feeds, py::handle control, py::handle on_step,
-              py::handle times, py::handle kept) {
-             return self.Run(feeds,
-                             {control.is_none() ? nullptr : control.cast<Control*>(), on_step, times, kept});
+              py::handle times, py::handle kept, py::handle on_body_step, py::handle body_seconds) {
+             const Control* given = control.is_none() ? nullptr : control.cast<Control*>();
+             return self.Run(feeds, {given, on_step, times, kept, on_body_step, body_seconds});
            })
       .def("run_nested", &PythonPlan::RunNested);
   DefineBlas(m);
+  DefineControlFlow(m);
   DefineMappedFile(m);
 }
 

@@ -87,16 +87,41 @@ class PythonPlan {
     }
   }
 
-  // Runs a subgraph. Its inputs come by position, and its outputs are read-only.
+  uintptr_t id() const { return reinterpret_cast<uintptr_t>(this); }
+
+  // Runs a subgraph for a Python kernel. Its inputs come by position, and its outputs are read-only.
   py::list RunNested(py::handle values) const {
     std::vector<ValueRef> inputs;
     for (const py::handle value : values) inputs.push_back(ToValue(value));
     CheckTypes(inputs);
     py::list outputs;
-    for (const ValueRef& result : Execute(inputs, {current_control}, {})) {
+    const Control* control = CurrentRun::Get() ? CurrentRun::Get()->extras.control : nullptr;
+    for (const ValueRef& result : Execute(inputs, {control}, {})) {
       outputs.append(ReadOnlyView(plan_.resources().pool, result.get()));
     }
     return outputs;
+  }
+
+  // Runs a subgraph for a native step, without the GIL. An error starts with the label of its step.
+  std::vector<ValueRef> RunAsBody(const std::vector<ValueRef>& inputs,
+                                  const std::vector<std::string>& labels) const {
+    CurrentRun& run = *CurrentRun::Get();
+    try {
+      run.CheckTerminated(labels.size());
+      run.CheckSignals();
+      if (const std::string fault = TypeFault(inputs); !fault.empty()) Fail(fault);
+      RunObserver observer(run, id(), on_shapes_, inputs);
+      observer.BeforeBody(plan_.resources().pool, inputs);
+      std::vector<ValueRef> results = plan_.Run(inputs, observer.needed() ? &observer : nullptr);
+      observer.AfterBody();
+      return results;
+    } catch (const StepError& error) {
+      Fail(error.step < labels.size() ? labels[error.step] + ": " : "", error.what());
+    } catch (const py::error_already_set& error) {
+      const WithGil gil;
+      KeepRaised(error);
+      Fail("");
+    }
   }
 
  private:
@@ -153,18 +178,22 @@ class PythonPlan {
     CheckTypes(values);
   }
 
-  // Native kernels were chosen for these types, and rely on them.
-  void CheckTypes(const std::vector<ValueRef>& values) const {
+  // Native kernels were chosen for the inputs' types, and rely on them. This says what is wrong, if anything.
+  std::string TypeFault(const std::vector<ValueRef>& values) const {
     Require(values.size() == inputs_.size(), "expected ", inputs_.size(), " inputs");
     for (size_t i = 0; i < values.size(); ++i) {
       const int32_t expected = inputs_[i].dtype, found = values[i]->dtype;
       if (found == expected || ElementSize(expected) == 0) continue;
-      const py::str text =
-          py::str("input {!r}: expected {}, got {}")
-              .format(inputs_[i].name, py::handle(numpy_dtypes[expected]),
-                      found ? py::str(numpy_dtypes[found]) : py::str("no tensor of numbers"));
-      RaiseFailure(kWholeRun, std::string(text).c_str());
+      const WithGil gil;
+      return py::str("input {!r}: expected {}, got {}")
+          .format(inputs_[i].name, py::handle(numpy_dtypes[expected]),
+                  found ? py::str(numpy_dtypes[found]) : py::str("no tensor of numbers"));
     }
+    return "";
+  }
+
+  void CheckTypes(const std::vector<ValueRef>& values) const {
+    if (const std::string fault = TypeFault(values); !fault.empty()) RaiseFailure(kWholeRun, fault.c_str());
   }
 
   [[noreturn]] static void RaiseDimensionsDiffer() {
@@ -191,10 +220,11 @@ class PythonPlan {
 
   std::vector<ValueRef> Execute(const std::vector<ValueRef>& inputs, const RunExtras& extras,
                                 py::handle allocator) const {
-    RunObserver observer(extras, on_shapes_, inputs);
+    CurrentRun run(extras);
+    RunObserver observer(run, /*body_id=*/0, on_shapes_, inputs);
     std::vector<ValueRef> results;
     try {
-      observer.CheckTerminated(static_cast<size_t>(kWholeRun));
+      run.CheckTerminated(static_cast<size_t>(kWholeRun));
       const UsingAllocator limited(allocator);
       const WithoutGil released;
       results = plan_.Run(inputs, observer.needed() ? &observer : nullptr);

@@ -14,6 +14,12 @@ inline py::object TakeRaised() {
   return raised ? py::reinterpret_steal<py::object>(std::exchange(raised, nullptr)) : py::none();
 }
 
+// Keeps an exception until the run, which cannot pass it through native frames, has ended.
+inline void KeepRaised(const py::error_already_set& error) {
+  if (error.trace()) PyException_SetTraceback(error.value().ptr(), error.trace().ptr());
+  Py_XDECREF(std::exchange(raised, error.value().inc_ref().ptr()));
+}
+
 // NumPy loops over the other dimensions of an empty array, and holds the GIL while it does.
 inline void RefuseVastEmpty(const Value* value) {
   if (!value || value->size != 0) return;
@@ -43,8 +49,7 @@ inline int RunPythonStep(const void* function, OlCall* raw) {
       kApi.set_error(reason.c_str());
       return OL_FAILED;
     }
-    if (error.trace()) PyException_SetTraceback(error.value().ptr(), error.trace().ptr());
-    Py_XDECREF(std::exchange(raised, error.value().inc_ref().ptr()));
+    KeepRaised(error);
     kApi.set_error("");
   } catch (const std::exception& error) {
     kApi.set_error(error.what());

@@ -61,7 +61,7 @@ def test_a_carried_value_may_grow_and_a_scanned_one_may_not():
     }}"""
     feeds = {"n": 2, "x": f32(7)}
     check(model(graph.format("", "")), feeds, f32(7, 7, 7))
-    with pytest.raises(OnnxLightError, match=r"was float32\[2\], and is float32\[3\] in iteration 1"):
+    with pytest.raises(OnnxLightError, match=r"was \[2\], and is \[3\] in iteration 1"):
         InferenceSession(model(graph.format(", s", ", w")), optimize=False).run(None, feeds)
 
 

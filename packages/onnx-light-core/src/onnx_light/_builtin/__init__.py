@@ -8,13 +8,14 @@ from .._contract.native_kernels import native_kernels
 from .._contract.schema import Schema
 from .._plugins.hookspecs import hookimpl
 from .._rewrite import Rewrite
+from . import control_flow
 from . import operators as _operators
 from .rewrites import REWRITES, dims
 
 
 @hookimpl
 def onnx_light_kernels() -> list[Kernel]:
-    return [*native_kernels(_native.builtins), *_operators.KERNELS]
+    return [*native_kernels(_native.builtins), *control_flow.KERNELS, *_operators.KERNELS]
 
 
 @hookimpl

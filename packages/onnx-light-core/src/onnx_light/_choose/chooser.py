@@ -305,6 +305,8 @@ class Chooser:
             ) from error
 
     def _prepare(self, kernel: Kernel, node: Node, dtype: DType) -> Any:
+        if kernel.native and callable(kernel.target):  # It is one of the core's kernels for control flow.
+            return kernel.target(node)
         if kernel.native:
             _require_numbers(node)
         # Where the type is not known yet, a Python kernel's limit is applied at run time.

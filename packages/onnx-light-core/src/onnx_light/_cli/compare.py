@@ -40,22 +40,24 @@ def _error(value: float | None) -> str:
     return f"{value:.1e}" if value else "0"
 
 
-def _row(step: StepCheck) -> tuple[object, ...]:
+def _row(number: str, step: StepCheck) -> tuple[object, ...]:
     status: str = step.status
     if step.makes_nan:
         status += ", makes NaN"
     if step.note:
         status += f": {step.note}"
     name = display.some(step.nodes, 1) or step.name
-    return step.index, name, step.kernel, _error(step.own_error), _error(step.inherited_error), status
+    return number, name, step.kernel, _error(step.own_error), _error(step.inherited_error), status
 
 
-def _worst(steps: tuple[StepCheck, ...]) -> list[StepCheck]:
-    bad = [step for step in steps if step.status == "differs" or step.makes_nan]
-    unchecked = [step for step in steps if step.status == "unchecked"]
-    largest = sorted((s for s in steps if s.own_error), key=lambda step: -(step.own_error or 0))
+def _worst(steps: dict[str, StepCheck]) -> list[str]:
+    """Returns the numbers of the steps to show, in running order."""
+    bad = [number for number, step in steps.items() if step.status == "differs" or step.makes_nan]
+    unchecked = [number for number, step in steps.items() if step.status == "unchecked"]
+    errors = {number: step.own_error for number, step in steps.items() if step.own_error}
+    largest = sorted(errors, key=lambda number: -errors[number])
     chosen = bad[:_SHOWN_STEPS] or [*unchecked[: _SHOWN_STEPS // 2], *largest][:_SHOWN_STEPS]
-    return sorted(chosen, key=lambda step: step.index)
+    return [number for number in steps if number in chosen]
 
 
 def _conclusion(result: Comparison) -> str:
@@ -65,7 +67,8 @@ def _conclusion(result: Comparison) -> str:
         if wrong:
             return f"No step disagrees with {result.against}, but these outputs do: {display.some(wrong)}."
         return f"No step that was checked disagrees with {result.against}, and none makes NaN."
-    where = f"step {first.index}, {display.some(first.nodes, 12) or first.name} ({first.kernel})"
+    number = next(number for number, step in display.numbered(result.steps) if step == first)
+    where = f"step {number}, {display.some(first.nodes, 12) or first.name} ({first.kernel})"
     if first.status != "differs":
         too = f" On the same inputs {result.against} agrees." if first.own_error is not None else ""
         return f"The first to make NaN is {where}.{too}"
@@ -76,13 +79,14 @@ def _conclusion(result: Comparison) -> str:
 
 
 def _show(result: Comparison, everything: bool) -> None:
-    if steps := result.steps if everything else _worst(result.steps):
+    steps = dict(display.numbered(result.steps))
+    if shown := list(steps) if everything else _worst(steps):
         columns = [">#", "Nodes", "Kernel", ">Own error", ">Inherited", "Result"]
-        display.table("Steps" if everything else "Worst steps", columns, map(_row, steps))
+        display.table("Steps" if everything else "Worst steps", columns, (_row(n, steps[n]) for n in shown))
     if result.outputs:
         rows = ((output.name, _error(output.total_error) or "unchecked") for output in result.outputs)
         display.table("Outputs", ["Name", ">Total error"], rows)
-    tally = Counter(step.status for step in result.steps)
+    tally = Counter(step.status for step in steps.values())
     display.say(f"Steps: {tally['agrees']} agree, {tally['differs']} differ, {tally['unchecked']} unchecked.")
     display.say(_conclusion(result))
     if result.failure:

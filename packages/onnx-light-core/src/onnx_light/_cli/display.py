@@ -119,3 +119,11 @@ def count(number: int, noun: str) -> str:
 
 def some(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def numbered(steps: Sequence[Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields the steps and those of their subgraphs, which get numbers such as `4.then_branch.0`."""
+    for index, step in enumerate(steps):
+        yield f"{prefix}{index}", step
+        for name, body in step.subgraphs.items():
+            yield from numbered(body, f"{prefix}{index}.{name}.")

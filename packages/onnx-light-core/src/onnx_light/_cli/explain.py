@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from .._plan.plan import Step
 from .._tools.inspect.explain import Explanation, explain
@@ -14,13 +14,6 @@ from . import display, options
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_session_arguments(parser)
     display.add_json_argument(parser)
-
-
-def _numbered(steps: Sequence[Step], prefix: str = "") -> Iterator[tuple[str, Step]]:
-    for index, step in enumerate(steps):
-        yield f"{prefix}{index}", step
-        for name, body in step.subgraphs.items():
-            yield from _numbered(body, f"{prefix}{index}.{name}.")
 
 
 def _show_steps(steps: Sequence[tuple[str, Step]]) -> None:
@@ -56,7 +49,7 @@ def _show(result: Explanation) -> None:
         )
         display.table(title, ["Name", "Type", "Shape"], rows)
     if not result.unsupported:
-        _show_steps(list(_numbered(result.steps)))
+        _show_steps(list(display.numbered(result.steps)))
         return
     display.table(
         "Unsupported operators",

@@ -31,12 +31,14 @@ def _figures(item: StepTime | OperatorTime) -> tuple[str, str, str]:
 
 
 def _show(result: Profile, top: int | None) -> None:
-    steps = sorted(result.steps, key=lambda step: -step.seconds)[:top] if top else result.steps
+    steps = list(display.numbered(result.steps))
+    if top:
+        steps = sorted(steps, key=lambda entry: -entry[1].seconds)[:top]
     figures = [">Time", ">Share", ">Rate"]
     display.table(
         "Steps",
         [">#", "Nodes", "Kernel", *figures],
-        ((s.index, display.some(s.nodes, 1) or s.name, s.kernel, *_figures(s)) for s in steps),
+        ((number, display.some(s.nodes, 1) or s.name, s.kernel, *_figures(s)) for number, s in steps),
     )
     display.table(
         "Operators",

@@ -174,6 +174,8 @@ class Graph:
         """The shapes that a subgraph declares for its outputs. They serve only where it never runs."""
         self.declared_input_shapes: list[tuple[int | str | None, ...] | None] = []
         """The shapes that a subgraph declares for its inputs, which serve the same purpose."""
+        self.empty_shapes: list[tuple[int, ...] | None] | None = None
+        """In a Loop's body, the shape of one item of each scan output if there is no trip."""
         self.nodes: dict[Node, None] = {}
         self._is_sorted = True
 

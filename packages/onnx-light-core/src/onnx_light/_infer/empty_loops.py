@@ -4,11 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._graph import Graph, Node, Symbolic
+from .._graph import Graph, Node, Shape, Symbolic
 from .inference import Inference
 
 
-def guess_scanned_shapes(node: Node, inference: Inference) -> None:
+def best_guess(inferred: Shape | None, declared: Sequence[object] | None) -> tuple[int, ...] | None:
+    """Returns the shape of a scan output's item, with 0 for each size that is still open."""
+    if declared is None or (inferred is not None and len(inferred) != len(declared)):
+        declared = inferred
+    if declared is None:
+        return None
+    pairs = zip(inferred or [None] * len(declared), declared, strict=True)
+    return tuple(next((dim for dim in pair if isinstance(dim, int)), 0) for pair in pairs)
+
+
+def settle_empty_shapes(node: Node, inference: Inference) -> None:
+    """Fixes the shapes that a Loop gives for no trip, before its body is told the carried values' shapes.
+
+    onnxruntime goes by the body's own declarations too, and models are written for its result.
+    """
+    body = node.attributes.get("body")
+    if not isinstance(body, Graph) or body.empty_shapes is not None:
+        return
+    _guess_scanned_shapes(node, inference)
+    if (node.domain, node.op_type) == ("", "Loop"):
+        outputs = list(zip(body.outputs, body.declared_shapes, strict=False))[len(body.inputs) - 1 :]
+        body.empty_shapes = [best_guess(value.shape, declared) for value, declared in outputs]
+
+
+def _guess_scanned_shapes(node: Node, inference: Inference) -> None:
     """Completes the body's `declared_shapes` by inferring it from the shapes that it declares for its inputs.
 
     onnxruntime does the same. A carried value may outgrow its declared shape, so no value keeps the guess.

@@ -36,6 +36,15 @@ def _fits_int64(element: Dim | None) -> bool:
     return not isinstance(element, int) or -(2**63) <= element < 2**63
 
 
+def _shape_slices(scan: Node, given: Sequence[Value | None], inner: Sequence[Value]) -> None:
+    """Gives the inputs of a Scan's body that are slices of a sequence their shapes."""
+    axes = scan.attribute("scan_input_axes") or [0] * min(scan.attribute("num_scan_inputs") or 0, len(inner))
+    for sequence, item, axis in zip(reversed(given), reversed(inner), reversed(axes), strict=False):
+        shape = sequence.shape if sequence else None
+        if shape and -len(shape) <= axis < len(shape):
+            item.shape = tuple(size for index, size in enumerate(shape) if index != axis % len(shape))
+
+
 def _traits(node: Node, schema: Schema) -> Trait:
     traits = schema.traits
     if node.opset < 7 and not node.domain and len(node.inputs) > 1:
@@ -83,6 +92,8 @@ class Inference:
                 given[:2] = DType.INT64, DType.BOOL
             for inner, dtype in zip(reversed(graph.inputs), reversed(given), strict=False):
                 inner.dtype = dtype or inner.dtype
+            if node.op_type == "Scan" and node.opset >= 9 and len(own) == len(graph.inputs):
+                _shape_slices(node, own, graph.inputs)
 
     def infer(self, node: Node) -> None:
         """Sets what is known of the outputs. An annotated dtype stays where nothing else is known."""

@@ -17,6 +17,7 @@ from .._choose import Choice, Chooser
 from .._choose.python_kernels import as_runtime_value
 from .._graph import Dim, Graph, Node, Shape, Symbolic, Value, ValueType
 from .._graph.graph import SMALL
+from .._infer.empty_loops import best_guess
 from .._native import Plan as NativePlan
 from .._native import Prepared, Resources, StepFailed
 from .feeds import coerce_feeds, own
@@ -49,12 +50,13 @@ class Step:
     """The steps of its bodies, by attribute."""
 
 
-def _best_guess(inferred: Shape | None, declared: Sequence[object] | None) -> Shape | None:
-    """Returns a subgraph's output shape, for the empty result of a loop that never runs it."""
-    if declared is None or (inferred is not None and len(inferred) != len(declared)):
-        return inferred
-    pairs = zip(inferred or [None] * len(declared), declared, strict=True)
-    return tuple(next((dim for dim in pair if isinstance(dim, int)), 0) for pair in pairs)
+def _output_types(graph: Graph) -> list[tuple[DType, Shape | None]]:
+    """Returns the types and shapes of a subgraph's outputs, for the result of a loop that never runs it."""
+    outputs = itertools.zip_longest(graph.outputs, graph.declared_shapes)
+    shapes = [best_guess(value.shape, declared) for value, declared in outputs]
+    if graph.empty_shapes:
+        shapes[-len(graph.empty_shapes) :] = graph.empty_shapes
+    return [(value.dtype, shape) for value, shape in zip(graph.outputs, shapes, strict=True)]
 
 
 def _describe(node: Node, choice: Choice, subgraphs: Mapping[str, Plan]) -> Step:
@@ -101,10 +103,8 @@ class Plan:
         self._captured = list(graph.captured)
         self.native = NativePlan(resources, functools.partial(coerce_feeds, declared or {}, defaulted), own)
         self.inputs = [*graph.inputs, *graph.captured.values()]
-        self.output_types = [
-            (value.dtype, _best_guess(value.shape, declared_shape))
-            for value, declared_shape in itertools.zip_longest(graph.outputs, graph.declared_shapes)
-        ]
+        self.outputs = list(graph.outputs)
+        self.output_types = _output_types(graph)
         self.steps: list[Step] = []
         self.nodes: list[Node] = []
         """There is one for each step. They have lost the constants that were packed."""
@@ -187,7 +187,12 @@ class Plan:
 
     def _add_step(self, node: Node, choice: Choice, subgraphs: Mapping[str, Plan], chooser: Chooser) -> None:
         released: Collection[int] = ()
-        if isinstance(choice.prepared, Prepared):
+        if subgraphs and choice.kernel.native and callable(choice.prepared):
+            try:
+                choice = replace(choice, prepared=cast(Prepared, choice.prepared()))
+            except (RuntimeError, ValueError) as error:
+                raise KernelError(f"{node}, kernel {choice.kernel.name}: {error}") from None
+        elif isinstance(choice.prepared, Prepared):
             packed = self._weights.packed(choice.kernel, node, lambda: self._pack(node, choice, chooser))
             self._packed.append(packed)
             released = packed.released
@@ -198,7 +203,10 @@ class Plan:
             for position, value in enumerate(node.inputs)
         ]
         # A Python step checks its own outputs, strings included.
-        dtypes = [value.dtype if choice.kernel.native else DType.UNDEFINED for value in node.outputs]
+        dtypes = [
+            value.dtype if choice.kernel.native and value.dtype != DType.STRING else DType.UNDEFINED
+            for value in node.outputs
+        ]
         first = self.native.add_step(choice.prepared, slots, dtypes)
         self._slots.update((value, first + index) for index, value in enumerate(node.outputs))
         for value in node.inputs:
@@ -233,6 +241,15 @@ class Plan:
         evict(*self._evictable)
         self._evictable.clear()
 
+    def as_body(self, first_capture: int) -> tuple[Any, ...]:
+        """Describes it to the native step of its node, whose captures start at this input."""
+        captured = [first_capture + position for position in self._captured]
+        labels = [self._label(index).encode(errors="replace") for index in range(len(self.steps))]
+        return self.native, self._arity, len(self.outputs), captured, labels
+
+    def _label(self, index: int) -> str:
+        return f"{self.nodes[index]}, kernel {self.steps[index].kernel}"
+
     def __call__(self, inputs: Sequence[Any], captured: Sequence[Any]) -> list[Any]:
         """Runs it as a subgraph."""
         if len(inputs) != self._arity:
@@ -249,9 +266,9 @@ class Plan:
         index, message, cause = failure.args
         if cause is not None and not isinstance(cause, Exception):
             raise cause from None  # It is KeyboardInterrupt or the like.
-        text = message if cause is None else describe(cause)
+        text = message if cause is None else message + describe(cause)
         if index < 0:
             raise OnnxLightError(text) from cause
-        node, step = self.nodes[index], self.steps[index]
+        step = self.steps[index]
         fused = f" (it stands for {', '.join(step.nodes[:12])})" if len(step.nodes) > 1 else ""
-        raise KernelError(f"{node}, kernel {step.kernel}: {text}{fused}") from cause
+        raise KernelError(f"{self._label(index)}: {text}{fused}") from cause

@@ -211,6 +211,22 @@ class Editor:
             self._graph.redirect(output, result)
         self._graph.remove(call)
 
+    def inline_subgraph(self, node: Node, attribute: str) -> None:
+        """Replaces a node by one run of its subgraph that takes no inputs, such as the branch of an If."""
+        subgraph: Graph = node.attributes[attribute]
+        first_capture = len(node.inputs) - node.captures
+        outer = {inner: node.input(first_capture + position) for position, inner in subgraph.captured.items()}
+        results = [outer.get(value, value) for value in subgraph.outputs[: len(node.outputs)]]
+        subgraph.set_outputs([])
+        for inner, value in outer.items():
+            subgraph.redirect(inner, value)
+        for result in results:
+            if result.producer in subgraph.nodes and node.name not in result.producer.sources:
+                result.producer.sources += (node.name,)
+        producers = [value.producer for value in node.inputs if value and value.producer]
+        self.inline(node, list(subgraph.nodes), results)
+        self._graph.prune([*producers, *subgraph.nodes])
+
     def arrange(self, nodes: Iterable[Node]) -> None:
         """Makes all the graph's nodes run in this order, as far as producers still precede their readers."""
         self._graph.sort(list(nodes))

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from .._contract.libraries import BUILTIN
 from .._graph import Graph, Node, Value
-from .._infer.empty_loops import guess_scanned_shapes
+from .._infer.empty_loops import settle_empty_shapes
+from .bodies import infer_carried_shapes
 from .context import Context
 from .editor import Editor
 
@@ -23,7 +24,8 @@ def lower(graph: Graph, context: Context, standard_body: Callable[[Node], Body |
             context.inference.enter(node)
             for subgraph in subgraphs:
                 lower(subgraph, context, standard_body)
-            guess_scanned_shapes(node, context.inference)
+            settle_empty_shapes(node, context.inference)
+            infer_carried_shapes(node, lambda body: lower(body, context, standard_body))
         if node.body is not None and not context.kernels.accepts(node):
             body: Body | None = node.body()
         else:

@@ -8,7 +8,9 @@ from functools import partial
 from typing import Any, overload
 
 from .._base.errors import ModelError, OnnxLightError, describe
+from .._contract.libraries import BUILTIN
 from .._graph import Graph, Node
+from .bodies import capture_invariants, share_with_bodies
 from .context import Context
 from .editor import Editor
 from .matcher import Match, Operator, Pattern, parse_operator
@@ -69,10 +71,20 @@ def _visit_matches(formula: Pattern, function: Callable[[Editor, Match], object]
 def apply_rewrites(graph: Graph, rewrites: Sequence[tuple[str, Rewrite]], context: Context) -> None:
     """Applies the rewrites, each with the name of its library, to the graph and then to its subgraphs."""
     for part in graph.walk():
+        holders = _holders_of_subgraphs(part, context)
+        for node in holders:
+            capture_invariants(part, node, lambda inner: not context.kernels.guard(inner, BUILTIN))
         part.prune(part.nodes)
         for library, rewrite in rewrites:
             apply_rewrite(part, library, rewrite, context, is_subgraph=part is not graph)
+        for node in _holders_of_subgraphs(part, context) if holders else ():
+            share_with_bodies(node)
         part.sort()
+
+
+def _holders_of_subgraphs(graph: Graph, context: Context) -> list[Node]:
+    """Returns the nodes with subgraphs, but for those that a user's kernel gets as the model wrote them."""
+    return [node for node in graph.nodes if node.subgraphs() and not context.kernels.guard(node, BUILTIN)]
 
 
 def apply_rewrite(

@@ -19,6 +19,9 @@ from .settings import Settings
 StepObserver: TypeAlias = Callable[[Plan, int, list[Any], list[Any]], None]
 """It is called after each step with the plan, the step's index, its inputs and its outputs."""
 
+BodyObserver: TypeAlias = Callable[[int, int, list[Any], list[Any]], None]
+"""It is the same for subgraphs, with the plan's `native.id`. Index -1 announces a run, with its inputs."""
+
 _MOST_FURTHER_PLANS = 8  # Each may hold packed weights of its own.
 
 
@@ -75,6 +78,8 @@ class Engine:
         on_step: StepObserver | None = None,
         times: list[tuple[float, float]] | None = None,
         kept: Sequence[int] | None = None,
+        on_body_step: BodyObserver | None = None,
+        body_seconds: dict[int, list[float]] | None = None,
     ) -> tuple[Plan, list[Any]]:
         """Runs the plan that suits the feeds, and returns that plan and all its outputs.
 
@@ -82,6 +87,7 @@ class Engine:
             control: Lets another thread stop the run.
             times: Receives the start and end of each step, in seconds. Such a run is left out of the profile.
             kept: The positions of the outputs to return as `StateTensor`, for a later run to read.
+            body_seconds: Receives the total time of each step of each subgraph, by its plan's `native.id`.
         """
         recorder = self.recorder if times is None else None
         if recorder:
@@ -90,7 +96,9 @@ class Engine:
             plan = self.plan_for(variant)
             observer = functools.partial(on_step, plan) if on_step else None
             try:
-                outputs = plan.native.run_with(feeds, control, observer, times, kept)
+                outputs = plan.native.run_with(
+                    feeds, control, observer, times, kept, on_body_step, body_seconds
+                )
             except StepFailed as failure:
                 plan.reraise(failure)
             except DimensionsDiffer:

@@ -1,4 +1,7 @@
-"""If, Loop, Scan and SequenceMap. Their bodies are plans of their own."""
+"""If, Loop, Scan and SequenceMap. Their bodies are plans of their own.
+
+The first three also have native kernels, which leave to these only a loop that stacks or walks strings.
+"""
 
 from __future__ import annotations
 
@@ -198,8 +201,14 @@ def _infer_if(node: Node) -> list[OutputType]:
 
 def _infer_loop(node: Node) -> list[OutputType]:
     initial = _split(node, node.inputs)[0][2:]
-    results = node.attributes["body"].outputs[1:]
-    return _carried(initial, results) + [_stacked(item, None) for item in results[len(initial) :]]
+    body: Graph = node.attributes["body"]
+    results = body.outputs[1:]
+    stacked = [_stacked(item, None) for item in results[len(initial) :]]
+    for index, empty in enumerate(body.empty_shapes or ()):  # A shape must also hold if there is no trip.
+        dtype, shape = stacked[index]
+        has_rank = shape is not None and empty is not None and len(shape) == 1 + len(empty)
+        stacked[index] = dtype, shared_sizes([shape or (), (None, *(empty or ()))]) if has_rank else None
+    return _carried(initial, results) + stacked
 
 
 def _infer_scan(node: Node) -> list[OutputType]:

@@ -1,4 +1,4 @@
-"""One sweep over a graph that folds constants, drops what does nothing, and merges equal nodes."""
+"""Folds constants, drops what does nothing, merges equal nodes, and inlines an If whose branch is known."""
 
 from __future__ import annotations
 
@@ -17,6 +17,13 @@ _LARGEST_COMPARED = 16  # Constants with more elements count as equal only if th
 
 
 def simplify(editor: Editor) -> None:
+    while _sweep(editor):
+        pass
+
+
+def _sweep(editor: Editor) -> bool:
+    """Returns whether it has inlined a branch, whose nodes it has not seen yet."""
+    inlined = False
     dimensions, folder = DimensionSource(editor), Folder(editor)
     seen: dict[Hashable, Node] = {}
     for value in editor.inputs:
@@ -25,6 +32,9 @@ def simplify(editor: Editor) -> None:
         if not node.domain and node.outputs and not _is_guarded(editor, node):
             if _may_infer_more(node):
                 editor.infer(node)
+            if node.op_type == "If" and _inline_known_branch(editor, node):
+                inlined = True
+                continue
             node = _respelled(editor, node)
             if folder.fold(node) or _merge_with_equal(editor, node, seen):
                 continue
@@ -34,6 +44,19 @@ def simplify(editor: Editor) -> None:
                 continue
         for value in node.outputs:
             dimensions.record(value)
+    return inlined
+
+
+def _inline_known_branch(editor: Editor, node: Node) -> bool:
+    condition = node.input(0).constant if len(node.inputs) == 1 + node.captures else None
+    if condition is None or condition.size != 1:
+        return False
+    name = "then_branch" if condition.item() else "else_branch"
+    branch = node.attributes.get(name)
+    if branch not in node.subgraphs() or branch.inputs or len(branch.outputs) < len(node.outputs):
+        return False  # The node is malformed, which its kernel reports.
+    editor.inline_subgraph(node, name)
+    return True
 
 
 def _is_guarded(editor: Editor, node: Node) -> bool:

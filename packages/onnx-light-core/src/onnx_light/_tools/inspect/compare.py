@@ -13,7 +13,7 @@ import itertools
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -25,9 +25,11 @@ from ..._load.test_data import write_values
 from ..._plan.build import Variant
 from ..._plan.plan import Plan
 from ..._plan.trace import step_name
+from ..._session.engine import Engine
 from ..._session.session import InferenceSession
 from ..common import Model, Progress, feeds_of, non_negative, session_of
 from ..comparer import is_float
+from .bodies import Bodies, Body
 from .original import Original
 from .peers import check_peer, plain_feeds
 from .replay import CannotReplay, Replay, Replayed, Verdict
@@ -53,6 +55,8 @@ class StepCheck:
     """How far the errors in its inputs move the other runtime's result."""
     total_error: float | None = None
     note: str = ""
+    subgraphs: Mapping[str, tuple[StepCheck, ...]] = field(default_factory=dict)
+    """The steps of its bodies in their first run, by attribute."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ class Comparison:
     agrees: bool
     """Whether no step or output differs, no step makes NaN, and the run did not fail."""
     first: StepCheck | None
-    """The first step that differs or makes NaN."""
+    """The first step that differs or makes NaN. It is one of a body if that shows the fault."""
     failure: str | None
     """The error that ended our run, in which case `steps` holds those before it."""
     steps: tuple[StepCheck, ...]
@@ -116,6 +120,7 @@ class _Checker:
 
     def __init__(self, original: Original, replay: Replay, progress: Progress | None) -> None:
         self._original, self._replay, self._progress = original, replay, progress
+        self._bodies: dict[tuple[int, str], _Checker] = {}  # They go by step and attribute.
         self.steps: list[StepCheck] = []
         self.evidence: dict[int, Replayed] = {}
         """For each step, the piece of the model by which it was judged."""
@@ -152,6 +157,54 @@ class _Checker:
                 self._waiting[index] = set()
         if self._progress:
             self._progress((index + 1) / len(plan.steps))
+
+    def open_body(self, body: Body, inputs: Sequence[Any]) -> _Checker | None:
+        """Returns the checker for a body that starts with these inputs, or None if it cannot be replayed."""
+        found = self._original.body(body.outer.nodes[body.step].name, body.attribute)
+        if found is None:
+            return None
+        original, outer_names = found
+        names = (value.name for value in body.plan.inputs)
+        feeds = {name: original.as_declared(name, value) for name, value in zip(names, inputs, strict=True)}
+        feeds = {name: value for name, value in feeds.items() if name in outer_names or original.takes(name)}
+        try:
+            feeds |= {
+                name: self._replay.value(outer) for name, outer in outer_names.items() if name not in feeds
+            }
+        except CannotReplay:
+            return None
+        checker = _Checker(original, self._replay.of_body(original, feeds), None)
+        self._bodies[body.step, body.attribute] = checker
+        return checker
+
+    def results(self) -> tuple[StepCheck, ...]:
+        bodies: dict[int, dict[str, tuple[StepCheck, ...]]] = {}
+        for (index, attribute), checker in self._bodies.items():
+            bodies.setdefault(index, {})[attribute] = checker.results()
+        return tuple(replace(step, subgraphs=bodies.get(step.index, {})) for step in self.steps)
+
+    def first_fault(self) -> tuple[_Checker, StepCheck] | None:
+        """Returns the first bad step, or the first one inside it, with the checker that judged that."""
+        for step in self.results():
+            for (index, _), checker in self._bodies.items():
+                if index == step.index and (inner := checker.first_fault()):
+                    return inner
+            if step.status == "differs" or step.makes_nan:
+                return self, step
+        return None
+
+    def save(self, folder: Path, index: int) -> None:
+        replayed = self.evidence[index]
+        model = self._original.model(replayed.piece, replayed.feeds | replayed.expected)
+        data = folder / "test_data_set_0"
+        try:
+            data.mkdir(parents=True)
+            (folder / "model.onnx").write_bytes(model.SerializeToString())
+            write_values(data, "input", replayed.feeds)
+            with contextlib.suppress(TypeError, ValueError):  # ONNX's helpers cannot write every map.
+                write_values(data, "output", replayed.expected)
+        except OSError as error:
+            raise InputError(f"cannot write to {folder}: {error.strerror}") from None
 
     def _set(self, index: int, verdict: Verdict | None = None, **fields: Any) -> None:
         if verdict:
@@ -233,17 +286,20 @@ def _check_outputs(
             yield OutputCheck(name, None, None)
 
 
-def _save(folder: Path, original: Original, replayed: Replayed) -> None:
-    model = original.model(replayed.piece, replayed.feeds | replayed.expected)
-    data = folder / "test_data_set_0"
-    try:
-        data.mkdir(parents=True)
-        (folder / "model.onnx").write_bytes(model.SerializeToString())
-        write_values(data, "input", replayed.feeds)
-        with contextlib.suppress(TypeError, ValueError):  # ONNX's helpers cannot write every map.
-            write_values(data, "output", replayed.expected)
-    except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+class _BodyWatcher:
+    """It gives the first run of each subgraph a checker of its own."""
+
+    def __init__(self, engine: Engine, main: _Checker) -> None:
+        self._bodies, self._main = Bodies(engine), main
+        self._checkers: dict[int, _Checker | None] = {}  # A body has None from its second run on.
+
+    def __call__(self, key: int, index: int, inputs: list[Any], outputs: list[Any]) -> None:
+        body = self._bodies[key]
+        if index < 0:
+            around = None if key in self._checkers else self._checkers.get(body.outer.native.id, self._main)
+            self._checkers[key] = around.open_body(body, inputs) if around else None
+        elif checker := self._checkers[key]:
+            checker(body.plan, index, inputs, outputs)
 
 
 def compare(
@@ -276,20 +332,23 @@ def compare(
         outputs: tuple[OutputCheck, ...] = ()
         failure = None
         try:
-            results = session.engine.execute(Variant(), feeds, on_step=checker, times=[])[1]
+            bodies = _BodyWatcher(session.engine, checker)
+            results = session.engine.execute(
+                Variant(), feeds, on_step=checker, on_body_step=bodies, times=[]
+            )[1]
             if not original.is_random():
                 results = session.run(None, feeds)  # Kernels work in place only while nothing observes them.
             outputs = tuple(_check_outputs(session, replay, results))
         except KernelError as error:
             failure = str(error)
-    steps = tuple(checker.steps)
-    first = next((step for step in steps if step.status == "differs" or step.makes_nan), None)
+    steps = checker.results()
+    judge, first = checker.first_fault() or (checker, None)
     agrees = not (first or failure or any(output.agrees is False for output in outputs))
     if agrees and checker.refusal and all(step.status == "unchecked" for step in steps):
         raise OnnxLightError(f"no step could be checked. The first: {checker.refusal}")
     saved = None
-    if folder and first and first.index in checker.evidence:
+    if folder and first and first.index in judge.evidence:
         with source.reading():
-            _save(folder, original, checker.evidence[first.index])
+            judge.save(folder, first.index)
         saved = str(folder)
     return Comparison(against, agrees, first, failure, steps, outputs, saved)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ..._base.dtypes import DType
+from ..._graph import Graph
 from ..._load import load
 from ..._load.external_files import tensors
 from ..._load.tensors import TensorReader
@@ -27,15 +29,17 @@ def _bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
+def _captured(body: onnx.GraphProto) -> list[str]:
+    """Returns the outer values that a subgraph uses."""
+    inner = {item.name for item in (*body.input, *body.initializer)}
+    inner.update(name for member in body.node for name in member.output)
+    used = [*(name for member in body.node for name in _reads(member)), *(o.name for o in body.output)]
+    return [name for name in used if name not in inner]
+
+
 def _reads(node: onnx.NodeProto) -> list[str]:
     """Returns the node's inputs, and the outer values that its bodies use."""
-    names = [name for name in node.input if name]
-    for body in _bodies(node):
-        inner = {item.name for item in (*body.input, *body.initializer)}
-        inner.update(name for member in body.node for name in member.output)
-        used = [*(name for member in body.node for name in _reads(member)), *(o.name for o in body.output)]
-        names += [name for name in used if name not in inner]
-    return names
+    return [*filter(None, node.input), *(name for body in _bodies(node) for name in _captured(body))]
 
 
 def _type_of(value: Any) -> onnx.TypeProto | None:
@@ -67,7 +71,11 @@ class Original:
         self._proto, self._raw = builder.source.parse()
         self._schemas = builder.registry.schemas
         self._tensors = TensorReader(builder.source.external, builder.limits)
-        graph = self._proto.graph
+        self._functions = {(f.domain, f.name, f.overload): f for f in self._proto.functions}
+        self._index(self._proto.graph, load(builder.source, builder.limits).graph)
+
+    def _index(self, graph: onnx.GraphProto, loaded: Graph) -> None:
+        self._graph = graph
         self._nodes = list(graph.node)
         self._reads = [_reads(node) for node in self._nodes]
         self._producers = {name: i for i, node in enumerate(self._nodes) for name in node.output if name}
@@ -77,14 +85,41 @@ class Original:
                 self._readers.setdefault(name, set()).add(index)
         self._weights = {tensor.name: index for index, tensor in enumerate(graph.initializer)}
         self._declared = {info.name: info.type for info in (*graph.value_info, *graph.output, *graph.input)}
-        self._functions = {(f.domain, f.name, f.overload): f for f in self._proto.functions}
         # The names of nodes come from the loader, which also names those that have none.
         self._names: dict[int, str] = {}
-        for node in load(builder.source, builder.limits).graph.nodes:
-            self._names.update((self._producers[v.name], node.name) for v in node.outputs if v.name)
+        self._loaded = {node.name: node for node in loaded.nodes}
+        for node in loaded.nodes:
+            made = (self._producers[value.name] for value in node.outputs if value.name in self._producers)
+            self._names.update(dict.fromkeys(made, node.name))
         self._indices: dict[str, list[int]] = {}
         for index, name in self._names.items():
             self._indices.setdefault(name, []).append(index)
+
+    def body(self, node_name: str, attribute: str) -> tuple[Original, dict[str, str]] | None:
+        """Returns a node's subgraph, or None if the node is not in this graph.
+
+        The dict has the values that the subgraph gets from here, by its own names for them. For a carried
+        value, it names the initial one.
+        """
+        indices = self._indices.get(node_name, [])
+        node = self._nodes[indices[0]] if len(indices) == 1 else None
+        graphs = [item.g for item in node.attribute if item.name == attribute] if node else []
+        if not node or not graphs:
+            return None
+        inner = copy.copy(self)
+        inner._raw = {}
+        inner._index(graphs[0], self._loaded[node_name].attributes[attribute])
+        given = {info.name: name for info, name in zip(graphs[0].input, node.input, strict=False) if name}
+        return inner, {name: name for name in _captured(graphs[0])} | given
+
+    def takes(self, name: str) -> bool:
+        """Returns whether the graph has an input of this name."""
+        return any(info.name == name for info in self._graph.input)
+
+    def as_declared(self, name: str, value: Any) -> Any:
+        """Returns a Loop's counter or condition as a vector if its body declares it so."""
+        is_vector = name in self._declared and len(self._declared[name].tensor_type.shape.dim) == 1
+        return value.reshape(1) if is_vector and isinstance(value, np.ndarray) and not value.ndim else value
 
     def named_outputs(self, plan: Plan) -> list[dict[int, str]]:
         """Returns for each step, by position, those of its outputs that are values of the main graph."""
@@ -182,10 +217,10 @@ class Original:
         graph.value_info.extend(self._info(name, None) for name in inner if name in self._declared)
         used = {*piece.outputs, *(name for i in piece.nodes for name in self._reads[i])} - {*piece.inputs}
         for index in sorted(self._weights[name] for name in used if name in self._weights):
-            graph.initializer.append(whole.graph.initializer[index])
+            graph.initializer.append(self._graph.initializer[index])
             if index in self._raw:
                 graph.initializer[-1].raw_data = bytes(self._raw[index])
-        graph.sparse_initializer.extend(t for t in whole.graph.sparse_initializer if t.values.name in used)
+        graph.sparse_initializer.extend(t for t in self._graph.sparse_initializer if t.values.name in used)
         called: dict[Any, Any] = {}
         list(self._within(nodes, called))
         model.functions.extend(function for key, function in self._functions.items() if key in called)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import os
 import statistics
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ..._plan.build import Variant
-from ..._plan.plan import Step
+from ..._plan.plan import Plan, Step
 from ..._plan.trace import event, step_name
 from ..._session.settings import positive_integer
 from .. import timer
@@ -39,6 +39,8 @@ class StepTime:
     """The size of its operands and results. It is None for a view, or for a step with subgraphs."""
     gflops_per_second: float | None
     gigabytes_per_second: float | None
+    subgraphs: Mapping[str, tuple[StepTime, ...]] = field(default_factory=dict)
+    """The steps of its bodies, by attribute, each with the sum over its trips. `seconds` includes them."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Profile:
     steps: tuple[StepTime, ...]
     """In running order."""
     operators: tuple[OperatorTime, ...]
-    """One for each kernel name, the slowest first."""
+    """One for each kernel name, the slowest first. It counts the steps of bodies, and each second once."""
 
 
 def _rate(parts: Sequence[tuple[int | None, float]]) -> float | None:
@@ -88,9 +90,34 @@ def _step_time(index: int, step: Step, work: Work, seconds: float, total: float)
     )
 
 
+def _plan_times(
+    plan: Plan, work: Mapping[int, list[Work]], medians: Mapping[int, list[float]], total: float
+) -> tuple[StepTime, ...]:
+    """Both mappings go by `Plan.native.id`. A body that never ran has no steps in the result."""
+    if plan.native.id not in medians:
+        return ()
+    found = []
+    for index, parts in enumerate(
+        zip(plan.steps, work[plan.native.id], medians[plan.native.id], strict=True)
+    ):
+        attributes = plan.nodes[index].attributes
+        bodies = {name: _plan_times(attributes[name], work, medians, total) for name in parts[0].subgraphs}
+        found.append(replace(_step_time(index, *parts, total), subgraphs=bodies))
+    return tuple(found)
+
+
+def _without_bodies(steps: Sequence[StepTime]) -> Iterator[StepTime]:
+    """Yields the steps at every depth, each with the time that is not spent in its bodies."""
+    for step in steps:
+        inner = [each for body in step.subgraphs.values() for each in body]
+        seconds = max(0, step.seconds - sum(each.seconds for each in inner))
+        yield replace(step, seconds=seconds, share=max(0, step.share - sum(each.share for each in inner)))
+        yield from _without_bodies(inner)
+
+
 def _by_operator(steps: Sequence[StepTime]) -> tuple[OperatorTime, ...]:
     groups: dict[str, list[StepTime]] = {}
-    for step in steps:
+    for step in _without_bodies(steps):
         groups.setdefault(step.kernel, []).append(step)
     operators = [
         OperatorTime(
@@ -141,20 +168,20 @@ def profile(
         session.run(None, feeds)
     profiled: list[list[tuple[float, float]]] = []
     plain: list[float] = []
+    samples: dict[int, list[list[float]]] = {}
     for number in range(runs):
         plain += timer.durations(lambda: session.run(None, feeds), fewest=1)
         profiled.append([])
-        plan = session.engine.execute(Variant(), feeds, times=profiled[-1])[0]
+        seconds: dict[int, list[float]] = {}
+        plan = session.engine.execute(Variant(), feeds, times=profiled[-1], body_seconds=seconds)[0]
+        seconds[plan.native.id] = [end - start for start, end in profiled[-1]]
+        for key, spent in seconds.items():
+            samples.setdefault(key, []).append(spent)
         if progress:
             progress((number + 1) / runs)
-    medians = [
-        statistics.median(end - start for start, end in spans) for spans in zip(*profiled, strict=True)
-    ]
-    total = sum(medians)
-    steps = tuple(
-        _step_time(index, *parts, total)
-        for index, parts in enumerate(zip(plan.steps, work, medians, strict=True))
-    )
+    medians = {key: list(map(statistics.median, zip(*rows, strict=True))) for key, rows in samples.items()}
+    total = sum(medians[plan.native.id])
+    steps = _plan_times(plan, work, medians, total)
     if trace is not None:
         _write_trace(Path(trace), steps, profiled[:_MOST_TRACED_RUNS])
     return Profile(session.engine.threads, runs, total, statistics.median(plain), steps, _by_operator(steps))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -55,6 +56,16 @@ class Replay:
         self._original, self._against, self._tolerance = original, against, tolerance
         self._least_share = _16_BIT_SHARES[DType.BFLOAT16] if precision == "bfloat16" else _FLOAT_SHARE
         self._ours, self._theirs = dict(feeds), dict(feeds)
+
+    def of_body(self, original: Original, feeds: Mapping[str, Any]) -> Replay:
+        """Returns a replay of a subgraph, in which both runtimes start from these values."""
+        other = copy.copy(self)
+        other._original, other._ours, other._theirs = original, dict(feeds), dict(feeds)
+        return other
+
+    def value(self, name: str) -> Any:
+        """Returns our value of this name, or else the other runtime's from the nearest of ours."""
+        return self._ours[name] if name in self._ours else self.run([name]).expected[name]
 
     def run(self, outputs: Sequence[str]) -> Replayed:
         piece = self._original.cut(outputs, self._ours)

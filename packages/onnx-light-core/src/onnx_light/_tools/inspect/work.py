@@ -15,7 +15,9 @@ from ..._contract.schema import CANNOT_TELL, Schema
 from ..._graph import Node, Trait
 from ..._plan.build import Variant
 from ..._plan.plan import Plan
+from ..._session.engine import Engine, StepObserver
 from ..._session.session import InferenceSession
+from .bodies import Bodies, bodies_of
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,17 @@ def _flops(schema: Schema | None, node: Node, inputs: Sequence[Any], outputs: Se
         return 0
 
 
+def _observe_all(engine: Engine, feeds: Mapping[str, Any], observe: StepObserver) -> Plan:
+    """Makes one run in which the observer sees every step, those of subgraphs included."""
+    bodies = Bodies(engine)
+
+    def observe_body(key: int, index: int, inputs: list[Any], outputs: list[Any]) -> None:
+        if index >= 0:
+            observe(bodies[key].plan, index, inputs, outputs)
+
+    return engine.execute(Variant(), feeds, on_step=observe, on_body_step=observe_body, times=[])[0]
+
+
 def _count_model(session: InferenceSession, feeds: Mapping[str, Any]) -> tuple[Counter[str], set[str]]:
     """Returns the operations of each of the model's nodes, and the nodes that read only part of their input.
 
@@ -57,42 +70,47 @@ def _count_model(session: InferenceSession, feeds: Mapping[str, Any]) -> tuple[C
     """
     flops: Counter[str] = Counter()
     picking: set[str] = set()
-    namesakes: Counter[str] = Counter()
+    namesakes: dict[str, set[Node]] = {}
     schemas = session.engine.builder.registry.schemas
 
     def observe(plan: Plan, index: int, inputs: list[Any], outputs: list[Any]) -> None:
         node = plan.nodes[index]
         flops[node.name] += _flops(schemas.get((node.domain, node.op_type)), node, inputs, outputs)
-        namesakes[node.name] += 1
+        namesakes.setdefault(node.name, set()).add(node)
         if Trait.PICKING in node.traits:
             picking.add(node.name)
 
     plain = session.engine.rebuilt(optimize=False) if session.engine.builder.optimize else session.engine
-    plain.execute(Variant(), feeds, on_step=observe, times=[])
-    return Counter({name: count for name, count in flops.items() if namesakes[name] == 1}), picking
+    _observe_all(plain, feeds, observe)
+    return Counter({name: count for name, count in flops.items() if len(namesakes[name]) == 1}), picking
 
 
-def measure_work(session: InferenceSession, feeds: Mapping[str, Any]) -> list[Work]:
-    """Returns the work of each step of the plan that these feeds take."""
+def measure_work(session: InferenceSession, feeds: Mapping[str, Any]) -> dict[int, list[Work]]:
+    """Returns the work of each step of the plan that these feeds take, and of its bodies, by `native.id`."""
     try:
         flops, picking = _count_model(session, feeds)
-    except OnnxLightError:  # the model may run only as rewritten; if not, the run below says so
+    except OnnxLightError:  # The model may run only as rewritten. If not, the run below says so.
         flops, picking = Counter(), set()
-    work: list[Work] = []
+    traffic: Counter[Node] = Counter()
 
     def observe(plan: Plan, index: int, inputs: list[Any], outputs: list[Any]) -> None:
         step, node = plan.steps[index], plan.nodes[index]
         arrays = [item for item in outputs if isinstance(item, np.ndarray)]
         written = sum(array.nbytes for array in arrays)
         reads = [size for _, size in _operands(node, inputs)]
-        count = sum(flops[name] for name in step.nodes)
-        if not count and (Trait.PICKING in node.traits or picking.intersection(step.nodes)):
+        multiplies = any(flops[name] for name in step.nodes)
+        if not multiplies and (Trait.PICKING in node.traits or picking.intersection(step.nodes)):
             reads = [min(size, written) for size in reads]
         first = inputs[0] if inputs else None
         view = isinstance(first, np.ndarray) and all(np.may_share_memory(first, array) for array in arrays)
-        # The traffic of a step with a subgraph is that of the steps inside, which are not seen here.
-        no_traffic = view or step.subgraphs or Trait.SHAPE_ONLY in node.traits
-        work.append(Work(count or None, None if no_traffic else sum(reads) + written))
+        # The traffic of a step with a subgraph is that of the steps inside.
+        if not (view or step.subgraphs or Trait.SHAPE_ONLY in node.traits):
+            traffic[node] += sum(reads) + written
 
-    session.engine.execute(Variant(), feeds, on_step=observe, times=[])
-    return work
+    main = _observe_all(session.engine, feeds, observe)
+    return {
+        plan.native.id: [
+            Work(sum(flops[name] for name in node.sources) or None, traffic.get(node)) for node in plan.nodes
+        ]
+        for plan in (main, *(body.plan for body in bodies_of(main)))
+    }
