@@ -8,6 +8,7 @@
 #include "nodes.h"
 #include "python_plan.h"
 #include "subgraphs.h"
+#include "text_kernels.h"
 
 namespace onnx_light::python {
 namespace {
@@ -151,6 +152,8 @@ PYBIND11_MODULE(_native, m) {
   DefineBlas(m);
   DefineControlFlow(m);
   DefineMappedFile(m);
+  DefineObjectKernels(m);
+  DefineTextKernels(m);
 }
 
 }  // namespace onnx_light::python

@@ -3,6 +3,7 @@
 
 #include "python_step.h"
 #include "run_observer.h"
+#include "string_arrays.h"
 
 namespace onnx_light::python {
 
@@ -133,6 +134,14 @@ class PythonPlan {
     int32_t dtype;
     bool ranked;
     std::vector<int64_t> dims;
+
+    bool Fits(size_t rank, const int64_t* shape) const {
+      if (ranked && rank != dims.size()) return false;
+      for (size_t i = 0; i < dims.size(); ++i) {
+        if (dims[i] >= 0 && dims[i] != shape[i]) return false;
+      }
+      return true;
+    }
   };
 
   template <class T>
@@ -161,12 +170,16 @@ class PythonPlan {
     for (const Input& input : inputs_) {
       PyObject* item = PyDict_GetItem(feeds.ptr(), input.name.ptr());
       if (!item) return false;
-      const Value& value = *values.emplace_back(Import(item));
-      if (value.opaque() || value.dtype != input.dtype) return false;
-      if (input.ranked && static_cast<size_t>(value.rank) != input.dims.size()) return false;
-      for (size_t i = 0; i < input.dims.size(); ++i) {
-        if (input.dims[i] >= 0 && input.dims[i] != value.shape[i]) return false;
+      if (input.dtype == core::runtime::kString) {
+        const py::object strings = ImportStrings(item);
+        if (!strings) return false;
+        const auto* array = py::detail::array_proxy(strings.ptr());
+        if (!input.Fits(array->nd, reinterpret_cast<const int64_t*>(array->dimensions))) return false;
+        values.push_back(ToValue(strings));
+        continue;
       }
+      const Value& value = *values.emplace_back(Import(item));
+      if (value.opaque() || value.dtype != input.dtype || !input.Fits(value.rank, value.shape)) return false;
     }
     return true;
   }

@@ -76,6 +76,44 @@ def loop_step(inputs: int, outputs: int, body: tuple[Any, ...], scanned: Iterabl
 def scan_step(
     inputs: int, outputs: int, body: tuple[Any, ...], walked: Iterable[Any], scanned: Iterable[Any]
 ) -> Prepared: ...
+
+class ObjectKernel:
+    @property
+    def output_dtype(self) -> int: ...
+    def __call__(self, *inputs: Any) -> tuple[Any]: ...
+
+class ZipMap(ObjectKernel):
+    def __init__(self, labels: tuple[Any, ...], /) -> None: ...
+
+class OneHotStrings(ObjectKernel):
+    def __init__(self, columns: list[dict[str, int]], width: int, allows_unknown: bool) -> None: ...
+
+class StringTable(ObjectKernel):
+    def __init__(self, positions: dict[str, int], values: Array, /) -> None: ...
+
+class GatherStrings(ObjectKernel):
+    def __init__(self, axis: int, /) -> None: ...
+
+class RunTokenizer(ObjectKernel):
+    def __init__(self, members: bytes, shortest: int, marks: tuple[str, ...], padding: str, /) -> None: ...
+
+class NgramCounter(ObjectKernel):
+    def __init__(
+        self,
+        tokens: dict[Any, int],
+        grams: list[list[int]],
+        columns: list[int],
+        width: int,
+        weights: Array | None,
+        shortest: int,
+        longest: int,
+        skips: int,
+        counts_once: bool,
+    ) -> None: ...
+
+class MurmurHash(ObjectKernel):
+    def __init__(self, seed: int, is_unsigned: bool) -> None: ...
+
 def set_dtypes(table: dict[int, np.dtype[Any]]) -> None: ...
 def set_usable_cores(cores: int) -> None: ...
 def add_blas_library(getter: int, setter: int, per_thread: bool) -> None: ...

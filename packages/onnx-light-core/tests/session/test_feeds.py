@@ -124,8 +124,8 @@ def test_strings_in_every_form():
     session = identity("string[1]")
     for value in (np.array(["é"]), np.array(["é".encode()]), np.array(["é"], "T"), ["é".encode()]):
         assert_same(session.run(None, {"x": value})[0], np.array(["é"], object))
-    with pytest.raises(OnnxLightError, match="holds int"):
-        session.run(None, {"x": np.array([1], object)})
+    with pytest.raises(OnnxLightError, match="holds dict"):
+        session.run(None, {"x": np.array([{}], object)})
 
 
 def test_sequences_and_optionals():

@@ -17,7 +17,7 @@ from onnx_light._infer import Inference
 LIBRARIES = (None, ["onnx_light"])
 SCHEMAS = {(schema.domain, schema.op_type): schema for schema in operators.SCHEMAS}
 TYPED_BY_MAPS = ("DictVectorizer", "ZipMap")
-SHAPED_BY_VALUES = ("CastMap", "GroupQueryAttention")
+SHAPED_BY_VALUES = ("CastMap", "GroupQueryAttention", "Range", "Tokenizer", "Unique")
 
 
 def floats(*shape, seed=0, dtype=np.float32):
@@ -129,3 +129,9 @@ class SingleNode:
         for libraries in LIBRARIES:
             with pytest.raises(onnx_light.OnnxLightError, match=match if libraries else None):
                 onnx_light.InferenceSession(self.model, libraries=libraries).run(None, self.feeds)
+
+    def is_refused(self, match):
+        """No session can be built, whatever the libraries."""
+        for libraries in LIBRARIES:
+            with pytest.raises(onnx_light.OnnxLightError, match=match):
+                onnx_light.InferenceSession(self.model, libraries=libraries)

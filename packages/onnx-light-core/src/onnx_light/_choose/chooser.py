@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import Any
 
 from .._base.dtypes import DType
-from .._base.errors import Decline, KernelError, ModelError, OnnxLightError, describe, suggest
+from .._base.errors import Decline, KernelError, ModelError, OnnxLightError, describe
 from .._contract.kernel import Kernel
 from .._contract.libraries import BUILTIN, REFERENCE
 from .._graph import Node, Trait, Value
@@ -19,6 +19,7 @@ from .._native import Prepared, Resources, offer
 from .._plugins.registry import Registry
 from . import meanings
 from .folding import run_on_constants
+from .missing import missing_kernel_message
 from .python_kernels import PythonKernels, by_dtype, with_checks
 
 _NO_NUMBERS = frozenset([DType.UNDEFINED, DType.STRING])
@@ -90,8 +91,9 @@ class Chooser:
         known: Collection[str] | None
         if schema is not None and schema.attributes is not None:
             known = schema.attributes
+            stated_kinds = schema.attribute_kinds or {}
             for name in node.attributes:
-                if kind := kind_of(schema.attributes.get(name)):
+                if kind := stated_kinds.get(name) or kind_of(schema.attributes.get(name)):
                     node.attributes[name] = as_kind(node, name, kind)
         else:
             known = meanings.onnx_attributes(node.domain, node.op_type, node.opset)
@@ -128,11 +130,7 @@ class Chooser:
             return choice
         if declined:
             raise NoKernel(f"no kernel takes {node}: {'; '.join(declined)}")
-        known = [f"{domain or 'ai.onnx'}:{op_type}" for domain, op_type in self._registry.kernels]
-        name = f"{node.domain or 'ai.onnx'}:{node.op_type}"
-        namesakes = [other for other in known if other.rpartition(":")[2] == node.op_type]
-        hint = f" Did you mean {namesakes[0]!r}?" if namesakes else suggest(name, known)
-        raise NoKernel(f"no kernel is registered for {node} at opset {node.opset}.{hint}")
+        raise NoKernel(missing_kernel_message(node, self._registry.kernels))
 
     def _first(self, kernels: Iterator[Kernel], node: Node) -> tuple[Choice | None, list[str]]:
         """Returns the first of these kernels that takes the node, and the reasons of those before it."""
@@ -315,6 +313,8 @@ class Chooser:
             raise Decline(f"it takes {names}, and the input is {dtype.name}")
         if kernel.native:
             return offer(kernel.target, node, node.tuning.values())
+        if kernel.library == BUILTIN and (reason := self._inference.unsupported(node)):
+            raise Decline(reason)
         return _last_resort(node) if kernel.library == REFERENCE else self._python.set_up(kernel, node)
 
 

@@ -17,6 +17,7 @@ from .._base.mapped import settle
 from .._contract.kernel import Kernel, is_op_run
 from .._contract.libraries import BUILTIN
 from .._graph import Node, Shape, Trait, Value
+from .._native import ObjectKernel
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,9 @@ class PythonKernels:
         if isinstance(target, type):
             _settle_constants(node)
             instance = target(node)
+            # The core's classes for strings and maps read the attributes, and may leave the rest to C++.
+            if isinstance(compiled := getattr(instance, "compiled", None), ObjectKernel):
+                return compiled
             if not callable(instance):
                 raise ValueError(f"the class {target.__name__} needs a method __call__(self, *inputs)")
             return instance
@@ -140,6 +144,8 @@ def with_checks(
 ) -> Callable[..., tuple[Any, ...]]:
     """Wraps a function so that it gives one checked value for each of `outputs`. It may return `most`."""
     count = len(outputs)
+    if isinstance(function, ObjectKernel) and [value.dtype for value in outputs] == [function.output_dtype]:
+        return function
     dtypes = [value.dtype if value.name else DType.UNDEFINED for value in outputs]
     expected = [value.shape if shapes and value.name else None for value in outputs]
 

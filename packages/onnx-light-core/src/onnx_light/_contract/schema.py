@@ -28,7 +28,10 @@ class Schema:
     The answer must hold in every run that does not fail, also where a symbolic size is 0 or 1.
     """
     expand: Callable[[Node, Callable[..., Value]], Sequence[Value] | None] | None = None
-    """Builds the outputs from standard operators with `op(op_type, *inputs, **attributes)`, or gives None."""
+    """Builds the outputs from standard operators with `op(op_type, *inputs, **attributes)`, or gives None.
+
+    Where the operator has no kernel, this takes the node's place when the model loads.
+    """
     _: KW_ONLY
     traits: Trait = Trait.NONE
     attributes: Mapping[str, Any] | None = None
@@ -36,9 +39,13 @@ class Schema:
 
     A default of None means that there is none. Without this mapping, any attribute is accepted.
     """
+    attribute_kinds: Mapping[str, str] | None = None
+    """ONNX's name for the kind, such as "INTS", of each attribute whose default does not show it."""
     elements: Callable[[Node], Sequence[Dim | None]] | None = None
     """Gives the first output's contents where it is a short INT64 or BOOL vector, such as a shape."""
     multiply_adds: Callable[[Node, Shapes, Shapes], int] | None = None
     """Counts the work of one run from the real shapes of the inputs and outputs, for `profile`."""
     cases: Callable[[Any], Iterable[tuple[Sequence[Any], dict[str, Any]]]] | None = None
     """Gives the inputs and attributes on which `check` tries a kernel. Only the core's records have it."""
+    unsupported: Callable[[Node], str | None] | None = None
+    """Names an option of a node that the core lacks, and what to do. Only the core's records have it."""

@@ -28,6 +28,9 @@ class _NoKernels:
     def accepts(self, node: Node) -> bool:
         return True
 
+    def registered(self, node: Node) -> bool:
+        return True
+
     def guard(self, node: Node, library: str) -> None:
         return None
 

@@ -78,6 +78,11 @@ class Inference:
             return max(len(node.outputs), self._output_counts.get((node.domain, node.op_type), 0))
         return declared.max_outputs if declared.max_outputs < _VARIADIC else len(node.outputs)
 
+    def unsupported(self, node: Node) -> str | None:
+        """Returns why the core cannot compute this node of an operator that it has, or None."""
+        schema = self.schemas.get((node.domain, node.op_type))
+        return schema.unsupported(node) if schema and schema.unsupported else None
+
     def enter(self, node: Node) -> None:
         """Tells a node's subgraphs what is known of their inputs. It comes before they are inferred."""
         own = node.inputs[: len(node.inputs) - node.captures]

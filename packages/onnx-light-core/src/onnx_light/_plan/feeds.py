@@ -13,10 +13,6 @@ from .._base.errors import InputError, suggest
 from .._graph import ValueType
 from .._native import StateTensor
 
-_COMMON_DTYPES = {
-    dtype: dtype.numpy for dtype in (DType.FLOAT, DType.DOUBLE, DType.INT32, DType.INT64, DType.BOOL)
-}
-
 
 class InitializersFed(Exception):
     """The feeds replace initializers that this plan holds as constants."""
@@ -87,12 +83,6 @@ def _expected(declared: ValueType) -> str:
 
 def _coerce(value: Any, declared: ValueType) -> Any:
     """Raises ValueError with a description of what came."""
-    if type(value) is np.ndarray and declared.kind == "tensor" and _fits(value.shape, declared.shape):
-        # A model with strings comes this way in every run, so its usual feeds take a short cut.
-        if value.dtype is _COMMON_DTYPES.get(declared.dtype):
-            return dense(value)
-        if value.dtype.kind in "UO" and declared.dtype == DType.STRING:
-            return _strings(value)
     element = declared.element or ValueType()
     if declared.kind == "optional":
         return None if value is None else _coerce(value, element)
@@ -127,6 +117,10 @@ def _fits(shape: tuple[int, ...], wanted: tuple[int | str | None, ...] | None) -
 
 def _map(entries: Mapping[Any, Any], key_type: DType, element: ValueType) -> dict[Any, Any]:
     """Keys are Python's own, and numbers among the values are NumPy scalars of the declared type."""
+    if key_type == DType.STRING:
+        for key in entries:
+            if not isinstance(key, str | bytes):
+                raise ValueError(f"a map that holds {type(key).__name__} as a key")
     keys = _from_python(list(entries), key_type).tolist() if key_type else list(entries)
     if element.kind == "tensor" and element.dtype and not any(map(np.ndim, entries.values())):
         values = list(_from_python(list(entries.values()), element.dtype))
@@ -169,11 +163,17 @@ def _strings(array: Array) -> Array:
         array = array.astype(object, "C")
         array.setflags(write=False)
         return array
-    items = [item.decode() if isinstance(item, bytes) else item for item in array.ravel().tolist()]
-    for item in items:
-        if not isinstance(item, str):
-            raise ValueError(f"an array that holds {type(item).__name__}")
+    items = list(map(_text, array.ravel().tolist()))
     return _read_only(np.array(items, object).reshape(array.shape))
+
+
+def _text(item: object) -> str:
+    """A column of pandas may hold None, NaN, numbers or dates. As in onnxruntime, each counts as its text."""
+    if isinstance(item, bytes):
+        return item.decode()
+    if isinstance(item, list | tuple | set | dict | np.ndarray):
+        raise ValueError(f"an array that holds {type(item).__name__}")
+    return item if isinstance(item, str) else str(item)
 
 
 def _from_python(value: Any, dtype: DType) -> Array:

@@ -25,6 +25,9 @@ class Kernels(Protocol):
     def accepts(self, node: Node) -> bool:
         """Returns whether a kernel takes the node, `onnx.reference` aside."""
 
+    def registered(self, node: Node) -> bool:
+        """Returns whether there is any kernel for the node's operator, `onnx.reference` aside."""
+
     def guard(self, node: Node, library: str) -> str | None:
         """Returns the name of the node's kernel if this library's rewrites may not displace it."""
 

@@ -102,9 +102,11 @@ class Editor:
     def expand(self, node: Node) -> Sequence[Value] | None:
         """Returns the node's outputs as computed by new standard nodes, if its schema tells how."""
         schema = self._inference.schemas.get((node.domain, node.op_type))
+        if schema is None or schema.expand is None or self._inference.unsupported(node):
+            return None
         try:
-            return schema.expand(node, self.op) if schema and schema.expand else None
-        except ModelError:  # The node is malformed, which its own kernel reports best.
+            return schema.expand(node, self.op)
+        except (ModelError, ValueError):  # The node is malformed, which its own kernel reports best.
             return None
 
     def evaluate(self, node: Node) -> Sequence[Any] | None:

@@ -1,9 +1,10 @@
-"""Infers a loaded graph from its inputs on, and inlines the functions that no kernel takes whole."""
+"""Infers a loaded graph from its inputs on, and spells out the operators that no kernel takes whole."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
+from .._base.errors import KernelError, ModelError
 from .._contract.libraries import BUILTIN
 from .._graph import Graph, Node, Value
 from .._infer.empty_loops import settle_empty_shapes
@@ -12,6 +13,29 @@ from .context import Context
 from .editor import Editor
 
 Body = tuple[list[Node], list[Value]]
+
+
+def _translation(node: Node, editor: Editor, context: Context) -> Body | None:
+    """Returns the expansion of an operator that has one and no kernel."""
+    schema = context.inference.schemas.get((node.domain, node.op_type))
+    if schema is None or schema.expand is None or context.kernels.registered(node):
+        return None
+    if reason := context.inference.unsupported(node):
+        raise KernelError(f"no kernel takes {node}: {reason}")
+    editor.current = node
+    try:
+        results = schema.expand(node, editor.op)
+    except ValueError as error:
+        raise ModelError(f"{node}: {error}") from None
+    if results is None:
+        return None
+    if len(results) < len(node.outputs):
+        raise ModelError(f"{node} gives at most {len(results)} outputs, and has {len(node.outputs)}")
+    results = list(results[: len(node.outputs)])
+    nodes = editor.unattached(results)
+    if nodes:
+        nodes[-1].sources = node.sources
+    return nodes, results
 
 
 def lower(graph: Graph, context: Context, standard_body: Callable[[Node], Body | None]) -> None:
@@ -31,7 +55,7 @@ def lower(graph: Graph, context: Context, standard_body: Callable[[Node], Body |
         else:
             editor.infer(node)
             context.kernels.admit(node)
-            body = None if node.body else standard_body(node)
+            body = None if node.body else standard_body(node) or _translation(node, editor, context)
         node.body = None  # It holds the reader, and with it every weight.
         if body is None:
             kept.append(node)

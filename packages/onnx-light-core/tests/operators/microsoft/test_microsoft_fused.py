@@ -51,6 +51,7 @@ def test_fused_matmul(a, b, attributes):
         *((name, {}) for name in ("Relu", "Sigmoid", "Softplus", "Softsign", "Tanh")),
         *((name, {"alpha": 0.3}) for name in ("Elu", "LeakyRelu", "ThresholdedRelu")),
         ("HardSigmoid", {"alpha": 0.3, "beta": 0.4}),
+        *((name, {"alpha": 1.3, "beta": 0.4}) for name in ("ParametricSoftplus", "ScaledTanh")),
         ("Selu", {"alpha": 0.3, "gamma": 1.4}),
     ],
 )

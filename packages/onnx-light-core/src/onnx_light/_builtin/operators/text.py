@@ -8,10 +8,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from onnx_light import Array, Node, Trait, kernel
+from onnx_light import Array, DType, Node, Schema, Trait, kernel
 
+from ... import _native
+from ..._contract.schema import OutputType
 from ._records import broadcast_shape, input_shape, record
-from ._support import checked_shape, one_of
+from ._support import axis_of, checked_shape, one_of
 
 # These languages pair a dotted i with a dotted capital, and a dotless i with I. Windows spells the names out.
 _TURKIC_LANGUAGES = ("az", "crh", "ku", "tr", "azerbaijani", "azeri", "turkish")
@@ -63,12 +65,12 @@ class StringNormalizer:
             )
 
     def _lower(self, word: str) -> str:
-        if self._is_ascii:
+        if self._is_ascii and not word.isascii():
             return word.translate(_ASCII_SMALL_LETTERS)
         return (word.translate(_TURKIC_SMALL_LETTERS) if self._is_turkic else word).lower()
 
     def _upper(self, word: str) -> str:
-        if self._is_ascii:
+        if self._is_ascii and not word.isascii():
             return word.translate(_ASCII_CAPITALS)
         return (word.translate(_TURKIC_CAPITALS) if self._is_turkic else word).upper()
 
@@ -101,63 +103,64 @@ record("RegexFullMatch", input_shape, traits=Trait.ELEMENT_WISE)
 
 @kernel("TfIdfVectorizer")
 class TfIdfVectorizer:
-    """N-grams are looked up in a trie, one level for all positions at a time."""
-
     def __init__(self, node: Node) -> None:
         given = node.attributes
-        self.mode = one_of(given["mode"], ("TF", "IDF", "TFIDF"), "mode")
-        self.shortest, self.longest = given["min_gram_length"], given["max_gram_length"]
-        self.skips = given["max_skip_count"]
+        mode = one_of(given["mode"], ("TF", "IDF", "TFIDF"), "mode")
+        shortest, longest, skips = given["min_gram_length"], given["max_gram_length"], given["max_skip_count"]
         starts, columns = given["ngram_counts"], given["ngram_indexes"]
         pool = given.get("pool_strings") or given.get("pool_int64s") or []
-        if not 1 <= self.shortest <= self.longest or self.skips < 0 or min(columns, default=-1) < 0:
+        if not 1 <= shortest <= longest or skips < 0 or min(columns, default=-1) < 0:
             raise ValueError("the n-gram lengths, max_skip_count or ngram_indexes are out of range")
-        self.tokens = {token: i for i, token in enumerate(dict.fromkeys(pool))}
+        tokens = {token: i for i, token in enumerate(dict.fromkeys(pool))}
+        numbers = [tokens[token] for token in pool]
         grams = []
         for n, (start, stop) in enumerate(zip(starts, [*starts[1:], len(pool)], strict=True), 1):
             if not 0 <= start <= stop <= len(pool) or (stop - start) % n:
                 raise ValueError(f"ngram_counts {starts} do not divide a pool of {len(pool)} items")
-            grams += [[self.tokens[token] for token in pool[i : i + n]] for i in range(start, stop, n)]
+            grams += [numbers[i : i + n] for i in range(start, stop, n)]
         weights = given.get("weights") or [1.0] * len(columns)
         if not len(grams) == len(columns) == len(weights):
             raise ValueError(f"expected an index and a weight for each of the {len(grams)} n-grams")
-        self.longest = min(self.longest, len(starts))
-        self.weights = np.ones(checked_shape([max(columns) + 1], 8), np.float32)
-        self.weights[columns] = weights
-
-        # An edge is `state * base + token`. State 0 is the root, and the last token is any unknown one.
-        self.base = len(self.tokens) + 1
-        edges: dict[int, int] = {}
-        ends = []
-        for gram in grams:
-            state = 0
-            for token in gram:
-                state = edges.setdefault(state * self.base + token, len(edges) + 1)
-            ends.append(state)
-        self.edges, self.targets = np.array(sorted(edges.items())).T.copy()
-        self.columns = np.full(len(edges) + 1, -1)
-        self.columns[ends] = columns
-
-    def __call__(self, x: Array) -> Array:
-        one_of(x.ndim, (1, 2), "the rank of X")
-        rows, length = np.atleast_2d(x).shape
-        tokens = np.array([self.tokens.get(token, self.base - 1) for token in x.ravel().tolist()], np.int64)
-        counts = np.zeros(checked_shape((rows, len(self.weights)), 4), np.float32)
-        for step in range(1, min(self.skips + 1, length) + 1):
-            position, state = np.arange(x.size), np.zeros(x.size, np.int64)
-            for n in range(1, self.longest + 1):
-                edge = state * self.base + tokens[position]
-                slot = np.minimum(self.edges.searchsorted(edge), len(self.edges) - 1)
-                found = self.edges[slot] == edge
-                position, state = position[found], self.targets[slot[found]]
-                if n >= self.shortest and (n > 1 or step == 1):
-                    ended = self.columns[state] >= 0
-                    np.add.at(counts, (position[ended] // length, self.columns[state[ended]]), 1)
-                room = position % length + step < length
-                position, state = position[room] + step, state[room]
-        if self.mode != "TF":
-            counts = (np.minimum(counts, 1) if self.mode == "IDF" else counts) * self.weights
-        return counts if x.ndim == 2 else counts[0]
+        by_column = np.ones(checked_shape([max(columns) + 1], 8), np.float32)
+        by_column[columns] = weights
+        self.compiled = _native.NgramCounter(
+            tokens,
+            grams,
+            columns,
+            width=len(by_column),
+            weights=None if mode == "TF" else by_column,
+            shortest=shortest,
+            longest=longest,
+            skips=skips,
+            counts_once=mode == "IDF",
+        )
 
 
 record("TfIdfVectorizer", lambda node: (*input_shape(node)[:-1], max(node.attributes["ngram_indexes"]) + 1))
+
+
+@kernel("GatherStrings", "onnx_light", dtypes=[DType.STRING])
+class GatherStrings:
+    """Gather on strings, which picks a classifier's labels and the columns of a table."""
+
+    def __init__(self, node: Node) -> None:
+        self.compiled = _native.GatherStrings(node.attribute("axis"))
+
+
+def _infer_gather(node: Node) -> list[OutputType]:
+    data, indices = node.input(0).shape, node.input(1).shape
+    if data is None or indices is None:
+        return [(DType.STRING, None)]
+    axis = axis_of(node.attribute("axis"), len(data))
+    return [(DType.STRING, (*data[:axis], *indices, *data[axis + 1 :]))]
+
+
+SCHEMAS = [
+    Schema(
+        "GatherStrings",
+        "onnx_light",
+        _infer_gather,
+        attributes={"axis": 0},
+        traits=Trait.MOVEMENT | Trait.PICKING,
+    )
+]

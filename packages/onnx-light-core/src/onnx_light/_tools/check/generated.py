@@ -26,6 +26,10 @@ _MOST_INPUTS = 5
 
 FAMILIES = {schema.op_type: schema.cases for schema in SCHEMAS if schema.cases and not schema.domain}
 """The standard operators whose records have edge cases."""
+MICROSOFT = "com.microsoft"
+MICROSOFT_FAMILIES = {
+    schema.op_type: schema.cases for schema in SCHEMAS if schema.cases and schema.domain == MICROSOFT
+}
 
 
 def seeded(*key: object) -> np.random.Generator:
@@ -79,15 +83,28 @@ def family_cases(kernel: Kernel) -> Iterator[Case]:
                     yield from with_weights(case) if dtype == dtypes[0] else [case]
 
 
+def microsoft_cases(op_type: str, dtype: DType) -> Iterator[Case]:
+    """Yields the cases in the record of a com.microsoft operator, if it has any."""
+    family = MICROSOFT_FAMILIES.get(op_type)
+    for inputs, attributes in family(Maker(1, dtype, seeded(op_type, dtype.name))) if family else ():
+        settings = {name: value for name, value in attributes.items() if name != "outputs"}
+        yield from with_weights(
+            node_case(MICROSOFT, op_type, 1, inputs, settings, attributes.get("outputs", 1))
+        )
+
+
 def custom_cases(kernel: Kernel, defined: Callable[[Case], bool]) -> Iterator[Case]:
     """Yields cases for an operator outside ONNX, whose rules are unknown.
 
-    They are its tuning workloads, and element-wise inputs in each number for which it is `defined`.
+    They are those of its record, its tuning workloads, and element-wise inputs in each number for which it is
+    `defined`.
     """
     floats = [dtype for dtype in _TYPES[:3] if dtype in (kernel.dtypes or _TYPES)]
     for dtype in floats or [dtype for dtype in _TYPES if dtype in (kernel.dtypes or ())][:1]:
         make = Maker(kernel.since, dtype, seeded(kernel.op_type, dtype.name))
         case = functools.partial(node_case, kernel.domain, kernel.op_type, kernel.since)
+        if kernel.domain == MICROSOFT:
+            yield from microsoft_cases(kernel.op_type, dtype)
         for workload in kernel.tuning.workloads if kernel.tuning else ():
             inputs = [make(*shape) for shape in workload.inputs]
             yield case(inputs, workload.attributes, constants=workload.constants)

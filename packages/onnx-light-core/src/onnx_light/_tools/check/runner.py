@@ -20,7 +20,7 @@ from ..._session.session import InferenceSession
 from .. import timer
 from ..comparer import EXACT, difference
 from .case import Case, operator_of, opset_of, size_of, with_weights
-from .generated import FAMILIES, custom_cases, family_cases, seeded
+from .generated import FAMILIES, MICROSOFT_FAMILIES, custom_cases, family_cases, microsoft_cases, seeded
 from .networks import network_cases
 from .onnx_cases import at_opset, onnx_cases, stretched
 from .references import THREADS, References, Verdict, open_session
@@ -165,6 +165,9 @@ class _Checker:
         for op_type in FAMILIES if self._library.name != BUILTIN else ():
             if operators is None or op_type in operators:
                 yield from family_cases(Kernel(None, op_type, since=13, dtypes=(DType.FLOAT,)))
+        for op_type in MICROSOFT_FAMILIES if self._library.name != BUILTIN else ():
+            if operators is None or op_type in operators:
+                yield from microsoft_cases(op_type, DType.FLOAT)
 
     def models(self, operators: Sequence[str] | None, reports: dict[Kernel, Report]) -> Report:
         """Runs models as a session would. Only so are the kernels reached that a rewrite brings in."""

@@ -53,6 +53,10 @@ def _clipped(x: Array, clip: float | None) -> Array:
     return x if clip is None else np.clip(x, -clip, clip)
 
 
+def _unchanged(x: Array) -> Array:
+    return x
+
+
 def _direction_count(direction: str) -> int:
     one_of(direction, ("forward", "reverse", "bidirectional"), "direction")
     return 2 if direction == "bidirectional" else 1
@@ -71,6 +75,7 @@ def _run(
     direction: str = "forward",
     hidden_size: int | None = None,
     layout: int = 0,
+    round_operand: Activation = _unchanged,
 ) -> tuple[Array, ...]:
     x, w, r, bias, lengths = inputs
     check_rank(x, "X", 3)
@@ -99,7 +104,7 @@ def _run(
     shortest, longest = lengths.min(initial=time), lengths.max(initial=0)
     for side in range(sides):
         input_bias, recurrent_bias = np.split(bias[side], 2)
-        shares = matrix_product(x.reshape(time * batch, width), widen(w[side]).T) + input_bias
+        shares = matrix_product(round_operand(x).reshape(time * batch, width), widen(w[side]).T) + input_bias
         shares = shares.reshape(time, batch, gates * hidden)
         recurrent, own = widen(r[side]).T, functions[side * len(defaults) :]
         states = list(carried[:, side])
@@ -180,8 +185,10 @@ def lstm(
     *,
     clip: float | None = None,
     input_forget: int = 0,
+    round_operand: Activation = _unchanged,
     **layer: Any,
 ) -> tuple[Array, ...]:
+    """`round_operand` is no attribute. A quantized LSTM applies it to X and to the state before a product."""
     check_rank(r, "R", 3)
     check_shape(peepholes, "P", (len(r), 3 * r.shape[2]))
     peep = None if peepholes is None else widen(peepholes).reshape(len(r), 3, r.shape[2])
@@ -194,15 +201,14 @@ def lstm(
             return f[0](_clipped(seen, clip))
 
         h, c = states
-        sums = (share + h @ r + b).reshape(len(h), 4, len(r))
+        sums = (share + round_operand(h) @ r + b).reshape(len(h), 4, len(r))
         enter = gate(_INPUT_GATE, c)
         keep = 1 - enter if input_forget else gate(_FORGET_GATE, c)
         c = keep * c + enter * f[1](_clipped(sums[:, _CELL_GATE], clip))
         return [gate(_OUTPUT_GATE, c) * f[2](c), c]
 
-    return _run(
-        cell, 4, ["Sigmoid", "Tanh", "Tanh"], (x, w, r, bias, lengths), [initial_h, initial_c], **layer
-    )
+    inputs, initial = (x, w, r, bias, lengths), [initial_h, initial_c]
+    return _run(cell, 4, ["Sigmoid", "Tanh", "Tanh"], inputs, initial, round_operand=round_operand, **layer)
 
 
 def _recurrent_shapes(node: Node) -> list[PartialShape]:

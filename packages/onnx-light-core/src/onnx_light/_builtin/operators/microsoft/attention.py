@@ -23,7 +23,7 @@ from .common import (
     dims_of,
     dtype_of,
     plus,
-    refuse,
+    refusing,
     schema_of,
     shape_of,
 )
@@ -129,12 +129,6 @@ def attention(
     unidirectional: int = 0,
     node: Node,
 ) -> tuple[Array, ...]:
-    refuse(
-        do_rotary=do_rotary,
-        rotary_embedding_dim=rotary_embedding_dim,
-        past_present_share_buffer=past_present_share_buffer,
-        past_sequence_length=past_sequence_length,
-    )
     check_rank(x, "the input", 3)
     check_rank(weights, "weights", 2)
     check_shape(bias, "bias", weights.shape[1:])
@@ -165,7 +159,6 @@ def quantized_attention(
     unidirectional: int = 0,
     node: Node,
 ) -> tuple[Array, ...]:
-    refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     check_rank(x, "the input", 3)
     check_rank(weights, "weights", 2)
     projected = matmul_integer_to_float(x, weights, widen(x_scale), weight_scale, x_zero, weight_zero, bias)
@@ -186,7 +179,8 @@ def _projections(
     """Returns Q, K and V by heads, from any of the layouts of MultiHeadAttention."""
     biased = 3
     if key is None:
-        refuse(**{"a value without a key": value})
+        if value is not None:
+            raise ValueError("a value needs a key")
         parts = _unstack(query, "the packed query", heads, 3)
     elif value is None:
         parts = [wide_heads(query, heads, "query"), *_unstack(key, "the packed key", heads, 2)]
@@ -224,7 +218,6 @@ def multi_head_attention(
     unidirectional: int = 0,
     node: Node,
 ) -> tuple[Array, ...]:
-    refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
     q, k, v = _projections(query, key, value, bias, num_heads)
     past = 0
     if past_key is not None and past_value is not None:
@@ -279,8 +272,28 @@ def _projecting_work(node: Node, inputs: Shapes, outputs: Shapes) -> int:
     return batch * length * math.prod(inputs[1]) + 2 * math.prod(outputs[0]) * keys
 
 
+_UNFUSED = "open the model as it was before onnxruntime's optimizer fused its attention"
+_SEPARATE_CACHES = "export the model with a past and a present that are separate tensors"
+
 SCHEMAS = [
-    schema_of(attention, _infer_attention, multiply_adds=_projecting_work),
-    schema_of(quantized_attention, _infer_attention, multiply_adds=_projecting_work),
-    schema_of(multi_head_attention, _infer_multi_head, multiply_adds=attention_work),
+    schema_of(
+        attention,
+        _infer_attention,
+        multiply_adds=_projecting_work,
+        unsupported=refusing(
+            _UNFUSED, "do_rotary", "rotary_embedding_dim", "past_present_share_buffer", past_sequence_length=6
+        ),
+    ),
+    schema_of(
+        quantized_attention,
+        _infer_attention,
+        multiply_adds=_projecting_work,
+        unsupported=refusing(_UNFUSED, "do_rotary", "past_present_share_buffer"),
+    ),
+    schema_of(
+        multi_head_attention,
+        _infer_multi_head,
+        multiply_adds=attention_work,
+        unsupported=refusing(_SEPARATE_CACHES, past_sequence_length=8, cache_indirection=9),
+    ),
 ]

@@ -22,7 +22,7 @@ from .._support import (
     widen,
 )
 from .._work import product_work
-from .common import DOMAIN, Inferred, dtype_of, refuse, schema_of, shape_of
+from .common import DOMAIN, FOR_THE_CPU, Inferred, dtype_of, refusing, schema_of, shape_of
 
 _WEIGHTS_PER_PANEL = 1 << 18  # a float32 panel stays in the second-level cache
 
@@ -33,7 +33,7 @@ def _byte_values(bits: int) -> Array:
     return ((np.arange(256)[:, None] >> np.arange(0, 8, bits)) % 2**bits).astype(np.float32)
 
 
-def _unpack(packed: Array, bits: int) -> Array:
+def unpack(packed: Array, bits: int) -> Array:
     """Returns the numbers in these bytes as float32, so the last axis grows by a factor of 8 / bits."""
     return _byte_values(bits).take(packed, axis=0).reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
 
@@ -65,7 +65,6 @@ def matmul_nbits(
 
     `accuracy_level` is the least precision allowed for A; float32 satisfies every level.
     """
-    refuse(weight_prepacked=weight_prepacked)
     one_of(accuracy_level, range(5), "accuracy_level")
     one_of(bits, (2, 4, 8), "bits")
     if block_size < 16 or block_size & (block_size - 1):
@@ -89,7 +88,7 @@ def matmul_nbits(
         step = max(16, _WEIGHTS_PER_PANEL // K)
         for start in range(0, N, step):
             panel = slice(start, start + step)
-            weights = _unpack(b[panel], bits)
+            weights = unpack(b[panel], bits)
             if g_idx is None:
                 by_block = weights.reshape(-1, count, block_size)
                 by_block -= zeros[panel, :, None]
@@ -106,7 +105,7 @@ def _zero_points(given: Array | None, bits: int, rows: int, count: int) -> Array
     if given is None:
         return np.broadcast_to(np.float32(2 ** (bits - 1)), (rows, count))
     if given.dtype == np.uint8:
-        return _unpack(_rows(given, "zero_points", rows, -(-count * bits // 8)), bits)[:, :count]
+        return unpack(_rows(given, "zero_points", rows, -(-count * bits // 8)), bits)[:, :count]
     return _rows(widen(given), "zero_points", rows, count)
 
 
@@ -141,7 +140,7 @@ def gather_block_quantized(
     chosen = np.where(chosen < 0, chosen + size, chosen)
 
     def expand(x: Array) -> Array:
-        return _unpack(x, bits) if per_byte > 1 else x.astype(np.float32)
+        return unpack(x, bits) if per_byte > 1 else x.astype(np.float32)
 
     def gather_blocks(x: Array) -> Array:
         return x.take(chosen // block_size if gather_axis == quantize_axis else chosen, gather_axis)
@@ -177,5 +176,10 @@ def _infer_gather(node: Node) -> Inferred:
 
 SCHEMAS = [
     schema_of(gather_block_quantized, _infer_gather, traits=Trait.PICKING),
-    schema_of(matmul_nbits, _infer_matmul, multiply_adds=product_work),
+    schema_of(
+        matmul_nbits,
+        _infer_matmul,
+        multiply_adds=product_work,
+        unsupported=refusing(FOR_THE_CPU, "weight_prepacked"),
+    ),
 ]

@@ -11,30 +11,54 @@ from onnx_light import DType, Kernel, Node, Schema
 from ..arithmetic import linear_algebra
 
 DOMAIN = "com.microsoft"
+FOR_THE_CPU = "build the model for the CPU, as with `-e cpu` in onnxruntime-genai's builder"
 
 Shape = tuple[Any, ...] | None
 Inferred = list[tuple[DType, Shape]]
 
+# This gives ONNX's kind of attribute for the annotation of a kernel's keyword.
+_KINDS = {
+    "int": "INT",
+    "float": "FLOAT",
+    "str": "STRING",
+    "Sequence[int]": "INTS",
+    "Sequence[float]": "FLOATS",
+    "Sequence[str]": "STRINGS",
+}
+
 
 def schema_of(kernel: Kernel, infer: Callable[[Node], Inferred], **fields: Any) -> Schema:
-    """Makes an operator's record. Its attributes and their defaults are the keywords of its kernel."""
-    attributes = {}
+    """Makes an operator's record. Its attributes, their kinds and defaults are the keywords of its kernel."""
+    attributes, kinds = {}, {}
     for name, parameter in inspect.signature(kernel.target).parameters.items():
         if parameter.kind != parameter.KEYWORD_ONLY or name == "node":
             continue
+        kinds[name] = _KINDS[parameter.annotation.removesuffix(" | None")]
         if parameter.default is not parameter.empty:
             attributes[name] = parameter.default
         else:
-            # A default also tells the attribute's type. The kernel still declines a node that lacks it.
-            attributes[name] = 0 if parameter.annotation == "int" else None
-    return Schema(kernel.op_type, kernel.domain, infer, attributes=attributes, **fields)
+            # Shape rules can compute with 0. The kernel still declines a node that lacks the attribute.
+            attributes[name] = 0 if kinds[name] == "INT" else None
+    return Schema(
+        kernel.op_type, kernel.domain, infer, attributes=attributes, attribute_kinds=kinds, **fields
+    )
 
 
-def refuse(**features: object) -> None:
-    """Fails if any of these inputs is present or any of these attributes is set."""
-    for name, value in features.items():
-        if value is not None and not (isinstance(value, int) and value == 0):
-            raise ValueError(f"{name} is not supported")
+def first_set(node: Node, *attributes: str, **inputs: int) -> str | None:
+    """Returns the first of these attributes that is not 0, or of these inputs, by position, that is given."""
+    found = [name for name in attributes if node.attributes.get(name)]
+    found += [name for name, index in inputs.items() if node.optional(index) is not None]
+    return found[0] if found else None
+
+
+def refusing(remedy: str, *attributes: str, **inputs: int) -> Callable[[Node], str | None]:
+    """Makes a record's `unsupported`, for a node that has one of these attributes or inputs."""
+
+    def unsupported(node: Node) -> str | None:
+        option = first_set(node, *attributes, **inputs)
+        return option and f"{option} is not supported; {remedy}"
+
+    return unsupported
 
 
 def dtype_of(node: Node, index: int = 0) -> DType:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from onnx_light import Array, Node, Trait, kernel
+from onnx_light import Array, Node, Trait, Value, kernel
 
 from .._support import check_shape, one_of, widened
+from .._translation import Op, numbers_like
 from .._window import window_counts
 from .._work import conv_work, product_work
 from ..arithmetic import activations
@@ -35,6 +36,11 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
     "HardSigmoid": (activations.hard_sigmoid, ("alpha", "beta")),
     "HardSwish": (activations.hard_swish, ()),
     "LeakyRelu": (activations.leaky_relu, ("alpha",)),
+    "ParametricSoftplus": (
+        lambda x, alpha=1.0, beta=1.0: alpha * activations.softplus(beta * x),
+        ("alpha", "beta"),
+    ),
+    "ScaledTanh": (lambda x, alpha=1.0, beta=1.0: alpha * np.tanh(beta * x), ("alpha", "beta")),
     "Relu": (activations.relu, ()),
     "Selu": (activations.selu, ("alpha", "gamma")),
     "Sigmoid": (activations.sigmoid, ()),
@@ -99,6 +105,9 @@ def fused_matmul(
     return y if alpha == 1 else y * alpha
 
 
+transpose_matmul = kernel("TransposeMatMul", DOMAIN)(fused_matmul)  # This is its older name.
+
+
 @kernel("FusedGemm", DOMAIN)
 @widened
 def fused_gemm(
@@ -134,11 +143,11 @@ def fused_conv(
     activation: str = "",
     activation_params: Sequence[float] = (),
     auto_pad: str = "NOTSET",
-    dilations: list[int] | None = None,
+    dilations: Sequence[int] | None = None,
     group: int = 1,
-    kernel_shape: list[int] | None = None,
-    pads: list[int] | None = None,
-    strides: list[int] | None = None,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
 ) -> Array:
     function, names = _ACTIVATIONS[one_of(activation, _ACTIVATIONS, "activation")]
     if len(activation_params) != len(names):
@@ -147,6 +156,73 @@ def fused_conv(
     y = conv(x, w, bias, group=group, kernel_shape=kernel_shape, **window)
     check_shape(addend, "Z", y.shape)
     return function(y if addend is None else y + addend, **dict(zip(names, activation_params, strict=True)))
+
+
+def _activated(op: Op, x: Value, activation: str, parameters: dict[str, float]) -> Value:
+    def times(factor: float, y: Value) -> Value:
+        return op("Mul", y, numbers_like(op, factor, y))
+
+    if activation == "Clip":
+        bounds = parameters.get("low", -np.inf), parameters.get("high", np.inf)
+        return op("Clip", x, *(numbers_like(op, bound, x) for bound in bounds))
+    if inner := {"ParametricSoftplus": "Softplus", "ScaledTanh": "Tanh"}.get(activation):
+        return times(parameters.get("alpha", 1.0), op(inner, times(parameters.get("beta", 1.0), x)))
+    return op(activation, x, **parameters) if activation else x
+
+
+def _expand_matmul(node: Node, op: Op) -> list[Value] | None:
+    operands = []
+    for index, name in enumerate("AB"):
+        x, flags = node.input(index), [node.attribute(f"{flag}{name}") for flag in ("trans", "transBatch")]
+        if any(flags):
+            if x.rank is None:
+                return None
+            x = op("Transpose", x, perm=_operand_order(x.rank, *flags))
+        operands.append(x)
+    y, alpha = op("MatMul", *operands), node.attribute("alpha")
+    return [y if alpha == 1 else op("Mul", y, numbers_like(op, alpha, y))]
+
+
+def _expand_gemm(node: Node, op: Op) -> list[Value] | None:
+    attributes = dict(node.attributes)
+    activation = one_of(attributes.pop("activation", ""), _ACTIVATIONS, "activation")
+    names = [name for name in ("alpha", "beta", "gamma") if f"activation_{name}" in attributes]
+    parameters = {name: attributes.pop(f"activation_{name}") for name in names}
+    if not set(parameters) <= set(_ACTIVATIONS[activation][1]):
+        return None
+    return [_activated(op, op("Gemm", *node.inputs, **attributes), activation, parameters)]
+
+
+def _expand_conv(node: Node, op: Op) -> list[Value] | None:
+    attributes, addend = dict(node.attributes), node.optional(3)
+    activation = one_of(attributes.pop("activation", ""), _ACTIVATIONS, "activation")
+    parameters = dict(zip(_ACTIVATIONS[activation][1], attributes.pop("activation_params", ()), strict=True))
+    y = op("Conv", *node.inputs[:3], **attributes)
+    if addend is not None:
+        if _sizes_differ(addend.shape, y.shape):
+            return None  # Add might broadcast it.
+        y = op("Add", y, addend)
+    return [_activated(op, y, activation, parameters)]
+
+
+def _sizes_differ(a: Shape, b: Shape) -> bool:
+    if a is None or b is None:
+        return False
+    known = [(i, j) for i, j in zip(a, b, strict=False) if isinstance(i, int) and isinstance(j, int)]
+    return len(a) != len(b) or any(i != j for i, j in known)
+
+
+def _unsupported_activation(node: Node) -> str | None:
+    if node.attribute("activation") in _ACTIVATIONS:
+        return None
+    return (
+        f"the activation must be one of {', '.join(filter(None, _ACTIVATIONS))}, "
+        f"got {node.attribute('activation')!r}; open the model as it was before onnxruntime optimized it"
+    )
+
+
+def _infer_gemm(node: Node) -> Inferred:
+    return [(dtype_of(node), gemm_shape(node, 1))]
 
 
 def _infer_matmul(node: Node) -> Inferred:
@@ -172,7 +248,20 @@ SCHEMAS = [
     # A bias must stay a vector along the last axis, so these two count as row-wise.
     schema_of(bias_gelu, like_input, traits=Trait.ROW_WISE),
     schema_of(fast_gelu, like_input, traits=Trait.ROW_WISE),
-    schema_of(fused_conv, _infer_conv, multiply_adds=conv_work),
-    schema_of(fused_gemm, lambda node: [(dtype_of(node), gemm_shape(node, 1))], multiply_adds=product_work),
-    schema_of(fused_matmul, _infer_matmul, multiply_adds=product_work),
+    schema_of(
+        fused_conv,
+        _infer_conv,
+        expand=_expand_conv,
+        multiply_adds=conv_work,
+        unsupported=_unsupported_activation,
+    ),
+    schema_of(
+        fused_gemm,
+        _infer_gemm,
+        expand=_expand_gemm,
+        multiply_adds=product_work,
+        unsupported=_unsupported_activation,
+    ),
+    schema_of(fused_matmul, _infer_matmul, expand=_expand_matmul, multiply_adds=product_work),
+    schema_of(transpose_matmul, _infer_matmul, expand=_expand_matmul, multiply_adds=product_work),
 ]

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from onnx_light import Array, Decline, Node, Schema, kernel
+from onnx_light import Array, Node, Schema, kernel
 
 from .._records import quotient, times
 from .._support import (
@@ -22,7 +22,7 @@ from .._support import (
     widen,
 )
 from .._work import attention_work
-from .common import DOMAIN, Inferred, dims_of, dtype_of, refuse
+from .common import DOMAIN, Inferred, dims_of, dtype_of, first_set
 from .heads import attend, wide_heads
 from .layer_norm import rms_norm
 from .rotary import rotate
@@ -87,9 +87,6 @@ def _extend(past: Array | None, new: Array, step: _Progress) -> Array:
 class GroupQueryAttention:
     def __init__(self, node: Node) -> None:
         self._options = options = _Options(**node.attributes)
-        quantizations = {options.k_quant_type.upper(), options.v_quant_type.upper()}
-        if quantizations != {"NONE"} or options.kv_cache_bit_width:
-            raise Decline("a quantised key-value cache is not supported")
         if positive(options.num_heads, "num_heads") % positive(options.kv_num_heads, "kv_num_heads"):
             raise ValueError(f"{options.num_heads} heads cannot share {options.kv_num_heads} key heads")
         if options.local_window_size != -1:
@@ -120,7 +117,6 @@ class GroupQueryAttention:
         query_seqlens: Array | None = None,
     ) -> tuple[Array, ...]:
         options = self._options
-        refuse(k_scale=k_scale, v_scale=v_scale)
         q, k, v = self._heads(query, key, value)
         capacity = _capacity(past_key, past_value, k, query)
         longest = positive(scalar(total_sequence_length, "total_sequence_length"), "total_sequence_length")
@@ -214,7 +210,6 @@ class GroupQueryAttention:
             sink = widen(sinks)[:, None, None]
         qk_output = None
         if options.qk_output:
-            refuse(**{"qk_output with sliding_window_cache": options.sliding_window_cache})
             qk_output = np.zeros(
                 checked_shape((batch, heads, length, max(longest, used)), q.itemsize), q.dtype
             )
@@ -282,6 +277,22 @@ def _infer(node: Node) -> Inferred:
     return [(dtype_of(node), output), present, present, (dtype_of(node), (batch, heads, length, None))]
 
 
+def _unsupported(node: Node) -> str | None:
+    quantizations = {node.attribute(name).upper() for name in ("k_quant_type", "v_quant_type")}
+    if quantizations != {"NONE"} or first_set(node, "kv_cache_bit_width", k_scale=12, v_scale=13):
+        return "a quantised key-value cache is not supported; build the model with a cache of floats"
+    if node.attribute("qk_output") and node.attribute("sliding_window_cache"):
+        return "qk_output with sliding_window_cache is not supported; build the model without one of them"
+    return None
+
+
 SCHEMAS = [
-    Schema("GroupQueryAttention", DOMAIN, _infer, attributes=asdict(_Options()), multiply_adds=attention_work)
+    Schema(
+        "GroupQueryAttention",
+        DOMAIN,
+        _infer,
+        attributes=asdict(_Options()),
+        multiply_adds=attention_work,
+        unsupported=_unsupported,
+    )
 ]

@@ -90,12 +90,20 @@ def _infer_to_float(node: Node) -> Inferred:
     return [(dtype_of(node, 2), product_shape(shape_of(node, 0), shape_of(node, 1)))]
 
 
+def _zero_points_by_row(node: Node) -> str | None:
+    if any(isinstance(size, int) and size != 1 for size in shape_of(node, 4) or ()):
+        return "more than one zero point for A is not supported; quantize the activations per tensor"
+    return None
+
+
 def _infer_qgemm(node: Node) -> Inferred:
     return [(DType.FLOAT if node.optional(8) is None else dtype_of(node, 8), gemm_shape(node, 3))]
 
 
 SCHEMAS = [
     schema_of(dynamic_quantize_matmul, _infer_to_float, multiply_adds=product_work),
-    schema_of(matmul_integer_to_float, _infer_to_float, multiply_adds=product_work),
+    schema_of(
+        matmul_integer_to_float, _infer_to_float, multiply_adds=product_work, unsupported=_zero_points_by_row
+    ),
     schema_of(qgemm, _infer_qgemm, multiply_adds=product_work),
 ]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx_light import Array, DType, Node, Trait, kernel
+from onnx_light import Array, DType, Node, Trait, Value, kernel
 
 from .._support import (
     axis_of,
@@ -19,11 +19,14 @@ from .._support import (
     one_of,
     widen,
 )
+from .._translation import Op, as_wide_float, cast, cast_back, checked_rows, indices, numbers_like
 from ..layers.normalization import layer_normalization
 from .common import DOMAIN, Inferred, Shape, dims_of, dtype_of, schema_of, shape_of
 from .qlinear import dequantize
 
 _EPSILON = 1e-12
+# In QEmbedLayerNormalization, a tensor's scale and its zero point come this many inputs after it.
+_TO_SCALE, _TO_ZERO_POINT = 6, 11
 
 
 def rms_norm(x: Array, scale: Array, epsilon: float, axis: int = -1) -> tuple[Array, Array]:
@@ -158,6 +161,52 @@ def quantized_embed_layer_norm(
     return _normalize_embeddings(rows, real(gamma, 3), real(beta, 4), mask, epsilon)[:2]
 
 
+def _has_regular_embeddings(node: Node) -> bool:
+    """Returns whether the shapes are known to be those that the operator asks for."""
+    ids, segments, words, positions, segment_table, gamma, beta, mask = map(node.optional, range(8))
+    width = dims_of(node, 2, 2)[1]
+    if not (ids and words and positions and gamma and beta) or bool(segments) != bool(segment_table):
+        return False
+    if any(table and (table.shape or ())[1:] != (width,) for table in (words, positions, segment_table)):
+        return False
+    by_token = [ids, segments, mask, node.optional(8) if node.op_type == "EmbedLayerNormalization" else None]
+    return gamma.shape == beta.shape == (width,) and all(x is None or x.rank == 2 for x in by_token)
+
+
+def _expand_embed(node: Node, op: Op) -> list[Value] | None:
+    if not _has_regular_embeddings(node) or node.attribute("mask_index_type") not in (0, 1):
+        return None
+    is_quantized = node.op_type == "QEmbedLayerNormalization"
+    ids, segments, mask = node.input(0), node.optional(1), node.optional(7)
+
+    def real(x: Value, index: int) -> Value:
+        """`index` is the position of the input that `x` is taken from."""
+        if not is_quantized:
+            return as_wide_float(op, x)
+        grid = (node.input(index + offset) for offset in (_TO_SCALE, _TO_ZERO_POINT))
+        return op("DequantizeLinear", x, *(op("Reshape", part, indices()) for part in grid))
+
+    if is_quantized or node.optional(8) is None:
+        length = op("Gather", op("Shape", ids), np.int64(1))
+        positions = op("Range", np.int64(0), length, np.int64(1))
+    else:
+        positions = checked_rows(op, node.input(8))
+    total = real(op("Gather", node.input(2), checked_rows(op, ids)), 2)
+    total = op("Add", total, real(op("Gather", node.input(3), positions), 3))
+    if segments is not None:
+        total = op("Add", total, real(op("Gather", node.input(4), checked_rows(op, segments)), 4))
+    gamma, beta = real(node.input(5), 5), real(node.input(6), 6)
+    y = op("LayerNormalization", total, gamma, beta, epsilon=node.attribute("epsilon"))
+    if mask is None:
+        lengths = op("ConstantOfShape", op("Shape", ids, end=1), value=np.zeros(1, np.int32))
+    else:
+        ones = cast(op, op("Equal", mask, numbers_like(op, 1, mask)), DType.INT32)
+        lengths = op("ReduceSum", ones, indices(1), keepdims=0)
+    if is_quantized:
+        return [y, lengths]
+    return [cast_back(op, y, node.input(2)), lengths, cast_back(op, total, node.input(2))]
+
+
 def _statistics_shape(shape: Shape, axis: int) -> Shape:
     if not shape:
         return None
@@ -191,6 +240,6 @@ SCHEMAS = [
     schema_of(simplified_layer_norm, _infer_simplified, traits=Trait.ROW_WISE),
     schema_of(skip_layer_norm, _infer_skip, traits=Trait.ROW_WISE),
     schema_of(skip_simplified_layer_norm, _infer_skip, traits=Trait.ROW_WISE),
-    schema_of(embed_layer_norm, _infer_embed, traits=Trait.PICKING),
-    schema_of(quantized_embed_layer_norm, _infer_quantized_embed, traits=Trait.PICKING),
+    schema_of(embed_layer_norm, _infer_embed, expand=_expand_embed, traits=Trait.PICKING),
+    schema_of(quantized_embed_layer_norm, _infer_quantized_embed, expand=_expand_embed, traits=Trait.PICKING),
 ]

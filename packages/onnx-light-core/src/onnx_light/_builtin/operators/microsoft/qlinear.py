@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from onnx_light import Array, DType, Node, broadcast, kernel
+from onnx_light import Array, DType, Node, Value, broadcast, kernel
 
 from .._support import axis_of, check_rank, scalar
+from .._translation import Op
 from .._window import window_counts
 from ..arithmetic.activations import leaky_relu, sigmoid, softmax
 from ..layers.pooling import average_pool, global_average_pool
@@ -209,9 +210,14 @@ def _infer_quantize(node: Node) -> Inferred:
     return [(DType.UINT8 if node.optional(2) is None else dtype_of(node, 2), shape_of(node))]
 
 
+def _as_standard(node: Node, op: Op) -> list[Value] | None:
+    """With float16, the standard operators would compute in that type."""
+    return [op(node.op_type, *node.inputs, **node.attributes)] if dtype_of(node, 1) == DType.FLOAT else None
+
+
 SCHEMAS = [
-    schema_of(dequantize_tensor, lambda node: [(dtype_of(node, 1), shape_of(node))]),
-    schema_of(quantize_tensor, _infer_quantize),
+    schema_of(dequantize_tensor, lambda node: [(dtype_of(node, 1), shape_of(node))], expand=_as_standard),
+    schema_of(quantize_tensor, _infer_quantize, expand=_as_standard),
     schema_of(qlinear_add, _infer_binary),
     schema_of(qlinear_mul, _infer_binary),
     schema_of(qlinear_average_pool, _infer_pool),

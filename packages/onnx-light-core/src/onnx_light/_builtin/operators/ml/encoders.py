@@ -8,6 +8,7 @@ import numpy as np
 
 from onnx_light import Array, DType, Node, Schema, Trait, kernel
 
+from ...._native import OneHotStrings, StringTable
 from .common import DOMAIN, Attributes, Inferred, input_type, vector, with_defaults
 
 _LIST_TYPES = {"strings": object, "int64s": np.int64, "floats": np.float32, "tensor": None}
@@ -22,7 +23,7 @@ class _Index:
         self._dtype = keys.dtype
         if keys.dtype == object:
             order = slice(None, None, 1 if last_wins else -1)
-            self._strings = dict(zip(keys[order].tolist(), positions[order].tolist(), strict=True))
+            self.strings = dict(zip(keys[order].tolist(), positions[order].tolist(), strict=True))
         else:
             order = slice(None, None, -1 if last_wins else 1)
             self._keys, first = np.unique(keys[order], return_index=True)
@@ -33,7 +34,7 @@ class _Index:
             expected = "strings" if self._dtype.kind == "O" else self._dtype
             raise ValueError(f"the keys are {expected}, but the input is {DType.of(x.dtype).name}")
         if self._dtype.kind == "O":
-            found = map(self._strings.get, x.ravel().tolist(), repeat(-1))
+            found = map(self.strings.get, x.ravel().tolist(), repeat(-1))
             return np.fromiter(found, np.intp, x.size).reshape(x.shape)
         if not self._keys.size:
             return np.full(x.shape, -1)
@@ -55,8 +56,16 @@ class _Table:
         self._index = _Index(keys, last_wins=last_wins)
         self._values = np.concatenate([values, default])  # position -1 is the default
 
+    def for_strings(self) -> StringTable:
+        """Returns a compiled kernel that does the same. The keys must be strings."""
+        return StringTable(self._index.strings, self._values)
+
     def __call__(self, x: Array) -> Array:
         return self._values[self._index(x).ravel()].reshape(x.shape)
+
+
+def _reads_strings(node: Node) -> bool:
+    return input_type(node)[0] == DType.STRING
 
 
 def _one_list(attributes: Attributes, prefix: str) -> Array:
@@ -71,9 +80,12 @@ def _one_list(attributes: Attributes, prefix: str) -> Array:
 class _TwoWay:
     """Maps strings to integers or integers to strings, whichever the input holds."""
 
-    def __init__(self, strings: Array, integers: Array, attributes: Attributes) -> None:
+    def __init__(self, strings: Array, integers: Array, node: Node) -> None:
+        attributes = with_defaults(node)
         self._to_integers = _Table(strings, integers, attributes, last_wins=True)
         self._to_strings = _Table(integers, strings, attributes, last_wins=True)
+        if _reads_strings(node):
+            self.compiled = self._to_integers.for_strings()
 
     def __call__(self, x: Array) -> Array:
         return self._to_integers(x) if x.dtype == object else self._to_strings(x)
@@ -84,15 +96,14 @@ class CategoryMapper(_TwoWay):
     def __init__(self, node: Node) -> None:
         attributes = with_defaults(node)
         strings = vector(attributes, "cats_strings", object)
-        super().__init__(strings, vector(attributes, "cats_int64s", np.int64), attributes)
+        super().__init__(strings, vector(attributes, "cats_int64s", np.int64), node)
 
 
 @kernel("LabelEncoder", DOMAIN, until=1)
 class ClassIndexEncoder(_TwoWay):
     def __init__(self, node: Node) -> None:
-        attributes = with_defaults(node)
-        strings = vector(attributes, "classes_strings", object)
-        super().__init__(strings, np.arange(strings.size, dtype=np.int64), attributes)
+        strings = vector(node.attributes, "classes_strings", object)
+        super().__init__(strings, np.arange(strings.size, dtype=np.int64), node)
 
 
 @kernel("LabelEncoder", DOMAIN, since=2)
@@ -102,6 +113,8 @@ class LabelEncoder(_Table):
         keys, values = _one_list(attributes, "keys"), _one_list(attributes, "values")
         # Only version 4 says which of two equal keys counts; before it, onnxruntime takes the first.
         super().__init__(keys, values, attributes, last_wins=node.opset >= 4)
+        if keys.dtype == object and _reads_strings(node):
+            self.compiled = self.for_strings()
 
 
 @kernel("OneHotEncoder", DOMAIN)
@@ -111,7 +124,9 @@ class OneHotEncoder:
         categories = _one_list(attributes, "cats")
         self._index = _Index(categories, last_wins=True)
         self._width = categories.size
-        self._allows_unknown = attributes["zeros"]
+        self._allows_unknown = bool(attributes["zeros"])
+        if categories.dtype == object and _reads_strings(node):
+            self.compiled = OneHotStrings([self._index.strings], self._width, self._allows_unknown)
 
     def __call__(self, x: Array) -> Array:
         positions = self._index(x if x.dtype == object else x.astype(np.int64, copy=False))
@@ -132,21 +147,8 @@ class OneHotColumns:
         if (counts < 0).any() or counts.sum() != len(categories):
             raise ValueError(f"counts must divide {len(categories)} categories, got {counts.tolist()}")
         spans = pairwise([0, *np.cumsum(counts).tolist()])
-        self._finders = [{categories[i]: i for i in range(*span)}.get for span in spans]
-        self._width = len(categories)
-
-    def __call__(self, *inputs: Array) -> Array:
-        shape = inputs[0].shape
-        y = np.zeros((*shape, self._width), np.float32)
-        flat = y.ravel()
-        for x, find in zip(inputs, self._finders, strict=True):
-            if x.shape != shape:
-                raise ValueError(f"the inputs must have one shape, got {shape} and {x.shape}")
-            if x.size != 1:
-                _mark(y, np.fromiter(map(find, x.ravel().tolist(), repeat(-1)), np.intp, x.size))
-            elif (position := find(x.item(), -1)) >= 0:  # for one sample, NumPy's calls would be the cost
-                flat[position] = 1
-        return y
+        columns = [{categories[i]: i for i in range(*span)} for span in spans]
+        self.compiled = OneHotStrings(columns, len(categories), allows_unknown=True)
 
 
 def _mark(y: Array, positions: Array) -> None:

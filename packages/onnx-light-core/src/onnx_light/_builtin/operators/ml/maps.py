@@ -9,8 +9,9 @@ import numpy as np
 
 from onnx_light import Array, DType, Node, Schema, kernel
 
+from .... import _native
 from .._support import checked_shape
-from .common import DOMAIN, Inferred, choose, class_labels, samples
+from .common import DOMAIN, Inferred, choose, class_labels
 
 _CAST_TYPES = {"TO_FLOAT": DType.FLOAT, "TO_INT64": DType.INT64, "TO_STRING": DType.STRING}
 
@@ -18,10 +19,7 @@ _CAST_TYPES = {"TO_FLOAT": DType.FLOAT, "TO_INT64": DType.INT64, "TO_STRING": DT
 @kernel("ZipMap", DOMAIN)
 class ZipMap:
     def __init__(self, node: Node) -> None:
-        self._labels = class_labels(node.attributes).tolist()
-
-    def __call__(self, x: Array) -> list[dict[Any, float]]:
-        return list(map(dict, map(zip, repeat(self._labels), samples(x, len(self._labels)).tolist())))
+        self.compiled = _native.ZipMap(tuple(class_labels(node.attributes).tolist()))
 
 
 @kernel("DictVectorizer", DOMAIN)
