@@ -87,7 +87,29 @@ void MultiplyBlock(const Int8Products& p, const Int8Product& item, const Block& 
   }
 }
 
+// Returns room for the norms of a block, or null if the method needs none.
+SquaredNorm* NormsFor(KernelCall& call, int64_t depth) {
+  if (!ActiveInt8Method().squared_norms) return nullptr;
+  const int64_t count = kMostRows / kInt8TileRows * CeilDiv(depth, kChunkDepth) + 1;
+  return call.Scratch<SquaredNorm>(RoundUp(count, kLineBytes / sizeof(SquaredNorm)));
+}
+
 }  // namespace
+
+Int8Scratch Int8Scratch::For(KernelCall& call, int64_t rows, int64_t depth) {
+  return {call.Scratch<uint8_t>(std::min(rows, kMostRows) * Block::CopyStep(depth) + kLineBytes),
+          NormsFor(call, depth)};
+}
+
+void MultiplyHere(const Int8Products& p, int64_t first_panel, int64_t last_panel,
+                  const Int8Scratch& scratch) {
+  Block block;
+  block.norms = scratch.norms;
+  for (int64_t row = 0; row < p.rows; row += kMostRows) {
+    block.Load(p, {0, row, std::min(row + kMostRows, p.rows), first_panel, last_panel}, scratch.rows);
+    MultiplyBlock(p, p.items[0], block, first_panel, last_panel);
+  }
+}
 
 void Multiply(KernelCall& call, const Int8Products& p, const Threading& threading) {
   if (p.count == 0 || p.rows == 0 || p.b.panels_each == 0) return;
@@ -107,11 +129,9 @@ void Multiply(KernelCall& call, const Int8Products& p, const Threading& threadin
   const int64_t room = copied + kLineBytes;
   uint8_t* copies = call.Scratch<uint8_t>(CheckedProduct(room, threads));
   Block* blocks = call.Scratch<Block>(threads);
-  const int64_t norm_count = kMostRows / kInt8TileRows * CeilDiv(p.b.depth, kChunkDepth) + 1;
   for (int64_t i = 0; i < threads; ++i) {
     new (blocks + i) Block;
-    if (ActiveInt8Method().squared_norms)
-      blocks[i].norms = call.Scratch<SquaredNorm>(RoundUp(norm_count, kLineBytes / sizeof(SquaredNorm)));
+    blocks[i].norms = NormsFor(call, p.b.depth);
   }
 
   ProductSplit(shape, threading, threads).ForEach(call, [&](const ProductPart& part, int thread) {

@@ -39,4 +39,16 @@ constexpr Threading kInt8Threading{4 * Threading().minimum_work};
 
 void Multiply(KernelCall& call, const Int8Products& products, const Threading& threading);
 
+// The memory that one thread needs for products of up to this many rows.
+struct Int8Scratch {
+  uint8_t* rows;
+  SquaredNorm* norms;
+
+  static Int8Scratch For(KernelCall& call, int64_t rows, int64_t depth);
+};
+
+// Computes some panels of the first product, on this thread.
+void MultiplyHere(const Int8Products& products, int64_t first_panel, int64_t last_panel,
+                  const Int8Scratch& scratch);
+
 }  // namespace onnx_light_cpu

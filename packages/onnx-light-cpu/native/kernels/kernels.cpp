@@ -15,10 +15,10 @@ int PositionOf(const std::string& name, std::initializer_list<const char*> names
 const KernelList& Kernels() {
   static const KernelList* const kernels = [] {
     auto* list = new KernelList("onnx_light_cpu", ActiveLevelName());
-    for (const auto add :
-         {AddAttentionKernels, AddConvKernels, AddElementwiseKernels, AddInt8Kernels, AddLowBitKernels,
-          AddMachineLearningKernels, AddMatMulKernels, AddMovementKernels, AddNormalizationKernels,
-          AddPoolKernels, AddRecurrentKernels, AddReductionKernels, AddSoftmaxKernels, AddVisionKernels}) {
+    for (const auto add : {AddAttentionKernels, AddConvKernels, AddElementwiseKernels, AddExpertKernels,
+                           AddInt8Kernels, AddLowBitKernels, AddMachineLearningKernels, AddMatMulKernels,
+                           AddMovementKernels, AddNormalizationKernels, AddPoolKernels, AddRecurrentKernels,
+                           AddReductionKernels, AddSoftmaxKernels, AddVisionKernels}) {
       add(*list);
     }
     return list;

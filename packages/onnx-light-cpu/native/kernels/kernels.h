@@ -18,6 +18,7 @@ const KernelList& Kernels();
 void AddAttentionKernels(KernelList& list);
 void AddConvKernels(KernelList& list);
 void AddElementwiseKernels(KernelList& list);
+void AddExpertKernels(KernelList& list);
 void AddInt8Kernels(KernelList& list);
 void AddLowBitKernels(KernelList& list);
 void AddMachineLearningKernels(KernelList& list);

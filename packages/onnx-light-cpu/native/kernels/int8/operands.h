@@ -32,6 +32,8 @@ Quantization MakeQuantization(DataType dtype, float scale, uint8_t zero);
 Quantization ReadQuantization(DataType dtype, const Tensor& scale, const Tensor& zero);
 // Does what DynamicQuantizeLinear does, on all threads.
 Quantization QuantizeDynamically(KernelCall& call, const Tensor& x, uint8_t* y);
+// Does the same on this thread.
+Quantization QuantizeDynamically(const float* x, int64_t count, uint8_t* y);
 
 // The positions of a node's inputs.
 struct InputPositions {

@@ -140,7 +140,24 @@ struct QuantizedElementwise : KernelBase {
   Activation activation;
 };
 
+// Returns the uint8 grid that spans a range, which includes 0.
+Quantization Spanning(float low, float high) {
+  // All zeros would give a scale of 0, which nothing can be divided by.
+  const float scale = high != low ? (high - low) / 255 : 1, below_zero = -low;
+  uint8_t zero;
+  Int8Convert().quantize(&below_zero, &zero, 1, MakeQuantization(kUint8, scale, 0));
+  return MakeQuantization(kUint8, scale, zero);
+}
+
 }  // namespace
+
+Quantization QuantizeDynamically(const float* x, int64_t count, uint8_t* y) {
+  float range[2] = {};
+  Int8Convert().extend_range(x, count, range);
+  const Quantization to = Spanning(range[0], range[1]);
+  Int8Convert().quantize(x, y, count, to);
+  return to;
+}
 
 Quantization QuantizeDynamically(KernelCall& call, const Tensor& tensor, uint8_t* y) {
   const float* x = tensor.AsFloat();
@@ -153,12 +170,7 @@ Quantization QuantizeDynamically(KernelCall& call, const Tensor& tensor, uint8_t
     Int8Convert().extend_range(x + edge(i), edge(i + 1) - edge(i), ranges + 2 * i);
   });
   Int8Convert().extend_range(ranges, 2 * pieces, range);
-
-  // All zeros would give a scale of 0, which nothing can be divided by.
-  const float scale = range[1] != range[0] ? (range[1] - range[0]) / 255 : 1, lowest = -range[0];
-  uint8_t zero;
-  Int8Convert().quantize(&lowest, &zero, 1, MakeQuantization(kUint8, scale, 0));
-  const Quantization to = MakeQuantization(kUint8, scale, zero);
+  const Quantization to = Spanning(range[0], range[1]);
   call.ParallelFor(pieces, [&](int64_t i, int) {
     Int8Convert().quantize(x + edge(i), y + edge(i), edge(i + 1) - edge(i), to);
   });

@@ -194,44 +194,85 @@ void MultiplyQuantized(const PanelProduct& p, const QuantizedGroup* a, const Low
   MultiplyBy<PairDot>(p, a, b, scratch);
 }
 
-// Returns the `i`th weight of each word, less its zero point. It is scaled down from where it lies, which is
-// exact.
+// Returns the lowest bit of the `i`th weight of a word.
 template <int kBits>
-OL_INLINE Vec LessZeroPoint(UVec words, int i, Vec negated_zeros) {
-  const int place = kBits == 8 ? 8 * i : 8 * (i % 4) + 4 * (i / 4);
-  if (place + kBits == 32) return __builtin_convertvector((IVec)(words >> place), Vec) + negated_zeros;
-  const Vec field = __builtin_convertvector((IVec)(words & ((1u << kBits) - 1) << place), Vec);
-  return Fma(field, 1.0f / static_cast<float>(1u << place), negated_zeros);
+OL_INLINE int PlaceOf(int i) {
+  return kBits == 8 ? 8 * i : 8 * (i % 4) + 4 * (i / 4);
 }
 
+// A decoder gives the `i`th weight of each word before it is scaled, for one vector of columns in one block.
+// This one takes off the zero point. It scales the code down from where it lies, which is exact.
+template <int kCodeBits>
+struct Integers {
+  static constexpr int kBits = kCodeBits;
+
+  OL_INLINE void Start(const LowBitPanel& b, int64_t at) { negated_zeros = -ZeroPoints(b, at); }
+
+  OL_INLINE Vec operator()(UVec words, int i) const {
+    const int place = PlaceOf<kBits>(i);
+    if (place + kBits == 32) return __builtin_convertvector((IVec)(words >> place), Vec) + negated_zeros;
+    const Vec field = __builtin_convertvector((IVec)(words & ((1u << kBits) - 1) << place), Vec);
+    return Fma(field, 1.0f / static_cast<float>(1u << place), negated_zeros);
+  }
+
+  Vec negated_zeros;
+};
+
+// This decoder looks the code up in the panel's table.
+struct TableEntries {
+  static constexpr int kBits = 4;
+
+  OL_INLINE void Start(const LowBitPanel& b, int64_t) { table = b.table; }
+
+  OL_INLINE Vec operator()(UVec words, int i) const {
+    const int place = PlaceOf<kBits>(i);
+    const UVec codes = words >> place;  // The permutations read only the lowest bits.
+#if defined(OL_AVX512)
+    return _mm512_maskz_permutexvar_ps(0xFFFF, (__m512i)codes, Load(table));
+#elif defined(OL_AVX2)
+    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(Load(table), (__m256i)codes),
+                            _mm256_permutevar8x32_ps(Load(table + 8), (__m256i)codes),
+                            (Vec)(words << (28 - place)));
+#else
+    Vec entries{};
+    for (int lane = 0; lane < kLanes; ++lane) entries[lane] = table[codes[lane] & 15];
+    return entries;
+#endif
+  }
+
+  const float* table;
+};
+
 // Writes rows `start` to `start + depth` - 1 as floats, and on to the end of the last word.
-template <int kBits>
+template <class Decoder>
 void Dequantize(const LowBitPanel& b, int64_t start, int64_t depth, float* to) {
-  constexpr int kPerWord = 32 / kBits;
+  constexpr int kPerWord = 32 / Decoder::kBits;
   for (int64_t k = start; k < start + depth; k += kPerWord, to += kPerWord * kPanelWidth) {
     const int64_t block = (k >> b.block_shift) * kPanelWidth;
     const uint32_t* words = b.words + k / kPerWord * kPanelWidth;
     ReadAhead<kPanelWidth * 4>(words);
     for (int j = 0; j < kPanelWidth; j += kLanes) {
-      const Vec zero_points = -ZeroPoints(b, block + j), scales = Load(b.scales + block + j);
+      Decoder decode;
+      decode.Start(b, block + j);
+      const Vec scales = Load(b.scales + block + j);
       const UVec word = Read<UVec>(words + j);
-      OL_UNROLL for (int i = 0; i < kPerWord; ++i)
-          Store(to + i * kPanelWidth + j, LessZeroPoint<kBits>(word, i, zero_points) * scales);
+      OL_UNROLL for (int i = 0; i < kPerWord; ++i) Store(to + i * kPanelWidth + j, decode(word, i) * scales);
     }
   }
 }
 
 // Multiplies one row of floats, dequantizing the weights in registers.
-template <int kBits>
+template <class Decoder>
 void FloatRow(const PanelProduct& p, int64_t row, const LowBitPanel& b) {
-  constexpr int kPerWord = 32 / kBits, kChains = 8 / kPanelVectors;
+  constexpr int kPerWord = 32 / Decoder::kBits, kChains = 8 / kPanelVectors;
   const int64_t length = int64_t{1} << b.block_shift;
   const uint32_t* words = b.words;
   Vec sums[1][kPanelVectors] = {};
   float last[kPerWord] = {};
   for (int64_t start = 0, block = 0; start < p.depth; start += length, block += kPanelWidth) {
-    Vec zero_points[kPanelVectors], chains[kChains][kPanelVectors] = {};
-    OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) zero_points[v] = -ZeroPoints(b, block + v * kLanes);
+    Decoder decoders[kPanelVectors];
+    Vec chains[kChains][kPanelVectors] = {};
+    OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) decoders[v].Start(b, block + v * kLanes);
     ReadAhead<kPanelWidth * 4>(b.scales + block);
     for (int64_t k = start; k < Least(start + length, p.depth); k += kPerWord, words += kPanelWidth) {
       const float* x = p.a + row * p.a_step + k;
@@ -242,8 +283,7 @@ void FloatRow(const PanelProduct& p, int64_t row, const LowBitPanel& b) {
       ReadAhead<kPanelWidth * 4>(words);
       OL_UNROLL for (int i = 0; i < kPerWord; ++i) {
         OL_UNROLL for (int v = 0; v < kPanelVectors; ++v)
-            Accumulate(chains[i % kChains][v], Splat(x[i]),
-                       LessZeroPoint<kBits>(Read<UVec>(words + v * kLanes), i, zero_points[v]));
+            Accumulate(chains[i % kChains][v], Splat(x[i]), decoders[v](Read<UVec>(words + v * kLanes), i));
       }
     }
     OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
@@ -254,13 +294,18 @@ void FloatRow(const PanelProduct& p, int64_t row, const LowBitPanel& b) {
   Finish(p, row, sums);
 }
 
-void MultiplyFloats(const PanelProduct& p, const LowBitPanel& b) {
+template <class Decoder>
+void MultiplyDecoded(const PanelProduct& p, const LowBitPanel& b) {
   if (p.rows > 2) {
-    return MultiplyExpanded(p, [&](int64_t start, int64_t depth, float* to) {
-      b.bits == 4 ? Dequantize<4>(b, start, depth, to) : Dequantize<8>(b, start, depth, to);
-    });
+    return MultiplyExpanded(
+        p, [&](int64_t start, int64_t depth, float* to) { Dequantize<Decoder>(b, start, depth, to); });
   }
-  for (int64_t row = 0; row < p.rows; ++row) b.bits == 4 ? FloatRow<4>(p, row, b) : FloatRow<8>(p, row, b);
+  for (int64_t row = 0; row < p.rows; ++row) FloatRow<Decoder>(p, row, b);
+}
+
+void MultiplyFloats(const PanelProduct& p, const LowBitPanel& b) {
+  if (b.table) return MultiplyDecoded<TableEntries>(p, b);
+  b.bits == 4 ? MultiplyDecoded<Integers<4>>(p, b) : MultiplyDecoded<Integers<8>>(p, b);
 }
 
 }  // namespace

@@ -13,6 +13,8 @@ struct LowBitPanel {
   // The zero points also have a row for each block. If both are null, they are the middle of the range.
   const uint8_t* zero_points;
   const float* float_zero_points;
+  // If this is set, a 4-bit code picks one of its 16 numbers, and there are no zero points.
+  const float* table;
   int bits, block_shift;  // a block has 1 << block_shift weights, at least 16
 };
 
@@ -31,7 +33,8 @@ struct LowBitTable {
   void (*interleave)(void* words, int64_t count);
   // Quantizes one row in groups of 16 or 32, which go kQuantizedRows apart. The last is filled up with zeros.
   void (*quantize)(const float* x, int64_t depth, int group, QuantizedGroup* to);
-  // These ignore the product's `b`. The first takes no float zero points, and a scratch byte for each weight.
+  // These ignore the product's `b`. The first takes no table or float zero points, and a scratch byte for
+  // each weight.
   void (*multiply_quantized)(const PanelProduct& product, const QuantizedGroup* a, const LowBitPanel& b,
                              uint32_t* scratch);
   void (*multiply_floats)(const PanelProduct& product, const LowBitPanel& b);

@@ -136,12 +136,22 @@ struct Normalizer : KernelBase {
   template <class T>
   double Norm(const T* x, int64_t count) const {
     if (kind == kMax) return static_cast<double>(x[ArgMax(x, count)]);
-    double sum = 0;
-    for (int64_t j = 0; j < count; ++j) {
-      const auto value = static_cast<double>(x[j]);
-      sum += kind == kL1 ? std::abs(value) : value * value;
+    if (kind == kL1) return SumOf(x, count, [](double value) { return std::abs(value); });
+    return std::sqrt(SumOf(x, count, [](double value) { return value * value; }));
+  }
+
+  // A row of word counts is long, and one chain of additions would wait for each of them.
+  template <class T, class Term>
+  static double SumOf(const T* x, int64_t count, const Term& term) {
+    constexpr int kChains = 8;
+    double chains[kChains] = {}, sum = 0;
+    int64_t j = 0;
+    for (; j + kChains <= count; j += kChains) {
+      for (int i = 0; i < kChains; ++i) chains[i] += term(static_cast<double>(x[j + i]));
     }
-    return kind == kL1 ? sum : std::sqrt(sum);
+    for (; j < count; ++j) sum += term(static_cast<double>(x[j]));
+    for (const double chain : chains) sum += chain;
+    return sum;
   }
 
   Kind kind;

@@ -134,6 +134,7 @@ void Apply(Transform transform, float* scores, int64_t rows, int64_t columns) {
 void AddMachineLearningKernels(KernelList& list) {
   AddNumeric<LinearClassifier>(list, "LinearClassifier");
   AddNumeric<LinearRegressor>(list, "LinearRegressor");
+  AddDistanceKernels(list);
   AddFeatureKernels(list);
   AddSupportVectorKernels(list);
   AddTreeKernels(list);

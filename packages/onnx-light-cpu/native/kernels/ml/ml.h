@@ -9,6 +9,7 @@ namespace onnx_light_cpu {
 
 constexpr const char* kMlDomain = "ai.onnx.ml";
 
+void AddDistanceKernels(KernelList& list);
 void AddFeatureKernels(KernelList& list);
 void AddSupportVectorKernels(KernelList& list);
 void AddTreeKernels(KernelList& list);

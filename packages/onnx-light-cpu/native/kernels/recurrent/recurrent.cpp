@@ -1,16 +1,22 @@
 // RNN, GRU and LSTM. The input's projection is one product over all steps; then each direction, and
 // each group of sequences, goes through time on a thread of its own.
+//
+// DynamicQuantizeLSTM is the same LSTM with both products in 8 bits.
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "gemm/product.h"
 #include "kernels/elementwise/activation.h"
+#include "kernels/int8/operands.h"
+#include "kernels/recurrent/int8_layer.h"
 #include "simd/arrays.h"
 
 namespace onnx_light_cpu {
 namespace {
 
 enum Input { kX, kW, kR, kBias, kLengths, kInitialH, kInitialC, kPeepholes };
+enum QuantizedInput { kWScale = kPeepholes + 1, kWZeroPoint, kRScale, kRZeroPoint };
 
 // The three operators differ in these counts.
 struct Cell {
@@ -18,10 +24,13 @@ struct Cell {
   Kind kind;
   int64_t gates;
   size_t activations, states, max_inputs;
+  bool quantized = false;
 };
 constexpr Cell kRnnCell{Cell::kRnn, /*gates=*/1, /*activations=*/1, /*states=*/1, kInitialH + 1};
 constexpr Cell kGruCell{Cell::kGru, /*gates=*/3, /*activations=*/2, /*states=*/1, kInitialH + 1};
 constexpr Cell kLstmCell{Cell::kLstm, /*gates=*/4, /*activations=*/3, /*states=*/2, kPeepholes + 1};
+constexpr Cell kQuantizedLstmCell{Cell::kLstm,  /*gates=*/4,     /*activations=*/3,
+                                  /*states=*/2, kRZeroPoint + 1, /*quantized=*/true};
 
 // The names may be in any case.
 Activation GateFunction(std::string name) {
@@ -68,7 +77,12 @@ class Recurrent : public KernelBase {
         batch_first_(context.Int("layout", 0) != 0),
         input_forget_(cell_.kind == Cell::kLstm && context.Int("input_forget", 0) != 0),
         resets_before_product_(cell_.kind == Cell::kGru && context.Int("linear_before_reset", 0) == 0) {
-    for (size_t i = 0; i < context.num_inputs(); ++i) {
+    if (cell.quantized) {
+      int8_w_.emplace(context, kW, kWScale);
+      int8_r_.emplace(context, kR, kRScale);
+    }
+    for (size_t i = 0; i <= kPeepholes; ++i) {
+      if (cell.quantized && (i == kW || i == kR)) continue;
       DeclineUnless(!context.has_input(i) || context.input_dtype(i) == (i == kLengths ? kInt32 : kFloat),
                     "it takes float inputs and int32 lengths only");
     }
@@ -80,6 +94,8 @@ class Recurrent : public KernelBase {
     DeclineUnless(direction == "forward" || reverses_ || directions_ == 2, "it does not know this direction");
     DeclineUnless(clip_ > 0 && (declared_hidden_ > 0 || !context.Has("hidden_size")),
                   "clip and hidden_size must be positive");
+    DeclineUnless(!cell.quantized || WeightsFit(int8_w_->shape(), int8_r_->shape()),
+                  "W and R do not fit each other, the direction or hidden_size");
 
     // None of the activations here takes a parameter.
     for (const char* name : {"activation_alpha", "activation_beta"}) context.Has(name);
@@ -93,6 +109,11 @@ class Recurrent : public KernelBase {
   }
 
   void Pack(KernelCall& call) override {
+    if (cell_.quantized) {
+      int8_w_->Pack(call);
+      int8_r_->Pack(call);
+      return;
+    }
     if (!call.Input(kW) || !call.Input(kR) || !WeightsFit(call.Input(kW).shape(), call.Input(kR).shape()))
       return;
     packed_ = Packed(call, [&](int64_t count) { return call.Keep<float>(count); });
@@ -101,6 +122,11 @@ class Recurrent : public KernelBase {
   }
 
   void Run(KernelCall& call) const override {
+    if (cell_.quantized) {
+      Job job = Prepare(call, int8_w_->shape(), int8_r_->shape());
+      ProjectQuantized(call, job);
+      return Recur(call, job);
+    }
     std::vector<Weights> packed_now;
     if (packed_.empty()) {
       const Shape w = call.Input(kW).shape(), r = call.Input(kR).shape();
@@ -109,13 +135,41 @@ class Recurrent : public KernelBase {
       packed_now = Packed(call, [&](int64_t count) { return call.Scratch<float>(count); });
     }
     const std::vector<Weights>& weights = packed_.empty() ? packed_now : packed_;
-    const Job job = Prepare(call, weights[0], weights[1]);
+    Job job = Prepare(call, weights[0].shape, weights[1].shape);
+    job.r = &weights[1];
+    Project(call, job, weights[0]);
+    Recur(call, job);
+  }
+
+ private:
+  struct Job {
+    int64_t time, batch, hidden;
+    int64_t width;     // This is the size of all the gates together.
+    const Weights* r;  // A quantized LSTM has a workspace for each direction instead.
+    Int8Layer::Workspace workspaces[2];
+    const float *bias, *peepholes;
+    const int32_t* lengths;
+    // This is X * W and W's bias, by direction and then in the order of X's rows.
+    float* projections;
+    // These have a row for each direction and sequence. The states are H and C.
+    float *sums, *states[2], *reset_state;
+    float* y;
+
+    int64_t length(int64_t item) const { return lengths ? lengths[item] : time; }
+    const float* w_bias(int direction) const { return bias ? bias + 2 * direction * width : nullptr; }
+    const float* r_bias(int direction) const { return bias ? w_bias(direction) + width : nullptr; }
+    float* projections_of(int direction) const { return projections + direction * time * batch * width; }
+  };
+
+  // Goes through time, and writes the last states.
+  void Recur(KernelCall& call, const Job& job) const {
     if (job.batch == 0) return;
 
-    // Sequences are shared out only in groups that fill a tile, since each group reads all of R.
+    // Sequences are shared out only in groups that fill a tile, since each group reads all of R. Quantized
+    // states share a scale, which must not depend on the number of threads.
     constexpr int64_t kGroupSequences = 4;
-    const int64_t groups =
-        std::clamp<int64_t>(job.batch / kGroupSequences, 1, CeilDiv(call.threads(), directions_));
+    const int64_t most_groups = cell_.quantized ? 1 : CeilDiv(call.threads(), directions_);
+    const int64_t groups = std::clamp<int64_t>(job.batch / kGroupSequences, 1, most_groups);
     const int64_t tasks = directions_ * groups;
     const auto run = [&](int64_t task, int) {
       const int64_t group = task / directions_;
@@ -140,22 +194,6 @@ class Recurrent : public KernelBase {
     }
   }
 
- private:
-  struct Job {
-    int64_t time, batch, hidden;
-    int64_t width;  // This is the size of all the gates together.
-    const Weights* r;
-    const float *bias, *peepholes;
-    const int32_t* lengths;
-    // This is X * W and W's bias, by direction and then in the order of X's rows.
-    float* projections;
-    // These have a row for each direction and sequence. The states are H and C.
-    float *sums, *states[2], *reset_state;
-    float* y;
-
-    int64_t length(int64_t item) const { return lengths ? lengths[item] : time; }
-  };
-
   bool WeightsFit(const Shape& w, const Shape& r) const {
     return w.size() == 3 && r.size() == 3 && r[2] > 0 && (declared_hidden_ < 0 || declared_hidden_ == r[2]) &&
            r == Shape{directions_, CheckedProduct(cell_.gates, r[2]), r[2]} && w[0] == r[0] && w[1] == r[1];
@@ -175,21 +213,20 @@ class Recurrent : public KernelBase {
     return batch_first_ ? item * directions_ + direction : direction * job.batch + item;
   }
 
-  // Checks the inputs, and does all that does not depend on the step before.
-  Job Prepare(KernelCall& call, const Weights& w, const Weights& r) const {
+  // Checks the inputs, and sets up the outputs and the first states.
+  Job Prepare(KernelCall& call, const Shape& w, const Shape& r) const {
     const Tensor x = call.Input(kX);
-    Require(x.rank() == 3 && x.dim(2) == w.shape[2], "X ", x.shape(), " does not fit W ", w.shape);
+    Require(x.rank() == 3 && x.dim(2) == w[2], "X ", x.shape(), " does not fit W ", w);
     Job job{};
     job.time = x.dim(batch_first_ ? 1 : 0);
     job.batch = x.dim(batch_first_ ? 0 : 1);
-    job.hidden = r.shape[2];
-    job.width = r.shape[1];
+    job.hidden = r[2];
+    job.width = r[1];
     const int64_t time = job.time, batch = job.batch, hidden = job.hidden, width = job.width;
     const auto optional = [&](Input i, const char* name, const Shape& shape) {
       if (call.Input(i)) NeedShape(call.Input(i).shape(), name, shape);
       return call.Input(i);
     };
-    job.r = &r;
     job.bias = FloatsOrNull(optional(kBias, "B", {directions_, 2 * width}));
     job.peepholes = FloatsOrNull(optional(kPeepholes, "P", {directions_, 3 * hidden}));
     if (const Tensor lengths = optional(kLengths, "sequence_lens", {batch}))
@@ -216,23 +253,35 @@ class Recurrent : public KernelBase {
     job.reset_state = call.Scratch<float>(state_size);
     job.sums = call.Scratch<float>(CheckedProduct(state_size, cell_.gates));
     job.projections = call.Scratch<float>(Shape{directions_, time, batch, width}.Product());
+    return job;
+  }
 
+  // Multiplies the inputs of all steps by W.
+  void Project(KernelCall& call, const Job& job, const Weights& w) const {
+    const Tensor x = call.Input(kX);
     Product products[2];
     for (int direction = 0; direction < directions_; ++direction) {
-      products[direction] = {{x.AsFloat(), x.dim(2)},
-                             w.front[direction],
-                             job.projections + direction * time * batch * width,
-                             width};
-      products[direction].bias = job.bias ? job.bias + direction * 2 * width : nullptr;
+      products[direction] = {
+          {x.AsFloat(), x.dim(2)}, w.front[direction], job.projections_of(direction), job.width};
+      products[direction].bias = job.w_bias(direction);
     }
-    Multiply(call, products, directions_, Blocking(), time * batch);
-    return job;
+    Multiply(call, products, directions_, Blocking(), job.time * job.batch);
+  }
+
+  void ProjectQuantized(KernelCall& call, Job& job) const {
+    uint8_t* bytes = call.Scratch<uint8_t>(call.Input(kX).size());
+    const Quantization from = QuantizeDynamically(call, call.Input(kX), bytes);
+    for (int direction = 0; direction < directions_; ++direction) {
+      int8_w_->Project(call, direction, bytes, from, job.time * job.batch, job.w_bias(direction),
+                       job.projections_of(direction));
+      job.workspaces[direction] = int8_r_->Reserve(call, job.batch, job.r_bias(direction));
+    }
   }
 
   // Takes sequences `first` to `last` - 1 through time. If `helpers` is given, its threads are free to help.
   void RunSequences(const Job& job, int direction, int64_t first, int64_t last, KernelCall* helpers) const {
     const int64_t n = job.hidden, width = job.width, top = direction * job.batch;
-    const float* bias = job.bias ? job.bias + (2 * direction + 1) * width : nullptr;
+    const float* bias = job.r_bias(direction);
     for (int64_t step = 0; step < job.time; ++step) {
       const int64_t t = direction == 1 || reverses_ ? job.time - 1 - step : step;
       const auto multiply_state = [&](const float* h, const Panels& r, int64_t column) {
@@ -246,7 +295,12 @@ class Recurrent : public KernelBase {
           if (t < job.length(item)) action(top + item, job.projections + (top * job.time + source) * width);
         }
       };
-      multiply_state(job.states[0], job.r->front[direction], 0);
+      if (cell_.quantized) {
+        int8_r_->Step(direction, job.states[0] + top * n, job.batch, job.sums + top * width,
+                      job.workspaces[direction], /*backwards=*/step % 2 == 1, helpers);
+      } else {
+        multiply_state(job.states[0], job.r->front[direction], 0);
+      }
       if (cell_.kind == Cell::kGru) {
         std::fill(job.reset_state + (top + first) * n, job.reset_state + (top + last) * n, 0.0f);
         for_each_unfinished(
@@ -349,6 +403,7 @@ class Recurrent : public KernelBase {
   bool batch_first_, input_forget_, resets_before_product_, reverses_;
   Activation functions_[2][3], clipping_ = ActivationNamed("Clip", -clip_, clip_);
   std::vector<Weights> packed_;  // These are W and R, if both are constants.
+  std::optional<Int8Layer> int8_w_, int8_r_;
 };
 
 template <const Cell& kCell>
@@ -362,6 +417,7 @@ void AddRecurrentKernels(KernelList& list) {
   list.Add("RNN", MakeRecurrent<kRnnCell>).Opsets(7).Dtypes({kFloat});
   list.Add("GRU", MakeRecurrent<kGruCell>).Opsets(7).Dtypes({kFloat});
   list.Add("LSTM", MakeRecurrent<kLstmCell>).Opsets(7).Dtypes({kFloat});
+  list.Add("DynamicQuantizeLSTM", MakeRecurrent<kQuantizedLstmCell>).Domain("com.microsoft").Dtypes({kFloat});
 }
 
 }  // namespace onnx_light_cpu

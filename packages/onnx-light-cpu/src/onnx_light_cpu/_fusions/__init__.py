@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from onnx_light import Phase, Rewrite, Schema
 
-from . import low_bit, ml, normalization, vision
-from .attention import attention, decoder, microsoft, rotary
+from . import low_bit, microsoft, ml, normalization, vision
+from .attention import attention, decoder, rotary
+from .attention import microsoft as microsoft_attention
 from .conv import convolution, layout
 from .elementwise import activations, chains, half
 from .int8 import dynamic, qdq_between, qdq_operators, qdq_products
@@ -16,7 +17,7 @@ from .int8 import layout as int8_layout
 from .matmul import flattened, half_weights, linear
 
 _PHASES: dict[Phase, list[Rewrite]] = {
-    Phase.STORED: [half_weights.keep_float16_weights],
+    Phase.STORED: [microsoft.spell_out_microsoft_operators, half_weights.keep_float16_weights],
     Phase.WIDEN: [half.cast_integers_through_float, half.widen_float16, chains.expand_plugin_operators],
     Phase.CANONICAL: [
         activations.gelu,
@@ -26,23 +27,32 @@ _PHASES: dict[Phase, list[Rewrite]] = {
         flattened.flattened_product,
         ml.join_one_hot_encoders,
         ml.number_the_classes,
+        ml.gather_strings,  # It also takes the Gather that the line above makes.
         normalization.layer_normalization,
         normalization.rms_normalization,  # It would also match the end of a layer normalization.
         normalization.batch_normalization,
         rotary.rotary_embedding,
-        microsoft.projecting_attention,
+        microsoft_attention.projecting_attention,
+        microsoft_attention.quantized_attention,
     ],
     Phase.ATTENTION: [attention.attention, decoder.attention_operands],
     Phase.QUANTIZED: [
         qdq_operators.qlinear_operator,
+        qdq_operators.qlinear_selection,
         qdq_operators.qgemm,
+        dynamic.spell_out_scaled_product,
         dynamic.scaled_integer_product,
         qdq_products.quantized_convolution,
         qdq_products.quantized_matrix_product,
         qdq_products.quantized_table,
         qdq_products.dequantized_constant,  # It takes what the others have left.
     ],
-    Phase.LINEAR: [low_bit.low_bit_linear, linear.linear, half_weights.widen_other_weights],
+    Phase.LINEAR: [
+        low_bit.align_bnb4_blocks,
+        low_bit.low_bit_linear,
+        linear.linear,
+        half_weights.widen_other_weights,
+    ],
     Phase.LAYOUT: [
         layout.channels_last(layout.RULES | vision.LAYOUT_RULES | int8_layout.RULES),
         dynamic.quantize_in_place,

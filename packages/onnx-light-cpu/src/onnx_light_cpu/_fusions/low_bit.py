@@ -1,11 +1,15 @@
-"""MatMulNBits becomes `LowBitLinear`, with its bias, residual and activation; those of one input merge.
+"""MatMulNBits and MatMulBnb4 become `LowBitLinear`, with their bias, residual and activation.
 
-The inputs of LowBitLinear are x, the addend, and then weights, scales, zero points and bias for each output.
+Those of one input merge. The inputs of LowBitLinear are x, the addend, and then weights, scales, zero points
+and bias for each output.
 """
 
 from __future__ import annotations
 
+import math
 from typing import Any
+
+import numpy as np
 
 from onnx_light import DType, Editor, Node, Schema, pattern
 
@@ -13,8 +17,10 @@ from .epilogue import fold_epilogue
 from .matching import DOMAIN, OutputTypes, along_last_axis, is_float, is_op, siblings
 from .matmul.linear import linear_multiply_adds
 
-_PRODUCT, _LINEAR = "com.microsoft:MatMulNBits", f"{DOMAIN}:LowBitLinear"
-_FORMAT = ("K", "bits", "block_size", "accuracy_level")
+_BNB4, _LINEAR = "com.microsoft:MatMulBnb4", f"{DOMAIN}:LowBitLinear"
+_PRODUCTS = ("com.microsoft:MatMulNBits", _BNB4)
+_FORMAT = ("K", "bits", "block_size", "accuracy_level", "quant_type")
+_SMALLEST_BLOCK = 16
 
 
 def _format(node: Node) -> dict[str, Any]:
@@ -26,12 +32,26 @@ def _activation_of_output(index: int, attributes: dict[str, Any], name: str) -> 
     return {f"activation{index}{suffix}": attributes.get(name + suffix) for suffix in ("", "_parameters")}
 
 
-@pattern(_PRODUCT)
+@pattern(_BNB4)
+def align_bnb4_blocks(editor: Editor, node: Node) -> None:
+    """Cuts blocks that run on from one column into the next, which the native kernel does not take."""
+    depth, columns, block = (node.attribute(name) for name in ("K", "N", "block_size"))
+    codes, absmax = (value.constant if value else None for value in map(node.optional, (1, 2)))
+    aligned, count = math.gcd(depth, block), depth * columns
+    if codes is None or absmax is None or not _SMALLEST_BLOCK <= aligned < block or block & (block - 1):
+        return
+    if 2 * codes.size == count and absmax.size == -(-count // block):
+        repeated = absmax.ravel()[np.arange(0, count, aligned) // block]
+        editor.replace(node.outputs[0], editor.like(node, *node.inputs[:2], repeated, block_size=aligned))
+
+
+@pattern(*_PRODUCTS)
 def low_bit_linear(editor: Editor, node: Node) -> None:
     x, weights, scales = node.input(0), node.input(1), node.input(2)
     zero_points, group_indices, given_bias = map(node.optional, (3, 4, 5))
     product, columns = node.outputs[0], node.attributes.get("N")
-    if not is_float(x) or group_indices or set(node.attributes) - {*_FORMAT, "N"}:
+    kernel = editor.kernel(node)
+    if not is_float(x) or group_indices or kernel is None or not kernel.native:
         return
     if scales.constant is None or not columns or columns < 1 or scales.constant.size % columns:
         return
@@ -39,7 +59,7 @@ def low_bit_linear(editor: Editor, node: Node) -> None:
     if given_bias and (bias is None or given_bias.shape != (columns,)):
         return
     found, scaled = fold_epilogue(editor, product, bias, scales.constant.reshape(columns, -1))
-    may_merge = any(is_op(other, _PRODUCT, _LINEAR) and other is not node for other in x.consumers)
+    may_merge = any(is_op(other, *_PRODUCTS, _LINEAR) and other is not node for other in x.consumers)
     if found.result is product and not may_merge:
         return
     inputs = x, found.addend, weights, scales if scaled is None else scaled, zero_points, found.bias

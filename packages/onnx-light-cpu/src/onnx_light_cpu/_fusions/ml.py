@@ -29,6 +29,14 @@ def number_the_classes(editor: Editor, node: Node) -> None:
         editor.replace(node.outputs, [labels, winners.producer.outputs[1]])
 
 
+@pattern("Gather")
+def gather_strings(editor: Editor, node: Node) -> None:
+    """The core has a compiled kernel for this, which costs a fraction of a NumPy step."""
+    if node.input(0).dtype == DType.STRING:
+        new = editor.op("GatherStrings", *node.inputs, domain="onnx_light", axis=node.attribute("axis"))
+        editor.replace(node.outputs[0], new)
+
+
 def _encodes_strings(encoder: Node) -> bool:
     if set(encoder.attributes) - {"zeros"} != {"cats_strings"} or not encoder.attribute("zeros"):
         return False

@@ -23,6 +23,7 @@ _WIDENED = (
     *("MaxPool", "AveragePool", "GlobalAveragePool", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceL2"),
     *("BatchNormalization", "InstanceNormalization", "SimplifiedLayerNormalization"),
     *("com.microsoft:SkipLayerNormalization", "com.microsoft:SkipSimplifiedLayerNormalization"),
+    *("com.microsoft:MatMulBnb4", "com.microsoft:MoE", "com.microsoft:QMoE"),
     *("RotaryEmbedding", "com.microsoft:RotaryEmbedding"),
 )
 # Their results jump, so that the last digits of an input can make a large difference.

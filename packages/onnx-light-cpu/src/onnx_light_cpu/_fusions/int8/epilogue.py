@@ -10,7 +10,7 @@ import numpy as np
 
 from onnx_light import DType, Editor, Node, Schema, Value, broadcast, pattern
 
-from ..epilogue import fold_epilogue
+from ..epilogue import find_epilogue, fold_epilogue
 from ..matching import (
     DOMAIN,
     OutputTypes,
@@ -43,6 +43,14 @@ def quantized_epilogue(editor: Editor, node: Node) -> None:
     """Takes in bias, residual and activation, and the QuantizeLinear after them where the kernel can."""
     old, result = Operands(*node.inputs), node.outputs[0]
     if not is_float(result) or old.addend or "activation" in node.attributes:
+        return
+    if old.bias and old.bias.dtype == DType.INT32:
+        # Such a bias is part of the sums. Zeros in its place keep the epilogue from taking a second one.
+        found = find_epilogue(editor, result, np.zeros(1, np.float32), None)
+        if found.result is not result:
+            editor.replace(
+                found.result, editor.like(node, *old._replace(addend=found.addend), **found.attributes)
+            )
         return
     scales, bias = along_last_axis(old.w_scale, result), along_last_axis(old.bias, result)
     if (
