@@ -18,6 +18,7 @@ nav:
       - Sessions: sessions.md
       - Coming from onnxruntime: onnxruntime.md
       - Inspecting a model: inspecting.md
+      - Simplifying a model: optimizing.md
       - Tuning: tuning.md
       - Language models: language-models.md
       - Quantized models: quantized.md

@@ -17,7 +17,10 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 
 @pytest.fixture
-def without_onnxruntime():
+def without_onnxruntime(monkeypatch):
+    for name in "path", "meta_path":  # `replace_onnxruntime` changes both.
+        monkeypatch.setattr(sys, name, list(getattr(sys, name)))
+
     def take():
         return {
             name: sys.modules.pop(name) for name in list(sys.modules) if name.split(".")[0] == "onnxruntime"
@@ -30,7 +33,9 @@ def without_onnxruntime():
 
 
 @pytest.mark.filterwarnings("error::onnx_light.OnnxLightWarning")
-@pytest.mark.parametrize("page", ["index.md", "sessions.md", "onnxruntime.md", "inspecting.md", "batch.md"])
+@pytest.mark.parametrize(
+    "page", ["index.md", "sessions.md", "onnxruntime.md", "inspecting.md", "optimizing.md", "batch.md"]
+)
 def test_the_examples(page, tmp_path, monkeypatch, capsys, request):
     if page == "onnxruntime.md":
         request.getfixturevalue("without_onnxruntime")

@@ -2,9 +2,11 @@
 
 import importlib as _importlib
 import types as _types
+import typing as _typing
 
 from ._base.dtypes import Array, DType
-from ._base.errors import Decline, OnnxLightError, OnnxLightWarning
+from ._base.errors import Decline, InputError, KernelError, ModelError, OnnxLightError, OnnxLightWarning
+from ._base.seed import set_seed
 from ._contract.kernel import Kernel, kernel
 from ._contract.native_kernels import get_include, native_kernels
 from ._contract.schema import Schema
@@ -16,12 +18,24 @@ from ._limits import Limits
 from ._ort.alias import replace_onnxruntime
 from ._ort.descriptions import ModelMetadata, NodeArg
 from ._ort.environment import (
+    create_and_register_allocator,
+    create_and_register_allocator_v2,
     disable_telemetry_events,
+    enable_telemetry_events,
     get_all_providers,
     get_available_providers,
+    get_build_info,
     get_device,
+    get_version_string,
+    has_collective_ops,
+    preload_dlls,
+    print_debug_info,
+    register_execution_provider_library,
+    set_default_logger_callback,
     set_default_logger_severity,
     set_default_logger_verbosity,
+    set_global_thread_pool_sizes,
+    unregister_execution_provider_library,
 )
 from ._ort.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
 from ._plan.plan import Step
@@ -32,6 +46,24 @@ from ._plugins.registry import register_kernel, registered_kernels, unregister_k
 from ._rewrite import Editor, Phase, Rewrite, pattern
 from ._session.session import InferenceSession
 from ._session.state import State
+
+if _typing.TYPE_CHECKING:
+    from ._ort.binding import IOBinding
+    from ._ort.devices import (
+        OrtAllocatorType,
+        OrtArenaCfg,
+        OrtDevice,
+        OrtDeviceMemoryType,
+        OrtEpDevice,
+        OrtExecutionProviderDevicePolicy,
+        OrtHardwareDevice,
+        OrtHardwareDeviceType,
+        OrtMemoryInfo,
+        OrtMemoryInfoDeviceType,
+        OrtMemType,
+        get_ep_devices,
+    )
+    from ._ort.values import OrtValue, copy_tensors
 
 __version__ = "0.1.0"
 
@@ -44,14 +76,30 @@ __all__ = [
     "ExecutionMode",
     "ExecutionOrder",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
+    "InputError",
     "Kernel",
+    "KernelError",
     "Limits",
+    "ModelError",
     "ModelMetadata",
     "Node",
     "NodeArg",
     "OnnxLightError",
     "OnnxLightWarning",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtDevice",
+    "OrtDeviceMemoryType",
+    "OrtEpDevice",
+    "OrtExecutionProviderDevicePolicy",
+    "OrtHardwareDevice",
+    "OrtHardwareDeviceType",
+    "OrtMemType",
+    "OrtMemoryInfo",
+    "OrtMemoryInfoDeviceType",
+    "OrtValue",
     "Parameter",
     "Phase",
     "Rewrite",
@@ -66,22 +114,37 @@ __all__ = [
     "Value",
     "Workload",
     "broadcast",
+    "copy_tensors",
+    "create_and_register_allocator",
+    "create_and_register_allocator_v2",
     "disable_telemetry_events",
+    "enable_telemetry_events",
     "get_all_providers",
     "get_available_providers",
+    "get_build_info",
     "get_device",
+    "get_ep_devices",
     "get_include",
+    "get_version_string",
+    "has_collective_ops",
     "hookimpl",
     "kernel",
     "native_kernels",
     "pattern",
+    "preload_dlls",
+    "print_debug_info",
+    "register_execution_provider_library",
     "register_kernel",
     "register_plugin",
     "registered_kernels",
     "replace_onnxruntime",
     "rewrite_model",
+    "set_default_logger_callback",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
+    "set_seed",
+    "unregister_execution_provider_library",
     "unregister_kernel",
 ]
 
@@ -93,10 +156,19 @@ for _item in map(globals().get, __all__):
 
 
 def __getattr__(name: str) -> object:
-    """The public modules are slow to import, so they wait for their first use."""
-    if name not in ("backend", "batch", "patterns", "testing", "tools"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return _importlib.import_module(f".{name}", __name__)
+    """The public modules, and the names that few programs use, wait for their first use to be imported."""
+    if name in ("backend", "batch", "patterns", "testing", "tools"):
+        return _importlib.import_module(f".{name}", __name__)
+    if name in __all__:
+        for module in "devices", "values", "binding":
+            members = vars(_importlib.import_module(f"._ort.{module}", __name__))
+            if name in members:
+                return globals().setdefault(name, members[name])
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 _discovery.discover()

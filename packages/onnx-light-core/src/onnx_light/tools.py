@@ -1,12 +1,25 @@
-"""Seeing inside a model: the functions behind `onnx-light explain`, `profile`, `bench` and `compare`.
+"""The functions behind `onnx-light explain`, `profile`, `bench`, `compare` and `optimize`.
 
-Each takes a session, or a model with the keyword arguments of `InferenceSession`. The model may be named
-`hf://owner/repo/file.onnx`. Inputs that `feeds` lacks are generated from their declared shapes.
+The first four take a session, or a model with the keyword arguments of `InferenceSession`. Inputs that
+`feeds` lacks are generated from their declared shapes.
 """
 
+from ._session.optimized import Optimization
 from ._tools.inspect.bench import Benchmark, bench
 from ._tools.inspect.compare import Comparison, compare
 from ._tools.inspect.explain import Explanation, explain
 from ._tools.inspect.profile import Profile, profile
+from ._tools.optimize import optimize
 
-__all__ = ["Benchmark", "Comparison", "Explanation", "Profile", "bench", "compare", "explain", "profile"]
+__all__ = [
+    "Benchmark",
+    "Comparison",
+    "Explanation",
+    "Optimization",
+    "Profile",
+    "bench",
+    "compare",
+    "explain",
+    "optimize",
+    "profile",
+]

@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-import types
 
 import ml_dtypes
 import numpy as np
@@ -9,8 +8,6 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from small_models import classifier, command, failure, model, normal, perceptron, save
-
-from onnx_light import InferenceSession
 
 SUBTRACT = "g (float[N, 2] a, float[N, 2] b) => (float[N, 2] y) { y = Sub(a, b) }"
 A, B = np.array([[5, 7]], np.float32), np.array([[1, 2]], np.float32)
@@ -200,49 +197,3 @@ def test_bad_arguments_exit_with_2(subtract, capsys, arguments):
 
 def test_a_missing_model_is_named(subtract, capsys):
     assert "absent.onnx: No such file" in failure(capsys, "run", "absent.onnx")
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    """Stands in for huggingface_hub, with the layout of its cache."""
-    remote, cache, asked = tmp_path / "remote", tmp_path / "models--owner--repo", []
-    (remote / "onnx").mkdir(parents=True)
-    (cache / "blobs").mkdir(parents=True)
-
-    def download(repo, file, revision):
-        asked.append((repo, file, revision))
-        blob, link = cache / "blobs" / str(len(asked)), cache / "snapshots/c0ffee" / file
-        blob.write_bytes((remote / file).read_bytes())
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(os.path.relpath(blob, link.parent))
-        return str(link)
-
-    monkeypatch.setitem(sys.modules, "huggingface_hub", types.SimpleNamespace(hf_hub_download=download))
-    return remote / "onnx", asked
-
-
-def test_a_hub_model_comes_with_the_external_data_of_its_commit(hub, tmp_path, capsys):
-    folder, asked = hub
-    save(perceptron(), folder, external=True)
-    np.save(tmp_path / "x.npy", normal(2, 16))
-    arguments = ["--input", f"x={tmp_path}/x.npy", "--output", tmp_path / "out.npz"]
-    assert command(capsys, "run", "hf://owner/repo@v1/onnx/model.onnx", *arguments)[0] == 0
-    assert asked == [("owner/repo", "onnx/model.onnx", "v1"), ("owner/repo", "onnx/weights.bin", "c0ffee")]
-    with np.load(tmp_path / "out.npz") as saved:
-        assert (
-            saved["y"].tolist() == InferenceSession(perceptron()).run(None, {"x": normal(2, 16)})[0].tolist()
-        )
-
-
-def test_hub_errors(hub, capsys, monkeypatch):
-    folder, asked = hub
-    proto = onnx.load(save(perceptron(), folder, external=True), load_external_data=False)
-    proto.graph.initializer[0].external_data[0].value = "../../secret"
-    (folder / "model.onnx").write_bytes(proto.SerializeToString())
-    assert "outside the model's folder" in failure(capsys, "run", "hf://owner/repo/onnx/model.onnx")
-    for address in "hf://owner/repo", "hf://owner/repo/../x.onnx":
-        assert "expected hf://OWNER/REPO" in failure(capsys, "run", address)
-    assert len(asked) == 1
-    assert "cannot fetch absent.onnx" in failure(capsys, "explain", "hf://owner/repo/absent.onnx")
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    assert "pip install huggingface_hub" in failure(capsys, "run", "hf://owner/repo/model.onnx")

@@ -2,8 +2,6 @@
 
 import json
 import queue
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -92,37 +90,102 @@ def test_threads_and_the_optimization_level_have_an_effect():
     assert (folded.engine.threads, InferenceSession(proto, options, threads=1).engine.threads) == (3, 1)
 
 
-def test_a_gpu_alone_is_an_error_and_with_the_cpu_a_warning():
-    with pytest.raises(OnnxLightError, match=r"CPU only.*CUDAExecutionProvider"):
-        InferenceSession(perceptron(), providers=[("CUDAExecutionProvider", {"device_id": 0})])
-    with pytest.warns(OnnxLightWarning, match="CUDAExecutionProvider"):
-        session = InferenceSession(perceptron(), None, ["CUDAExecutionProvider", CPU], [{}, {}])
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"providers": [("CUDAExecutionProvider", {"device_id": 0})]}, "onnx-light: CUDAExecutionProvider"),
+        ({"providers": ["CUDAExecutionProvider", CPU], "provider_options": [{}, {}]}, "CUDA"),
+        ({"providers": CPU}, "list of names"),
+        ({"provider": [CPU]}, "no argument 'provider'.*Did you mean 'providers'"),
+        ({"sess_options": onnx_light.SessionOptions(intra_op_num_threads=-1)}, "default number"),
+    ],
+)
+def test_what_onnxruntime_accepts_warns_at_the_callers_line_and_runs(arguments, message):
+    with pytest.warns(OnnxLightWarning, match=message) as caught:
+        session = InferenceSession(perceptron(), **arguments)
+    assert [warning.filename for warning in caught] == [__file__]
     assert session.get_providers() == [CPU]
-    with pytest.raises(OnnxLightError, match="CPU only"):
-        session.set_providers(["CUDAExecutionProvider"])
+    np.testing.assert_array_equal(session.run(None, X)[0], InferenceSession(perceptron()).run(None, X)[0])
+
+
+@pytest.mark.filterwarnings("error")
+def test_onnxruntimes_own_keywords_and_a_feed_of_none_pass_silently():
+    session = InferenceSession(perceptron(), providers=[], enable_fallback=False, read_config_from_model=0)
+    np.testing.assert_array_equal(session.run(None, X | {"absent": None})[0], session.run(None, X)[0])
+
+
+def test_a_library_of_operators_is_not_loaded_and_its_operators_are_refused():
+    options = onnx_light.SessionOptions()
+    with pytest.warns(OnnxLightWarning, match="kernels="):
+        options.register_custom_ops_library(__file__)
+    with pytest.raises(onnx_light.KernelError, match=r"my\.domain:Mine"):
+        InferenceSession(model("g (float x) => (float y) { y = my.domain.Mine(x) }"), options)
+
+
+def test_the_private_attributes_that_libraries_read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for given in save(perceptron(), Path()), perceptron().SerializeToString():
+        ours, theirs = (ort.InferenceSession(given) for ort in (onnx_light, onnxruntime))
+        for name in "_model_path", "_model_bytes", "_providers", "_provider_options":
+            assert getattr(ours, name) == getattr(theirs, name)
+        for name in "_inputs_meta", "_outputs_meta", "_overridable_initializers":
+            assert described(getattr(ours, name)) == described(getattr(theirs, name))
+        assert ours._sess_options.intra_op_num_threads == 0
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+@pytest.mark.parametrize(
+    ("declared", "axis", "expected"),
+    [
+        ("float[?, ?] y", 1, ["N", 6]),
+        ("float[A, B] y", 1, ["A", 6]),
+        ("y", 1, ["N", 6]),
+        ("float[?, ?] y", 0, [None, 3]),
+        ("float[A, 7] y", 1, ["A", 6]),
+        ("float[1, 2, 3] y", 1, ["N", 6]),
+    ],
+)
+def test_outputs_are_described_as_inferred(declared, axis, expected, optimize):
+    proto = model(f"g (float[N, 3] x) => ({declared}) {{ y = Concat<axis={axis}>(x, x) }}")
+    session = InferenceSession(proto, optimize=optimize)
+    assert described(session.get_outputs()) == [("y", "tensor(float)", expected)]
+
+
+def test_set_seed_repeats_the_draws_of_later_sessions(monkeypatch):
+    monkeypatch.setattr("onnx_light._base.seed._seed", None)
+    proto = model("g (float[9] x) => (a, b) { a = RandomUniformLike(x) b = RandomUniformLike(x) t = Neg(a) }")
+
+    def draws():
+        session, feeds = InferenceSession(proto), {"x": normal(9)}
+        arrays = [*session.run(None, feeds), *session.run(None, feeds), session.run(["a", "t"], feeds)[0]]
+        return [tuple(array) for array in arrays]
+
+    assert draws() != draws()
+    onnx_light.set_seed(-3)
+    first = draws()
+    assert draws() == first
+    assert len(set(first)) == len(first)
+    onnx_light.set_seed(4)
+    assert not set(draws()) & set(first)
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda: InferenceSession(), "give one model"),
-        (lambda: InferenceSession(perceptron(), providers=CPU), "list of names"),
         (lambda: InferenceSession(perceptron(), onnxruntime.SessionOptions()), "onnx_light.SessionOptions"),
-        (lambda: InferenceSession(perceptron(), onnx_light.SessionOptions(intra_op_num_threads=-1)), "intra"),
+        (
+            lambda: InferenceSession(perceptron(), onnx_light.SessionOptions(intra_op_num_threads=0.5)),
+            "intra",
+        ),
         (lambda: InferenceSession(perceptron()).run(None, X, onnxruntime.RunOptions()), "RunOptions"),
-        (lambda: onnx_light.SessionOptions().register_custom_ops_library("ops.so"), "kernels="),
-        (lambda: onnx_light.SessionOptions().add_initializer("w", None), "initializers"),
+        (lambda: onnx_light.SessionOptions().register_custom_ops_library("ops.so"), "does not exist"),
+        (lambda: onnx_light.SessionOptions().add_initializer("w", None), "OrtValue"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused(call, message):
     with pytest.raises(OnnxLightError, match=message):
         call()
-
-
-def test_an_optimized_model_is_not_promised(tmp_path):
-    options = onnx_light.SessionOptions(optimized_model_filepath=str(tmp_path / "out.onnx"))
-    with pytest.warns(OnnxLightWarning, match="is not written"):
-        InferenceSession(perceptron(), options)
 
 
 def test_terminate_stops_a_loop_in_progress_and_can_be_cleared():
@@ -172,25 +235,3 @@ def test_profiling_writes_every_run_and_overwrites_nothing(tmp_path):
     nodes = [(event["name"], event["args"]["op_name"]) for event in events if event["cat"] == "Node"]
     assert nodes == [(f"{node.name}_kernel_time", node.op_type) for node in perceptron().graph.node] * 2
     assert session.end_profiling() == ""
-
-
-LIBRARY = """
-import importlib.util, sys, onnx_light
-onnx_light.replace_onnxruntime()
-onnx_light.replace_onnxruntime()
-
-import onnxruntime as ort
-from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
-assert importlib.util.find_spec("onnxruntime") and ort.InferenceSession is onnx_light.InferenceSession
-try:
-    ort.InferenceSession(sys.argv[1], ort.SessionOptions()).run(None, {})
-except InvalidArgument as error:
-    print(error)
-"""
-
-
-def test_replace_onnxruntime_reaches_a_library_that_imports_it(tmp_path):
-    command = [sys.executable, "-c", LIBRARY, save(perceptron(), tmp_path)]
-    assert "the feeds lack 'x'" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    with pytest.raises(OnnxLightError, match="imported already"):
-        onnx_light.replace_onnxruntime()

@@ -64,6 +64,13 @@ class DType(enum.IntEnum):
         return _PLAIN_CODES.get(found) or _codes().get(found, cls.UNDEFINED)
 
 
+PACKED_BITS = {
+    **dict.fromkeys([DType.UINT2, DType.INT2], 2),
+    **dict.fromkeys([DType.UINT4, DType.INT4, DType.FLOAT4E2M1], 4),
+    **dict.fromkeys([DType.FLOAT6E2M3, DType.FLOAT6E3M2], 6),
+}
+"""The width of the types that ONNX stores with several elements in a byte."""
+
 _SPELLINGS = {
     DType.FLOAT: "float32",
     DType.DOUBLE: "float64",

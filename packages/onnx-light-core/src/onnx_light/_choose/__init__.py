@@ -1,5 +1,5 @@
 """Choosing a kernel for each node."""
 
-from .chooser import Choice, Chooser, NoKernel
+from .chooser import Choice, Chooser
 
-__all__ = ["Choice", "Chooser", "NoKernel"]
+__all__ = ["Choice", "Chooser"]

@@ -8,7 +8,16 @@ from types import FunctionType
 from typing import Any
 
 from .._base.dtypes import DType
-from .._base.errors import Decline, KernelError, ModelError, OnnxLightError, describe
+from .._base.errors import (
+    Decline,
+    KernelError,
+    ModelError,
+    OnnxLightError,
+    UnknownCustomOperator,
+    UnknownOperator,
+    UnsupportedNode,
+    describe,
+)
 from .._contract.kernel import Kernel
 from .._contract.libraries import BUILTIN, REFERENCE
 from .._graph import Node, Trait, Value
@@ -26,10 +35,6 @@ _NO_NUMBERS = frozenset([DType.UNDEFINED, DType.STRING])
 _CORE = (BUILTIN, REFERENCE)
 # Every kernel gives the same bits for these. NumPy folds them fastest, and often without a copy.
 _EXACT = Trait.MOVEMENT | Trait.SHAPE_ONLY
-
-
-class NoKernel(KernelError):
-    """Every kernel declined the node, or there is none."""
 
 
 @dataclass(frozen=True)
@@ -129,8 +134,9 @@ class Chooser:
         if choice is not None:
             return choice
         if declined:
-            raise NoKernel(f"no kernel takes {node}: {'; '.join(declined)}")
-        raise NoKernel(missing_kernel_message(node, self._registry.kernels))
+            raise UnsupportedNode(f"no kernel takes {node}: {'; '.join(declined)}")
+        unknown = UnknownCustomOperator if node.domain else UnknownOperator
+        raise unknown(missing_kernel_message(node, self._registry.kernels))
 
     def _first(self, kernels: Iterator[Kernel], node: Node) -> tuple[Choice | None, list[str]]:
         """Returns the first of these kernels that takes the node, and the reasons of those before it."""

@@ -18,6 +18,7 @@ from .._contract.kernel import Kernel, is_op_run
 from .._contract.libraries import BUILTIN
 from .._graph import Node, Shape, Trait, Value
 from .._native import ObjectKernel
+from .meanings import onnx_attributes
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,13 @@ def _parameters(function: Callable[..., Any]) -> _Parameters:
     )
 
 
+def _takes_seed(node: Node) -> bool:
+    """A Loop counts as random if its body does, and has no sequence of its own."""
+    return "seed" in node.attributes or "seed" in (
+        onnx_attributes(node.domain, node.op_type, node.opset) or ()
+    )
+
+
 class PythonKernels:
     """It serves one session."""
 
@@ -55,7 +63,7 @@ class PythonKernels:
 
     def set_up(self, kernel: Kernel, node: Node) -> Callable[..., Any]:
         """Returns a function of the node's inputs. Raises Decline."""
-        if kernel.library != BUILTIN or Trait.RANDOM not in node.traits or "seed" not in node.attributes:
+        if kernel.library != BUILTIN or Trait.RANDOM not in node.traits or not _takes_seed(node):
             return self._set_up(kernel, node)
         # A seed starts one sequence, which all of the session's plans draw from.
         key = kernel, node.name, repr(([value.name for value in node.outputs], node.attributes))

@@ -18,6 +18,8 @@ COMMANDS = {
     "profile": "time each step of a model",
     "bench": "measure a model's latency, load time and memory",
     "compare": "find the first step that disagrees with another runtime",
+    "optimize": "write a model folded and simplified, as standard ONNX",
+    "exec": "run a command in which `import onnxruntime` gives this runtime",
     "batch": "score a dataset",
     "kernel": "list, inspect and tune kernels",
     "tune": "tune the kernels that a model uses, on its own shapes",

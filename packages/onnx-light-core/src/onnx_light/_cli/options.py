@@ -34,15 +34,21 @@ def _named_file(text: str) -> tuple[str, str]:
     return name, path
 
 
-def _named_size(text: str) -> tuple[str, int]:
+def named_size(text: str) -> tuple[str, int]:
     name, _, size = text.rpartition("=")
     if not name or not size.isdecimal():
         raise argparse.ArgumentTypeError(f"expected NAME=N with a whole number N, got {text!r}")
     return name, int(size)
 
 
+def add_model_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", metavar="MODEL", help="an ONNX file, a folder with one, or hf://OWNER/REPO/FILE"
+    )
+
+
 def add_session_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an ONNX file, or hf://OWNER/REPO/FILE")
+    add_model_argument(parser)
     group = parser.add_argument_group("session")
     group.add_argument(
         "--threads", type=positive, metavar="N", help="default: the cores this process may use"
@@ -77,7 +83,7 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--dim",
-        type=_named_size,
+        type=named_size,
         action="append",
         default=[],
         metavar="NAME=N",
@@ -96,9 +102,7 @@ def session_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def open_session(arguments: argparse.Namespace) -> InferenceSession:
-    from .._load.hub import local_model  # It imports onnx, which most commands do without.
-
-    return InferenceSession(local_model(arguments.model), **session_options(arguments))
+    return InferenceSession(arguments.model, **session_options(arguments))
 
 
 def given_feeds(session: InferenceSession, arguments: argparse.Namespace) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from .._base.saving import check_target
 from .._tools.inspect.profile import OperatorTime, Profile, StepTime, profile
-from .._tools.saving import check_target
 from . import display, options
 
 

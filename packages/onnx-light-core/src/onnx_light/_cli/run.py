@@ -14,8 +14,9 @@ import numpy as np
 
 from .._base.dtypes import Array
 from .._base.errors import InputError
+from .._base.saving import check_target, writing
+from .._tools.arrays import in_numpys_own_type
 from .._tools.inputs import generate_inputs
-from .._tools.saving import check_target, in_numpys_own_type, model_files, writing
 from . import options
 
 _SHOWN_VALUES = 8
@@ -69,7 +70,9 @@ def main(arguments: argparse.Namespace) -> None:
     session = options.open_session(arguments)
     engine = session.engine
     if arguments.output:
-        check_target(arguments.output, itertools.chain(options.input_files(arguments), model_files(engine)))
+        check_target(
+            arguments.output, itertools.chain(options.input_files(arguments), engine.builder.source.paths())
+        )
     given = options.given_feeds(session, arguments)
     feeds = generate_inputs(engine.interface.inputs, given, dict(arguments.dim))
     outputs = dict(zip(engine.output_names, session.run(None, feeds), strict=True))

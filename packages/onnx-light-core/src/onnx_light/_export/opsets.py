@@ -23,6 +23,12 @@ def _interface(op_type: str, opset: int) -> object:
     return inputs, len(definition.outputs), set(definition.attributes), onnx_defaults("", op_type, opset)
 
 
+def is_spelled_alike(op_type: str, opset: int, other: int) -> bool:
+    """Returns whether a node of this operator is written the same way, and means the same, at both opsets."""
+    interface = _interface(op_type, opset)
+    return interface is not None and interface == _interface(op_type, other)
+
+
 def upgraded(
     node: onnx.NodeProto,
     input_types: Sequence[onnx.TypeProto],

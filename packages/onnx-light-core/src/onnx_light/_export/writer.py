@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import onnx
 from onnx import helper, numpy_helper
 
+from .._base.dtypes import Array
 from .._graph import Graph, Node, Value, canonical_domain
+from .._graph.graph import SMALL
 from .._load.graphs import read_opsets
 from .._load.protos import input_types, node_proto
 from .opsets import upgraded
@@ -19,7 +21,7 @@ Origins = Mapping[Node, onnx.NodeProto | None]
 Owner = onnx.ModelProto | onnx.FunctionProto
 
 _DEFAULT_OPSET = 18  # for a model that imports no standard operators
-_FIRST_IR_WITH_PLAIN_INITIALIZERS = 4  # Before it, every initializer must be an input too.
+FIRST_IR_WITH_PLAIN_INITIALIZERS = 4  # Before it, every initializer must be an input too.
 
 
 def write_model(graph: Graph, original: onnx.ModelProto) -> onnx.ModelProto:
@@ -35,6 +37,9 @@ def write_model(graph: Graph, original: onnx.ModelProto) -> onnx.ModelProto:
     fed = {value.name for value in graph.inputs}
     _discard(model.graph.input, lambda entry: entry.name not in fed)
     write_graphs(model, [graph], {})
+    # For an operator outside ONNX's own domain, an annotation may be all that tells its outputs' types.
+    foreign = {name for node in model.graph.node if canonical_domain(node.domain) for name in node.output}
+    model.graph.value_info.extend(info for info in original.graph.value_info if info.name in foreign)
     return model
 
 
@@ -117,7 +122,10 @@ class _Writer:
         self._origins = origins
         self._by_name = {node.name: origin for node, origin in origins.items() if origin and node.sources}
         self._opset = 0
-        self._has_plain_initializers = model.ir_version >= _FIRST_IR_WITH_PLAIN_INITIALIZERS
+        self._root: Body = model.graph
+        self._weights: dict[Hashable, tuple[str, Array]] = {}
+        """The large constants of the main graph by where they lie. Each entry keeps its place occupied."""
+        self._has_plain_initializers = model.ir_version >= FIRST_IR_WITH_PLAIN_INITIALIZERS
         self._taken = set().union(*map(_all_names, (model.graph, *model.functions)))
 
     def _new_name(self, name: str) -> str:
@@ -125,7 +133,24 @@ class _Writer:
 
     def write_root(self, graph: Graph, owner: Owner, opset: int) -> None:
         self._opset = opset
-        self._write(graph, owner if isinstance(owner, onnx.FunctionProto) else owner.graph, {})
+        self._root = owner if isinstance(owner, onnx.FunctionProto) else owner.graph
+        self._write(graph, self._root, {})
+
+    def _constant(self, name: str, array: Array, body: Body, nodes: list[onnx.NodeProto]) -> str:
+        """Stores a constant where `body` sees it, and returns its name."""
+        if array.nbytes > SMALL and isinstance(self._root, onnx.GraphProto) and self._has_plain_initializers:
+            # Each subgraph has a value of its own for an outer weight, which must still be stored once.
+            place = array.ctypes.data, array.dtype, array.shape, array.strides
+            if place not in self._weights:
+                self._weights[place] = self._new_name(name), array
+                self._root.initializer.append(numpy_helper.from_array(array, self._weights[place][0]))
+            return self._weights[place][0]
+        tensor = numpy_helper.from_array(array, self._new_name(name))
+        if isinstance(body, onnx.GraphProto) and self._has_plain_initializers:
+            body.initializer.append(tensor)
+        else:
+            nodes.append(helper.make_node("Constant", [], [tensor.name], value=tensor))
+        return tensor.name
 
     def _write(self, graph: Graph, body: Body, outer: Mapping[Value, str]) -> None:
         """`outer` has the names of the captured values."""
@@ -135,12 +160,7 @@ class _Writer:
 
         def name_of(value: Value | None) -> str:
             if value is not None and value not in names and value.constant is not None:
-                names[value] = self._new_name(value.name)
-                tensor = numpy_helper.from_array(value.constant, names[value])
-                if isinstance(body, onnx.GraphProto) and self._has_plain_initializers:
-                    body.initializer.append(tensor)
-                else:
-                    nodes.append(helper.make_node("Constant", [], [names[value]], value=tensor))
+                names[value] = self._constant(value.name, value.constant, body, nodes)
             return "" if value is None else names[value]
 
         node_names = {origin.name for node in graph.nodes if (origin := self._origins.get(node))}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from .._base.snapshot import Snapshot
@@ -22,12 +23,17 @@ class ExternalFiles:
         self.folder = folder or (model_path and model_path.parent)
         self.opened: dict[str, Snapshot] = {}
         """By location, as the model spells it."""
+        self.in_memory: Mapping[str, bytes] = {}
+        """These stand for the files at their locations."""
 
     def read(self, location: str, offset: int, length: int) -> memoryview:
         """Raises ValueError."""
-        if location not in self.opened:
-            self.opened[location] = self._open(location)
-        data = self.opened[location].data
+        if location in self.in_memory:
+            data = memoryview(self.in_memory[location])
+        else:
+            if location not in self.opened:
+                self.opened[location] = self._open(location)
+            data = self.opened[location].data
         end = offset + length
         if not 0 <= offset <= end <= len(data):
             raise ValueError(f"it needs bytes {offset} to {end} of {location!r}, which has {len(data)}")

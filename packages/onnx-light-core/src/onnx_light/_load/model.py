@@ -33,6 +33,11 @@ class LoadedModel:
     metadata: dict[str, object]
     _reader: GraphReader
 
+    def inferred_outputs(self) -> list[tuple[str, ValueType]]:
+        """Returns `outputs` with what is known of the graph's by now."""
+        pairs = zip(self.outputs, self.graph.outputs, strict=True)
+        return [(name, _refined(declared, value)) for (name, declared), value in pairs]
+
     def standard_body(self, node: Node) -> tuple[list[Node], list[Value]] | None:
         """Returns the nodes by which ONNX itself defines this operator, if it does."""
         schema = onnx_definition(node.domain, node.op_type, node.opset)
@@ -56,6 +61,26 @@ class LoadedModel:
         defaults = {name: a.default_value for name, a in schema.attributes.items() if a.default_value.type}
         given = {name: (a, scope) for name, a in (defaults | {a.name: a for a in proto.attribute}).items()}
         return self._reader.instantiate(onnx.FunctionProto.FromString(data), node, given, scope)
+
+
+def _refined(declared: ValueType, value: Value) -> ValueType:
+    """Returns an output's type. Where the two differ, inference is right and the declaration is stale."""
+    if declared.kind not in ("tensor", "unknown") or not value.dtype:
+        return declared
+    if value.shape is None:
+        return ValueType("tensor", value.dtype, declared.shape)
+    declared_sizes = declared.shape or ()
+    if len(declared_sizes) != len(value.shape):
+        declared_sizes = (None,) * len(value.shape)
+    return ValueType("tensor", value.dtype, tuple(map(_output_size, declared_sizes, value.shape)))
+
+
+def _output_size(declared: int | str | None, inferred: Dim) -> int | str | None:
+    if isinstance(inferred, int):
+        return inferred
+    if declared is not None:
+        return declared
+    return None if inferred.is_anonymous else inferred.symbol
 
 
 def input_value(name: str, declared: ValueType, trust_names: bool) -> Value:

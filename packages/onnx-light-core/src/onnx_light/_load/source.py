@@ -12,12 +12,14 @@ from typing import TypeAlias
 import onnx
 from google.protobuf.message import DecodeError, EncodeError
 
-from .._base.errors import InputError, ModelError
+from .._base.errors import InputError, InvalidProtobuf, ModelError, NoSuchFile
 from .._base.snapshot import Snapshot
 from .._graph import ValueType
 from .._native import MappedFile
 from .external import ExternalFiles
+from .external_files import external_files
 from .lookalikes import lookalike
+from .overrides import Overrides
 from .text import is_text, parse_text
 from .wire import serialize, split_weights
 
@@ -33,6 +35,7 @@ class Source:
         self.path: Path | None = None
         self.input_types: Mapping[str, ValueType] = {}
         """They replace the declared ones."""
+        self._overrides = Overrides()
         self._file: Snapshot | None = None
         if isinstance(model, onnx.ModelProto):
             try:
@@ -48,6 +51,8 @@ class Source:
             self.path = Path(os.fsdecode(model)).absolute()
             try:
                 self._file = Snapshot(self.path)
+            except (FileNotFoundError, NotADirectoryError) as error:
+                raise NoSuchFile(f"{model}: {error.strerror}") from None
             except (OSError, ValueError) as error:
                 raise ModelError(f"{model}: {getattr(error, 'strerror', None) or error}") from None
             self.data = self._file.data
@@ -56,14 +61,25 @@ class Source:
         self.external_folder = external_folder
         self.external = ExternalFiles(self.path, external_folder)
 
-    @classmethod
-    def of(cls, model: ModelLike, external_folder: Path | None = None) -> Source:
-        return model if isinstance(model, Source) else cls(model, external_folder)
-
     def with_input_types(self, types: Mapping[str, ValueType]) -> Source:
         other = copy.copy(self)
         other.input_types = types
         return other
+
+    def with_overrides(self, overrides: Overrides) -> Source:
+        other = copy.copy(self)
+        other._overrides = overrides
+        other.external = copy.copy(self.external)
+        other.external.in_memory = overrides.files
+        return other
+
+    def paths(self) -> list[Path]:
+        """Returns the model's file and those of its external data, which nothing may write over."""
+        paths = [self.path] if self.path else []
+        if self.external.folder:
+            with self.reading():
+                paths += [self.external.folder / location for location in external_files(self._parse()[0])]
+        return paths
 
     def holds(self, owner: object) -> bool:
         """Returns whether this is the model's data or a mapped file, which last as long as the source."""
@@ -111,8 +127,13 @@ class Source:
 
     def parse(self) -> tuple[onnx.ModelProto, dict[int, memoryview]]:
         """Returns the model, and the data of its large initializers by index."""
+        model, weights = self._parse()
+        self._overrides.apply(model, weights)
+        return model, weights
+
+    def _parse(self) -> tuple[onnx.ModelProto, dict[int, memoryview]]:
         if not self.data:
-            raise ModelError("it is empty")
+            raise InvalidProtobuf("it is empty")
         try:
             light, weights = split_weights(self.data)
             return onnx.ModelProto.FromString(light), weights
@@ -121,9 +142,12 @@ class Source:
         head = bytes(self.data[:_HEAD])
         suffix = self.path.suffix if self.path else ""
         if kind := lookalike(head):
-            raise ModelError(f"it is {kind}")
+            raise InvalidProtobuf(f"it is {kind}")
         if is_text(head, suffix):
-            return parse_text(bytes(self.data), suffix), {}
+            try:
+                return parse_text(bytes(self.data), suffix), {}
+            except ModelError as error:
+                raise InvalidProtobuf(*error.args) from None
         if too_deep:
-            raise ModelError("its subgraphs or types are nested deeper than protobuf reads")
-        raise ModelError("it is not an ONNX model, or it is cut short")
+            raise InvalidProtobuf("its subgraphs or types are nested deeper than protobuf reads")
+        raise InvalidProtobuf("it is not an ONNX model, or it is cut short")

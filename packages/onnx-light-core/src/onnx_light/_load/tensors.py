@@ -8,16 +8,11 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from .._base.dtypes import Array, DType
+from .._base.dtypes import PACKED_BITS, Array, DType
 from .._base.errors import ModelError
 from .._limits import Limits
 from .external import ExternalFiles
 
-_PACKED_BITS = {
-    **dict.fromkeys([DType.UINT2, DType.INT2], 2),
-    **dict.fromkeys([DType.UINT4, DType.INT4, DType.FLOAT4E2M1], 4),
-    **dict.fromkeys([DType.FLOAT6E2M3, DType.FLOAT6E3M2], 6),
-}
 _LARGEST_EMPTY = 2**31  # NumPy loops over the other dimensions of an empty array, which could take hours.
 
 
@@ -58,7 +53,7 @@ class TensorReader:
             raise ValueError(f"its shape {list(shape)} has a negative dimension")
         if 0 in shape and math.prod(filter(None, shape)) >= _LARGEST_EMPTY:
             raise ValueError(f"its shape {list(shape)} is empty, yet too large")
-        needed = (math.prod(shape) * _PACKED_BITS.get(dtype, 8 * dtype.numpy.itemsize) + 7) // 8
+        needed = (math.prod(shape) * PACKED_BITS.get(dtype, 8 * dtype.numpy.itemsize) + 7) // 8
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             entries = {entry.key: entry.value for entry in tensor.external_data}
             offset, length = int(entries.get("offset", 0)), int(entries.get("length", needed))
@@ -75,6 +70,6 @@ class TensorReader:
             return numpy_helper.to_array(tensor)
         if len(raw) != needed:
             raise ValueError(f"{dtype.name}{list(shape)} needs {needed} bytes, but it has {len(raw)}")
-        if dtype in _PACKED_BITS:
+        if dtype in PACKED_BITS:
             return numpy_helper.to_array(onnx.TensorProto(data_type=dtype, dims=shape, raw_data=bytes(raw)))
         return np.frombuffer(raw, dtype.numpy).reshape(shape)

@@ -1,41 +1,26 @@
-"""For libraries whose own source says `import onnxruntime`."""
+"""For programs whose own source says `import onnxruntime`."""
 
 from __future__ import annotations
 
-import importlib.machinery
-import importlib.util
+import importlib
+import os
 import sys
-from typing import Any
 
-from .._base.errors import InputError, KernelError, ModelError, OnnxLightError
+from .._base.errors import OnnxLightError
 
-_EXCEPTIONS = {
-    "Fail": OnnxLightError,
-    "InvalidArgument": InputError,
-    "InvalidGraph": ModelError,
-    "InvalidProtobuf": ModelError,
-    "NoSuchFile": ModelError,
-    "NotImplemented": KernelError,
-    "RuntimeException": KernelError,
-}
-
-
-def _install(name: str, members: dict[str, Any]) -> None:
-    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None, is_package=True))
-    vars(module).update(members)
-    sys.modules[name] = module
-    parent, _, child = name.rpartition(".")
-    if parent:
-        setattr(sys.modules[parent], child, module)
+STAND_IN_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_stand_in")
+"""It holds a package named onnxruntime. A process that has it first on its path imports that one."""
 
 
 def replace_onnxruntime() -> None:
-    """Makes `import onnxruntime` give this runtime, in this process. Call it before anything imports that."""
-    ours = sys.modules[__name__.partition(".")[0]]
+    """Makes `import onnxruntime` give this runtime. Call it before anything imports that.
+
+    It reaches this process and the workers of `multiprocessing`. `onnx-light exec` reaches all children.
+    """
     present = sys.modules.get("onnxruntime")
-    if present is not None and getattr(present, "InferenceSession", None) is not ours.InferenceSession:
+    if present is not None and not str(getattr(present, "__file__", "")).startswith(STAND_IN_FOLDER):
         raise OnnxLightError("onnxruntime is imported already: call replace_onnxruntime() before that")
+    sys.path[:] = [STAND_IN_FOLDER, *(entry for entry in sys.path if entry != STAND_IN_FOLDER)]
     if present is None:
-        _install("onnxruntime", {name: getattr(ours, name) for name in (*ours.__all__, "__version__")})
-        _install("onnxruntime.capi", {})
-        _install("onnxruntime.capi.onnxruntime_pybind11_state", _EXCEPTIONS)
+        sys.modules.pop("onnxruntime", None)  # An entry of None would forbid the import.
+        importlib.import_module("onnxruntime")

@@ -9,7 +9,7 @@ from .._graph import ValueType
 
 @dataclass(frozen=True)
 class NodeArg:
-    """An input or output as the model declares it."""
+    """An input or output as the model declares it, and for an output with what inference adds."""
 
     name: str
     type: str

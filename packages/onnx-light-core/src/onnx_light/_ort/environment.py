@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import warnings
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from .._base.errors import InputError, OnnxLightWarning
+from .._base.errors import OnnxLightWarning
 
 CPU_PROVIDER = "CPUExecutionProvider"
+INTERFACE_VERSION = "1.32.0"
+"""The release of onnxruntime whose Python interface is served."""
+
+_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 Providers: TypeAlias = Iterable[str | tuple[str, dict[Any, Any]]]
 
@@ -25,6 +31,55 @@ def get_device() -> str:
     return "CPU"
 
 
+def get_version_string() -> str:
+    """Returns the version of onnxruntime whose interface is served, which is what libraries ask about."""
+    return INTERFACE_VERSION
+
+
+def get_build_info() -> str:
+    version = sys.modules["onnx_light"].__version__
+    return f"onnx-light {version}, with the interface of onnxruntime {INTERFACE_VERSION}"
+
+
+def print_debug_info() -> None:
+    print(get_build_info())
+    print(f"Python {sys.version.split()[0]} on {sys.platform}; providers: {CPU_PROVIDER}")
+
+
+def has_collective_ops() -> bool:
+    return False
+
+
+def preload_dlls(cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: Any = None) -> None:
+    """Has no effect: no GPU library is needed."""
+
+
+def set_global_thread_pool_sizes(intra_op_num_threads: int = 0, inter_op_num_threads: int = 0) -> None:
+    """Has no effect: sessions always share one pool, of which each uses its own number of threads."""
+
+
+def create_and_register_allocator(memory_info: object, arena: object) -> None:
+    """Has no effect: each session has its own pool of buffers."""
+
+
+def create_and_register_allocator_v2(
+    provider: str, memory_info: object, options: object, arena: object
+) -> None:
+    """Has no effect: each session has its own pool of buffers."""
+
+
+def register_execution_provider_library(name: str, path: str) -> None:
+    warn(f"the provider {name} in {path} is built for onnxruntime and is not loaded. Models run on the CPU")
+
+
+def unregister_execution_provider_library(name: str) -> None:
+    """Has no effect: no such library is ever loaded."""
+
+
+def set_default_logger_callback(callback: object, *_: Any, **__: Any) -> None:
+    """Has no effect: the runtime reports through exceptions and `warnings` alone."""
+
+
 def set_default_logger_severity(severity: int) -> None:
     """Has no effect: the runtime reports through exceptions and `warnings` alone."""
 
@@ -37,19 +92,25 @@ def disable_telemetry_events() -> None:
     """Has no effect: there is no telemetry."""
 
 
+def enable_telemetry_events() -> None:
+    """Has no effect: there is no telemetry."""
+
+
+def warn(message: str) -> None:
+    """Warns at the nearest line outside this package, which is the one that the user can change."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, OnnxLightWarning, stacklevel=level)
+
+
 def check_providers(providers: Providers | None) -> None:
-    """A list that lacks the CPU is an error, since its author does not want to fall back on it."""
+    """Warns of anything but the CPU. Like onnxruntime, a session falls back on it whatever the list says."""
     if providers is None:
         return
-    names = None
-    if isinstance(providers, Iterable) and not isinstance(providers, str):
-        names = [entry[0] if isinstance(entry, tuple | list) and entry else entry for entry in providers]
-    if names is None or not all(isinstance(name, str) for name in names):
-        raise InputError(f"providers must be a list of names or (name, options) pairs, not {providers!r}")
-    others = ", ".join(str(name) for name in names if name != CPU_PROVIDER)
-    if others and CPU_PROVIDER not in names:
-        raise InputError(
-            f"onnx-light runs on the CPU only, and providers asks for {others}: add {CPU_PROVIDER!r} to it"
-        )
-    if others:
-        warnings.warn(f"not available: {others}. The model runs on the CPU", OnnxLightWarning, stacklevel=4)
+    if isinstance(providers, str) or not isinstance(providers, Iterable):
+        warn(f"providers should be a list of names, and is {providers!r}. The model runs on the CPU")
+        return
+    names = [entry[0] if isinstance(entry, tuple | list) and entry else entry for entry in providers]
+    if others := ", ".join(str(name) for name in names if name != CPU_PROVIDER):
+        warn(f"not available in onnx-light: {others}. The model runs on the CPU")

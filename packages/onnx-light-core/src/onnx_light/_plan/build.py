@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from .._base.dtypes import DType
-from .._base.errors import KernelError, ModelError, OnnxLightError, describe, suggest
+from .._base.errors import InvalidModel, KernelError, ModelError, OnnxLightError, StepError, describe, suggest
 from .._choose import Chooser
 from .._choose.python_kernels import PythonKernels
 from .._contract.kernel import Kernel
@@ -52,6 +52,7 @@ class Interface:
     inputs: dict[str, ValueType]
     defaulted: dict[str, ValueType]
     outputs: list[tuple[str, ValueType]]
+    """With what inference adds to their declarations."""
     value_names: list[str]
     opsets: dict[str, int]
     metadata: dict[str, object]
@@ -117,23 +118,34 @@ class Builder:
         return PythonKernels()
 
     def build(self, variant: Variant) -> tuple[Plan, Interface]:
+        with self.working():
+            return self._build(variant)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Lets the block read the model and run kernels. Its errors name the model, and get their class."""
         try:
             blas.find_libraries()
             with self.source.reading(), Computing(self.resources), _collector_paused():
-                return self._build(variant)
+                yield
         except (ModelError, KernelError) as error:
             if self.source.path is not None or isinstance(error, ModelError):
                 error.args = (f"{self.source}: {error}",)
+            if type(error) is ModelError:
+                raise InvalidModel(*error.args) from error.__cause__
+            if type(error) is KernelError:
+                raise StepError(*error.args) from error.__cause__
             raise
         except RecursionError:
-            raise ModelError(f"{self.source}: it is nested deeper than Python's stack allows") from None
+            raise InvalidModel(f"{self.source}: it is nested deeper than Python's stack allows") from None
         except (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, MemoryError) as error:
             if isinstance(error, OnnxLightError):
                 raise
-            raise ModelError(f"{self.source}: it cannot be planned: {describe(error)}") from error
+            raise InvalidModel(f"{self.source}: it cannot be planned: {describe(error)}") from error
 
     def _build(self, variant: Variant) -> tuple[Plan, Interface]:
         model, chooser, inference = self._prepare(variant)
+        outputs = model.inferred_outputs() if variant.outputs is None else model.outputs
         plan = Plan(
             model.graph,
             chooser,
@@ -144,7 +156,7 @@ class Builder:
             inference.nonzero,
         )
         return plan, Interface(
-            model.inputs, model.defaulted, model.outputs, model.value_names, model.opsets, model.metadata
+            model.inputs, model.defaulted, outputs, model.value_names, model.opsets, model.metadata
         )
 
     def prepare(self, variant: Variant) -> tuple[LoadedModel, Chooser]:

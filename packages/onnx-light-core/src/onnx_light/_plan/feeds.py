@@ -51,11 +51,13 @@ def coerce_feeds(inputs: Mapping[str, ValueType], defaulted: Collection[str], fe
 def _check_names(
     inputs: Mapping[str, ValueType], defaulted: Collection[str], feeds: Mapping[Any, Any]
 ) -> None:
-    for name in feeds:
+    # As in onnxruntime, None stands for no feed at all.
+    given = [name for name, value in feeds.items() if value is not None]
+    for name in given:
         if name not in inputs and name not in defaulted:
             known = suggest(str(name), inputs) or f" Its inputs are {list(inputs)}."
             raise InputError(f"the model has no input {name!r}.{known}")
-    if overridden := [name for name in feeds if name not in inputs]:
+    if overridden := [name for name in given if name not in inputs]:
         raise InitializersFed(overridden)
     missing = [
         f"{name!r} ({_expected(declared)})"

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NoReturn, cast
 import numpy as np
 
 from .._base.dtypes import Array, DType, dense
-from .._base.errors import KernelError, ModelError, OnnxLightError, describe
+from .._base.errors import Fail, KernelError, ModelError, StepError, describe
 from .._base.mapped import evict, is_mapped, settle
 from .._choose import Choice, Chooser
 from .._choose.python_kernels import as_runtime_value
@@ -155,7 +155,7 @@ class Plan:
                 self._add_step(node, choice, subgraphs, chooser)
         errors = list(unsupported.values())
         if len(errors) > 1:
-            raise KernelError("\n".join(map(str, errors)))
+            raise type(errors[0])("\n".join(map(str, errors)))
         if errors:
             raise errors[0]
 
@@ -268,7 +268,7 @@ class Plan:
             raise cause from None  # It is KeyboardInterrupt or the like.
         text = message if cause is None else message + describe(cause)
         if index < 0:
-            raise OnnxLightError(text) from cause
+            raise Fail(text) from cause
         step = self.steps[index]
         fused = f" (it stands for {', '.join(step.nodes[:12])})" if len(step.nodes) > 1 else ""
-        raise KernelError(f"{self._label(index)}: {text}{fused}") from cause
+        raise StepError(f"{self._label(index)}: {text}{fused}") from cause

@@ -1,24 +1,78 @@
-"""The methods of InferenceSession that describe it as onnxruntime's does."""
+"""The members that InferenceSession has because onnxruntime's has them."""
 
 from __future__ import annotations
 
 import copy
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
+from .._base.errors import UsageError
 from .._ort.descriptions import ModelMetadata, NodeArg, node_arg
 from .._ort.environment import CPU_PROVIDER, Providers, check_providers
-from .._ort.options import SessionOptions
+from .._ort.options import RunOptions, SessionOptions
 from .engine import Engine
+
+if TYPE_CHECKING:  # Few programs use these, so the methods import them.
+    from .._ort.binding import IOBinding
+    from .._ort.devices import OrtEpDevice, OrtMemoryInfo
+    from .._ort.values import OrtValue
 
 
 class OrtMethods:
     engine: Engine
+
+    def _run_unwrapped(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None,
+    ) -> list[Any]:
+        """This is the session's own `run`, which a subclass that wraps that method does not replace."""
+        raise NotImplementedError
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        from .._ort.values import OrtValue, contents_of
+
+        feeds = {name: contents_of(name, value) for name, value in input_dict_ort_values.items()}
+        results = self._run_unwrapped(output_names, feeds, run_options)
+        types = {output.name: output.type for output in self._outputs_meta}
+        names = output_names or self.engine.output_names
+        return [OrtValue(result, types.get(name, "")) for name, result in zip(names, results, strict=True)]
+
+    def io_binding(self) -> IOBinding:
+        from .._ort.binding import IOBinding
+
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        if getattr(iobinding, "session", None) is not self:
+            raise UsageError("run_with_iobinding needs what this session's io_binding() has returned")
+        iobinding.run_through(lambda names, feeds: self._run_unwrapped(names, feeds, run_options))
+
+    def create_ortvalue_from_shape_and_type(
+        self,
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: str,
+        device_id: int = 0,
+        vendor_id: int = -1,
+    ) -> OrtValue:
+        from .._ort.values import OrtValue
+
+        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type)
 
     def get_inputs(self) -> list[NodeArg]:
         """Those without an initializer."""
         return [node_arg(*entry) for entry in self.engine.interface.inputs.items()]
 
     def get_outputs(self) -> list[NodeArg]:
+        """With the types and sizes that inference finds, and otherwise as declared."""
         return [node_arg(*entry) for entry in self.engine.interface.outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
@@ -30,7 +84,22 @@ class OrtMethods:
         return ModelMetadata(**fields)
 
     def get_session_options(self) -> SessionOptions:
-        return copy.deepcopy(self.engine.settings.options)
+        return copy.copy(self.engine.settings.options)
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        from .._ort.devices import OrtMemoryInfo
+
+        return [OrtMemoryInfo() for _ in self.engine.interface.inputs]
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        from .._ort.devices import OrtMemoryInfo
+
+        return [OrtMemoryInfo() for _ in self.engine.interface.outputs]
+
+    def get_input_epdevices(self) -> list[OrtEpDevice]:
+        from .._ort.devices import OrtEpDevice
+
+        return [OrtEpDevice() for _ in self.engine.interface.inputs]
 
     def get_providers(self) -> list[str]:
         return [CPU_PROVIDER]
@@ -47,6 +116,16 @@ class OrtMethods:
     def disable_fallback(self) -> None:
         """Has no effect: there is one provider."""
 
+    def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
+        """Has no effect: the CPU provider has none."""
+
+    def get_tuning_results(self) -> list[Any]:
+        """Returns none, as onnxruntime does on the CPU. `onnx-light tune` keeps its results in a cache."""
+        return []
+
+    def set_tuning_results(self, results: Sequence[Any], *, error_on_invalid: bool = False) -> None:
+        """Has no effect: these are results for onnxruntime's GPU kernels."""
+
     def get_profiling_start_time_ns(self) -> int:
         return self.engine.recorder.start_ns if self.engine.recorder else 0
 
@@ -55,3 +134,23 @@ class OrtMethods:
         path = self.engine.recorder.write() if self.engine.recorder else ""
         self.engine.recorder = None
         return path
+
+    # Libraries read the following private attributes of onnxruntime's session, and some assign to them.
+
+    _inputs_meta = cached_property(get_inputs)
+    _outputs_meta = cached_property(get_outputs)
+    _overridable_initializers = cached_property(get_overridable_initializers)
+    _model_meta = cached_property(get_modelmeta)
+    _sess_options = cached_property(get_session_options)
+    _providers = cached_property(get_providers)
+    _provider_options = cached_property(get_provider_options)
+
+    @cached_property
+    def _model_path(self) -> str | None:
+        path = self.engine.builder.source.path
+        return None if path is None else str(path)
+
+    @cached_property
+    def _model_bytes(self) -> bytes | None:
+        source = self.engine.builder.source
+        return source.contents() if source.path is None else None

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
+import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
-from .._base.errors import InputError, describe
+from .._base.errors import InputError, describe, suggest
 from .._contract.kernel import Kernel
 from .._limits import Limits
 from .._native import DimensionsDiffer, StepFailed
-from .._ort.environment import Providers
+from .._ort.environment import Providers, warn
 from .._ort.options import RunOptions, SessionOptions
 from .._ort.recorder import Recorder
 from .._plan.feeds import InitializersFed, ScalarsWidened
@@ -26,13 +28,23 @@ if TYPE_CHECKING:
     from .._load import ModelLike
 
 
+_IGNORED_KEYWORDS = ("enable_fallback", "read_config_from_model")  # onnxruntime reads these.
+
+
+def _warn_of_unknown(keywords: Iterable[str]) -> None:
+    for name in keywords:
+        if name not in _IGNORED_KEYWORDS:
+            known = inspect.signature(configure).parameters
+            warn(f"InferenceSession has no argument {name!r}, which is ignored.{suggest(name, known)}")
+
+
 class InferenceSession(OrtMethods):
     """A model, ready to run from any number of threads. It pickles, with its options and Python kernels.
 
     Args:
-        model: A path, bytes or an `onnx.ModelProto`.
+        model: A file, a folder with one model, an `hf://` name, bytes or an `onnx.ModelProto`.
         sess_options: As in onnxruntime.
-        providers: As in onnxruntime. If any are given, "CPUExecutionProvider" must be among them.
+        providers: As in onnxruntime. Any but the CPU gives a warning.
         threads: By default as in `sess_options`, or else the cores that this process may use.
         kernels: For this session only; they win over everything.
         plugins: For this session only: names of `onnx_light.session_kernels` entry points, or plugin objects.
@@ -43,6 +55,7 @@ class InferenceSession(OrtMethods):
         limits: Bounds on what loading the model may take.
         path_or_bytes: onnxruntime's name for `model`.
         provider_options, disabled_optimizers: onnxruntime's; they have no effect.
+        others: As in onnxruntime, an unknown keyword is no error. Here it gives a warning.
     """
 
     def __init__(
@@ -62,7 +75,9 @@ class InferenceSession(OrtMethods):
         limits: Limits | None = None,
         path_or_bytes: ModelLike | None = None,
         disabled_optimizers: Iterable[str] | None = None,
+        **others: Any,
     ) -> None:
+        _warn_of_unknown(others)
         given = path_or_bytes if model is None else model
         if given is None or (model is not None and path_or_bytes is not None):
             raise InputError("give one model: a path, bytes or an onnx.ModelProto")
@@ -82,6 +97,12 @@ class InferenceSession(OrtMethods):
             disabled_optimizers=disabled_optimizers,
         )
         self._attach(Engine(builder, settings))
+        if isinstance(given, str | os.PathLike) and os.path.isfile(given):
+            self._model_path = os.fspath(given)
+        if settings.options.optimized_model_filepath:
+            from .optimized import write_optimized
+
+            write_optimized(builder, settings.options, settings.options.optimized_model_filepath)
 
     def _attach(self, engine: Engine) -> None:
         self.engine = engine
@@ -150,6 +171,8 @@ class InferenceSession(OrtMethods):
         if engine.has_run_hooks:
             engine.hooks.onnx_light_after_run(session=self, feeds=input_feed, outputs=outputs)
         return outputs
+
+    _run_unwrapped = run
 
     def run_async(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,8 +15,8 @@ from .._contract.kernel import Kernel
 from .._limits import Limits
 from .._native import Resources, set_usable_cores
 from .._ort.config_entries import effects_of
-from .._ort.environment import Providers, check_providers
-from .._ort.options import GraphOptimizationLevel, SessionOptions, snapshot
+from .._ort.environment import Providers, check_providers, warn
+from .._ort.options import GraphOptimizationLevel, SessionOptions, overrides_of, snapshot
 from .._plan.build import Builder
 from .._plugins.registry import Registry
 
@@ -48,7 +49,7 @@ class Settings:
         set_usable_cores(cores)
         threads = self.threads or cores
         return Builder(
-            source=source,
+            source=source.with_overrides(overrides_of(self.options)),
             registry=registry,
             resources=Resources(threads, self.memory_limit, self.flush_denormals),
             tuned=ActiveValues(threads),
@@ -75,13 +76,15 @@ def configure(
     disabled_optimizers: Iterable[str] | None = None,
 ) -> tuple[Builder, Settings]:
     """Checks the arguments of `InferenceSession` and opens the model, but builds no plan."""
-    from .._load import Source
+    from .._load import open_source
 
     check_providers(providers)
     options = snapshot(sess_options)
     effects = effects_of(options.config_entries())
     if threads is not None:
         threads = positive_integer("threads", threads)
+    elif isinstance(options.intra_op_num_threads, numbers.Integral) and options.intra_op_num_threads < 0:
+        warn(f"intra_op_num_threads is {options.intra_op_num_threads}, so the default number is used")
     elif options.intra_op_num_threads != 0:
         threads = positive_integer("intra_op_num_threads", options.intra_op_num_threads)
     if memory_limit is not None:
@@ -104,7 +107,7 @@ def configure(
         flush_denormals=effects.flush_denormals,
     )
     registry = Registry(kernels or (), settings.plugins, settings.libraries)
-    return settings.builder(Source.of(model, effects.external_folder), registry), settings
+    return settings.builder(open_source(model, effects.external_folder), registry), settings
 
 
 def _as_tuple(items: Any) -> Any:

@@ -11,7 +11,6 @@ from .._base.errors import InputError
 from .._contract.schema import Schema
 from .._graph import canonical_domain
 from .._graph.traits import Trait
-from .._load.hub import local_model
 from .._session.session import InferenceSession
 from .inputs import generate_inputs
 
@@ -27,7 +26,7 @@ Progress: TypeAlias = Callable[[float], object]
 
 def session_of(model: Model, options: Mapping[str, Any]) -> InferenceSession:
     if not isinstance(model, InferenceSession):
-        return InferenceSession(local_model(model), **options)
+        return InferenceSession(model, **options)
     if options:
         raise InputError(f"{', '.join(options)} cannot be set on a session that exists: give the model")
     return model

@@ -7,11 +7,13 @@ sessions of one model draw the same values, which differ from other runtimes'.
 from __future__ import annotations
 
 import itertools
+import zlib
 
 import numpy as np
 
 from onnx_light import Array, DType, Node, Trait, kernel
 
+from ..._base.seed import process_seed
 from ..._graph.attributes import onnx_defaults
 from ._records import dtype_attribute, input_shape, record
 from ._support import check_rank, checked_shape, numpy_dtype, positive, scalar, widen
@@ -23,12 +25,17 @@ class _Random:
     def __init__(self, node: Node) -> None:
         self._given = {**onnx_defaults(node.domain, node.op_type, node.opset), **node.attributes}
         self._calls = itertools.count()
+        self._process_seed = process_seed()
+        # Under the process's seed, each node has a sequence of its own.
+        self._identity = zlib.crc32(ascii([node.name, *(value.name for value in node.outputs)]).encode())
 
     def _generator(self) -> np.random.Generator:
-        if "seed" not in self._given:
-            return np.random.default_rng()
-        seed_bits = int(np.float64(self._given["seed"]).view(np.uint64))
-        return np.random.default_rng([seed_bits, next(self._calls)])
+        if "seed" in self._given:
+            seed_bits = int(np.float64(self._given["seed"]).view(np.uint64))
+            return np.random.default_rng([seed_bits, next(self._calls)])
+        if self._process_seed is not None:
+            return np.random.default_rng([self._process_seed, self._identity, next(self._calls)])
+        return np.random.default_rng()
 
     def _shape(self, like: Array | None) -> tuple[int, ...]:
         return checked_shape(self._given["shape"], 8) if like is None else like.shape

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from ..._base.dtypes import Array, DType
 from ..._graph import ValueType
-from ..saving import in_numpys_own_type
+from ..arrays import in_numpys_own_type
 
 Rows: TypeAlias = "Array | list[Any]"
 """An array whose first axis is the rows, or one value a row where their shapes differ."""

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..._base.dtypes import DType
-from ..._base.errors import InputError, OnnxLightError, describe, suggest
-from ..._choose import NoKernel
+from ..._base.errors import InputError, NoKernel, OnnxLightError, describe, suggest
 from ..._contract.kernel import CPU, Kernel
 from ..._contract.libraries import BUILTIN
 from ..._infer.signatures import signature

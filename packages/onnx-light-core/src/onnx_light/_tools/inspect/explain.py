@@ -7,7 +7,6 @@ from typing import Any
 
 from ..._base.errors import KernelError
 from ..._graph import Node
-from ..._load.hub import local_model
 from ..._ort.descriptions import NodeArg, node_arg
 from ..._plan.build import Builder, Variant
 from ..._plan.plan import Step
@@ -67,7 +66,7 @@ def explain(model: Model, **options: Any) -> Explanation:
     if isinstance(model, InferenceSession):
         engine = session_of(model, options).engine
     else:
-        builder, settings = configure(local_model(model), **options)
+        builder, settings = configure(model, **options)
         try:
             engine = Engine(builder, settings)
         except KernelError:

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ..._base.saving import check_target, writing
 from ..._plan.build import Variant
 from ..._plan.plan import Plan, Step
 from ..._plan.trace import event, step_name
 from ..._session.settings import positive_integer
 from .. import timer
 from ..common import Model, Progress, feeds_of, session_of
-from ..saving import check_target, model_files, writing
 from .work import Work, measure_work
 
 _WARM_UP_RUNS = 2
@@ -161,7 +161,7 @@ def profile(
     runs = positive_integer("runs", runs)
     session = session_of(model, options)
     if trace is not None:
-        check_target(Path(trace), model_files(session.engine), streams=True)
+        check_target(Path(trace), session.engine.builder.source.paths(), streams=True)
     feeds = feeds_of(session, feeds)
     work = measure_work(session, feeds)
     for _ in range(_WARM_UP_RUNS):

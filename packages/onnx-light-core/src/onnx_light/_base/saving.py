@@ -1,4 +1,4 @@
-"""Writes the files that a user names, without harm to those that the command reads."""
+"""Writes the files that a user names, without harm to those that are being read."""
 
 from __future__ import annotations
 
@@ -11,33 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-import numpy as np
-
-from .._base.dtypes import Array
-from .._base.errors import InputError
-from .._session.engine import Engine
-
-
-def in_numpys_own_type(array: Array) -> Array:
-    """Widens the types of `ml_dtypes`, which other programs do not read, to float32 or int8."""
-    if array.dtype.type.__module__ != "ml_dtypes":
-        return array
-    return array.astype(np.int8 if "int" in array.dtype.name else np.float32)
-
-
-def model_files(engine: Engine) -> Iterator[Path]:
-    """Yields the model's file and those of its external data."""
-    from .._load.external_files import external_files
-
-    source = engine.builder.source
-    folder = source.external_folder
-    if source.path is not None:
-        yield source.path
-        folder = folder or source.path.parent
-    if folder is not None:
-        with source.reading():
-            locations = external_files(source.parse()[0])
-        yield from (folder / location for location in locations)
+from .errors import InputError
 
 
 def check_target(path: Path, sources: Iterable[Path], *, streams: bool = False) -> None:
