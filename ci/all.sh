@@ -27,6 +27,7 @@ step tox -e lint
 step tox
 step .tox/tests/bin/python ci/operator_table.py --check
 step tox -e exporters
+step tox -e clients
 step bash ci/sdk.sh
 step bash ci/cpp_variants.sh address thread
 step bash ci/packaging.sh
