@@ -11,20 +11,28 @@ namespace onnx_light::python {
 // each string, between `marks` if there are two, and padded to the longest row.
 class RunTokenizer : public ObjectKernel {
  public:
-  // `members` has a byte for each ASCII character and a last one for all others, which is not 0 for those
-  // of the class.
-  RunTokenizer(const py::bytes& members, int64_t shortest, py::tuple marks, py::str padding)
+  // is_member(code point) says whether a character is of the class. It is asked once for each.
+  RunTokenizer(py::function is_member, int64_t shortest, py::tuple marks, py::str padding)
       : ObjectKernel(1, core::runtime::kString),
-        members_(members),
+        is_member_(std::move(is_member)),
         shortest_(std::max<int64_t>(shortest, 1)),
         marks_(std::move(marks)),
         padding_(std::move(padding)) {
-    if (members_.size() != kAsciiCount + 1 || (marks_.size() != 0 && marks_.size() != 2))
-      throw py::value_error("expected 129 members, and two marks or none");
+    if (marks_.size() != 0 && marks_.size() != 2) throw py::value_error("expected two marks or none");
   }
 
  private:
-  static constexpr Py_UCS4 kAsciiCount = 128;
+  enum Answer : uint8_t { kUnknown, kMember, kOther };
+
+  bool IsMember(Py_UCS4 character) const {
+    if (character >= answers_.size() || answers_[character] == kUnknown) {
+      // Another thread may run during the call, so the table is touched only after it.
+      const bool is_member = CallPython(is_member_, py::make_tuple(character)).cast<bool>();
+      if (character >= answers_.size()) answers_.resize(character + 1, kUnknown);
+      answers_[character] = is_member ? kMember : kOther;
+    }
+    return answers_[character] == kMember;
+  }
 
   py::object Run(const py::args& inputs) const override {
     const Strings x(inputs[0]);
@@ -35,7 +43,7 @@ class RunTokenizer : public ObjectKernel {
     std::vector<size_t> ends = {0};
     size_t longest = 0;
     for (int64_t i = 0, count = x.size(); i < count; ++i) {
-      Split(x[i], tokens);
+      Split(py::reinterpret_borrow<py::object>(x[i]).ptr(), tokens);
       longest = std::max(longest, tokens.size() - ends.back());
       ends.push_back(tokens.size());
     }
@@ -54,18 +62,16 @@ class RunTokenizer : public ObjectKernel {
     const int64_t length = PyUnicode_GetLength(text);
     const int kind = PyUnicode_KIND(text);
     const void* characters = PyUnicode_DATA(text);
-    const auto is_member = [&](int64_t i) {
-      return members_[std::min<Py_UCS4>(PyUnicode_READ(kind, characters, i), kAsciiCount)] != 0;
-    };
     for (int64_t start = 0, end = 0; start < length; start = ++end) {
-      while (end < length && is_member(end)) ++end;
+      while (end < length && IsMember(PyUnicode_READ(kind, characters, end))) ++end;
       if (end - start < shortest_) continue;
       tokens.push_back(py::reinterpret_steal<py::object>(PyUnicode_Substring(text, start, end)));
       if (!tokens.back()) throw py::error_already_set();
     }
   }
 
-  std::string members_;
+  py::function is_member_;
+  mutable std::vector<Answer> answers_;  // It has an entry for each code point up to the highest seen.
   int64_t shortest_;
   py::tuple marks_;
   py::str padding_;
@@ -209,7 +215,7 @@ class MurmurHash : public ObjectKernel {
 
 inline void DefineTextKernels(py::module_& m) {
   py::class_<RunTokenizer, ObjectKernel>(m, "RunTokenizer")
-      .def(py::init<const py::bytes&, int64_t, py::tuple, py::str>());
+      .def(py::init<py::function, int64_t, py::tuple, py::str>());
   py::class_<NgramCounter, ObjectKernel>(m, "NgramCounter")
       .def(py::init([](py::dict tokens, const py::list& grams, const py::list& columns, int64_t width,
                        py::object weights, int64_t shortest, int64_t longest, int64_t skips,

@@ -95,7 +95,9 @@ class GatherStrings(ObjectKernel):
     def __init__(self, axis: int, /) -> None: ...
 
 class RunTokenizer(ObjectKernel):
-    def __init__(self, members: bytes, shortest: int, marks: tuple[str, ...], padding: str, /) -> None: ...
+    def __init__(
+        self, is_member: Callable[[int], bool], shortest: int, marks: tuple[str, ...], padding: str, /
+    ) -> None: ...
 
 class NgramCounter(ObjectKernel):
     def __init__(

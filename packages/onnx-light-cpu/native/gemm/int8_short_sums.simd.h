@@ -129,6 +129,40 @@ struct ShortSums {
     return chunk;
   }
 
+  // With large weights, one row has too little work to repay a choice for each chunk and step. Its bytes are
+  // cut into nibbles instead, whose products with any weights fit 16 bits over a whole chunk.
+  static void MultiplyOneRow(const Int8PanelProduct& p, int64_t row, PrefetchCursor& cursor) {
+    constexpr int kRows = 1;
+    Int8Tile<kRows> tile(p, row);
+    PrefetchCursor ahead = cursor;
+    const Shorts offset = Shorts{} + static_cast<int16_t>(p.a.offset);
+    tile.Load(p.start, 0);
+    for (int64_t start = 0, chunk = 0; start < p.a.length; start += kChunkDepth, ++chunk) {
+      UVec low[kVectors] = {}, high[kVectors] = {};
+      const auto step = [&](int64_t k) OL_LAMBDA {
+        const UVec bytes = Read<uint32_t>(tile.a[0] + k) + UVec{};
+        OL_UNROLL for (int v = 0; v < kVectors; ++v) {
+          const UVec weights = Read<UVec>(tile.b + k * (kStepBytes / kStepDepth) + v * kVectorBytes);
+          Pairs::Add(low[v], bytes & 0x0F0F0F0F, weights);
+          Pairs::Add(high[v], bytes >> 4 & 0x0F0F0F0F, weights);
+        }
+      };
+      if (start + kChunkDepth <= p.a.length) {
+        OL_UNROLL for (int i = 0; i < kChunkSteps; ++i) step(start + i * kStepDepth);
+      } else {
+        for (int64_t k = start; k < p.a.length; k += kStepDepth) step(k);
+      }
+      OL_EACH_SUM {
+        tile.sums[r][v] +=
+            PairProducts((Shorts)low[v], Shorts{} + 1) + PairProducts((Shorts)high[v], Shorts{} + 16);
+        if constexpr (kHasOffset) tile.sums[r][v] -= PairProducts(HalfSums(p, chunk, v), offset);
+      }
+      Fetch(ahead);
+    }
+    tile.Store();
+    cursor = ahead;
+  }
+
   template <int kTimes = 1>
   static OL_INLINE bool Fits(const Int8PanelProduct& p, const SquaredNorm* norms, int64_t chunk) {
     return __builtin_expect(kTimes * kTimes * norms[chunk] < p.b.chunks[chunk].limit[kHasOffset], 1);
@@ -164,6 +198,7 @@ struct ShortSums {
       tile.Load(p.start, 0);
       return tile.Store();
     }
+    if (kRows == 1 && !Fits(p, norms, 0)) return MultiplyOneRow(p, first, cursor);
     for (int64_t chunk = take(0, p.start, 0); chunk * kChunkSteps < steps;)
       chunk = take(chunk, tile.totals, kStripColumns);
   }

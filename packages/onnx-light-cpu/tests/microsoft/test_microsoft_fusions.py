@@ -1,5 +1,6 @@
 """onnxruntime's fused operators become the plugin's own steps."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from graph_builder import Graph
@@ -186,3 +187,12 @@ def test_gather_on_strings(axis, indices):
     if indices.size:
         with pytest.raises(Exception, match="the indices must lie in"):
             session.run(None, g.feeds | {"x1": np.full_like(indices, 4)})
+
+
+@pytest.mark.parametrize(("dtype", "low"), [(ml_dtypes.int4, -8), (ml_dtypes.uint4, 0)])
+@pytest.mark.parametrize("has_zero_points", [False, True])
+def test_an_embedding_table_of_four_bit_elements(dtype, low, has_zero_points):
+    g = Graph()
+    table, zeros = (g.random.integers(low, low + 16, (5, width)).astype(dtype) for width in (40, 3))
+    inputs = table, g.input(np.int64([[4, 0], [-1, 2]])), g.normal(5, 3), zeros if has_zero_points else None
+    g.check(g("GatherBlockQuantized", *inputs, block_size=16, **MICROSOFT), steps=["GatherBlockQuantized"])

@@ -199,11 +199,20 @@ def test_group_query_attention_on_padded_chunks():
 @pytest.mark.parametrize(
     ("end", "length"), [(2, 1), (6, 1), (7, 1), (9, 1), (10, 1), (11, 4), (8, 8), (20, 9)]
 )
-def test_group_query_attention_with_a_windowed_cache(end, length):
-    bias = floats(1, 4, length, end)
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_group_query_attention_with_a_windowed_cache(end, length, has_bias):
+    bias = floats(1, 4, length, end) if has_bias else None
     node = grouped([end], length, 6, None, bias, local_window_size=4, sliding_window_cache=1, do_rotary=1)
     resident = end if end <= 6 else end - 3 * -(-(end - 6) // 3)
     node.matches_onnxruntime(where=filled([length], length, [resident], 6))
+
+
+@pytest.mark.parametrize("ends", [(5, 6), (7, 3), (20, 13), (8, 9)])
+@pytest.mark.parametrize("length", [1, 2])
+def test_sequences_drop_rows_of_a_windowed_cache_at_their_own_times(ends, length):
+    node = grouped(list(ends), length, 6, local_window_size=4, sliding_window_cache=1, do_rotary=1)
+    resident = [end if end <= 6 else end - 3 * -(-(end - 6) // 3) for end in ends]
+    node.gives(*node.run(["onnx_light"]), where=filled([length] * 2, length, resident, 6))
 
 
 def test_group_query_attention_on_the_cache_of_another_layer():

@@ -44,38 +44,72 @@ HeadView Normalized(KernelCall& call, const HeadView& x, const Tensor& weight, f
   return y;
 }
 
+// Returns the position in row 0 of a windowed cache that has seen `end` tokens. When the cache is full, it
+// drops all rows beyond the window at once.
+int64_t FirstCachedPosition(int64_t end, int64_t capacity, int64_t window) {
+  return RoundUp(std::max<int64_t>(end - capacity, 0), capacity - window + 1);
+}
+
 // Where the sequences of the batch stand.
 struct SequenceLengths {
-  int64_t* starts;      // the position of the first query
-  int64_t* ends;        // after the last token that is not padding
-  const int64_t* held;  // past rows that stay
-  int64_t longest;      // total_sequence_length
-  int64_t rows;         // of the present cache
-  int64_t used = 0;     // the largest of `ends`
+  int64_t* starts;         // the position of the first query
+  int64_t* ends;           // after the last token that is not padding
+  int64_t* bases;          // the position in row 0 of the past
+  int64_t* held;           // past rows that stay
+  int64_t longest;         // total_sequence_length
+  int64_t capacity;        // the rows of the past
+  int64_t rows;            // of the cache during attention
+  int64_t used = 0;        // the most rows that a sequence attends to
+  bool overflows = false;  // whether a windowed cache lacks room for the new rows
 
-  SequenceLengths(KernelCall& call, const HeadView& q, const HeadView& k) {
-    const int64_t batch = q.shape[0], capacity = PastLength(call, kCache);
+  // `window` is 0 unless the cache is windowed.
+  SequenceLengths(KernelCall& call, const HeadView& q, const HeadView& k, int64_t window) {
+    const int64_t batch = q.shape[0];
+    capacity = PastLength(call, kCache);
+    Require(capacity >= window, "a cache of ", capacity, " rows cannot hold a window of ", window);
     RequireShape({call.Input(kTotalLength).size()}, "total_sequence_length", {1});
     longest = *DenseInts(call, call.Input(kTotalLength));
-    Require(longest > 0, "total_sequence_length must be positive, got ", longest);
-    rows = std::max(capacity, longest);
+    Require(longest > 0 && longest <= INT32_MAX, "total_sequence_length must be a positive int32, got ",
+            longest);
+    const int64_t most = window ? longest : std::max(capacity, longest);
     RequireShape({call.Input(kLengths).size()}, "seqlens_k", {batch});
     const int64_t* last = DenseInts(call, call.Input(kLengths));
-    starts = call.Scratch<int64_t>(2 * batch);
+    starts = call.Scratch<int64_t>(4 * batch);
     ends = starts + batch;
-    held = k.shape[2] ? starts : ends;
+    bases = ends + batch;
+    held = bases + batch;
     for (int64_t b = 0; b < batch; ++b) {
-      Require(last[b] >= 0 && last[b] < rows, "seqlens_k must be from 0 to ", rows - 1, ", got ", last[b]);
+      Require(last[b] >= 0 && last[b] < most, "seqlens_k must be from 0 to ", most - 1, ", got ", last[b]);
       ends[b] = last[b] + 1;
       starts[b] = std::max<int64_t>(ends[b] - q.shape[2], 0);
-      used = std::max(used, ends[b]);
-      Require(starts[b] + k.shape[2] <= rows, "the length of a sequence, with its padding, must be at most ",
-              rows, ", got ", starts[b] + k.shape[2]);
+      bases[b] = window ? FirstCachedPosition(starts[b], capacity, window) : 0;
+      held[b] = (k.shape[2] ? starts[b] : ends[b]) - bases[b];
+      used = std::max(used, ends[b] - bases[b]);
+      overflows |= window && held[b] + k.shape[2] > capacity;
+      Require(window || starts[b] + k.shape[2] <= most,
+              "the length of a sequence, with its padding, must be at most ", most, ", got ",
+              starts[b] + k.shape[2]);
       Require(held[b] <= capacity, "the number of past tokens that seqlens_k implies must be at most ",
               capacity, ", got ", held[b]);
     }
+    rows = window ? capacity + (overflows ? q.shape[2] : 0) : most;
   }
 };
+
+// Sets a present output to the rows of the extended cache that the window still needs.
+void KeepWindow(KernelCall& call, size_t output, const HeadView& extended, const SequenceLengths& lengths,
+                int64_t window) {
+  if (output >= call.num_outputs()) return;
+  Shape shape = extended.shape;
+  shape[2] = lengths.capacity;
+  const HeadView present = HeadView::Of(call.Output(output, kFloat, shape), "the present");
+  const Heads from = extended.heads(), to = present.heads();
+  ForEachToken(call, present, [&](int64_t b, int64_t row) {
+    const int64_t dropped = FirstCachedPosition(lengths.ends[b], lengths.capacity, window) - lengths.bases[b];
+    for (int64_t h = 0; h < shape[1]; ++h)
+      std::copy_n(from.At(b, h, std::min(dropped + row, lengths.rows - 1)), shape[3], to.At(b, h, row));
+  });
+}
 
 struct GroupQueryAttention : KernelBase {
   explicit GroupQueryAttention(const KernelContext& context)
@@ -84,6 +118,7 @@ struct GroupQueryAttention : KernelBase {
         key_heads(context.Int("kv_num_heads", 0)),
         window(context.Int("local_window_size", -1)),
         causal(context.Int("causal", 1) != 0),
+        windowed_cache(context.Int("sliding_window_cache", 0) != 0),
         rotary(context.Int("do_rotary", 0) != 0),
         interleaved(context.Int("rotary_interleaved", 0) != 0),
         smooth(context.Int("smooth_softmax", 0) == 1),
@@ -98,8 +133,9 @@ struct GroupQueryAttention : KernelBase {
                   "the numbers of heads are not valid");
     DeclineUnless(window == -1 || (window > 0 && context.Int("causal", 1) == 1), "the window is not valid");
     DeclineUnless(context.Int("qk_output", 0) == 0 && !context.has_output(3), "it does not give the scores");
-    DeclineUnless(context.Int("sliding_window_cache", 0) == 0 && !context.has_input(kQueryLengths),
-                  "it takes neither a windowed cache nor query lengths");
+    DeclineUnless(!context.has_input(kQueryLengths), "it takes no query lengths");
+    DeclineUnless(!windowed_cache || (window > 0 && !context.has_input(kBias)),
+                  "it takes a windowed cache only with a window and without a bias");
     DeclineUnless(context.String("k_quant_type", "NONE") == "NONE" &&
                       context.String("v_quant_type", "NONE") == "NONE" &&
                       context.Int("kv_cache_bit_width", 0) == 0 && !context.has_input(kKeyScale) &&
@@ -112,7 +148,7 @@ struct GroupQueryAttention : KernelBase {
   void Run(KernelCall& call) const override {
     HeadView q, k, v;
     ReadHeads(call, q, k, v);
-    const SequenceLengths lengths(call, q, k);
+    const SequenceLengths lengths(call, q, k, windowed_cache ? window : 0);
     q = Normalized(call, q, call.Input(kQueryNorm), query_epsilon);
     k = Normalized(call, k, call.Input(kKeyNorm), key_epsilon);
     if (rotary) {
@@ -123,7 +159,13 @@ struct GroupQueryAttention : KernelBase {
         *x = turned;
       }
     }
-    ExtendCache(call, kCache, k, v, lengths.rows, lengths.held);
+    if (lengths.overflows) {
+      ExtendCache(call, {kCache.past, /*present=*/call.num_outputs()}, k, v, lengths.rows, lengths.held);
+      KeepWindow(call, kCache.present, k, lengths, window);
+      KeepWindow(call, kCache.present + 1, v, lengths, window);
+    } else {
+      ExtendCache(call, kCache, k, v, lengths.rows, lengths.held);
+    }
 
     AttentionProblem problem = DescribeAttention(call, q, k, v, scale, true);
     problem.keys = lengths.used;
@@ -185,8 +227,9 @@ struct GroupQueryAttention : KernelBase {
     const int64_t length = q.shape[2];
     Span* spans = call.Scratch<Span>(q.shape[0] * length);
     for (int64_t i = 0; i < q.shape[0] * length; ++i) {
-      const int64_t end = lengths.ends[i / length];
-      const int64_t last = causal ? std::min(lengths.starts[i / length] + i % length + 1, end) : end;
+      const int64_t b = i / length, end = lengths.ends[b];
+      const int64_t last =
+          (causal ? std::min(lengths.starts[b] + i % length + 1, end) : end) - lengths.bases[b];
       spans[i] = {window > 0 ? std::max<int64_t>(last - window, 0) : 0, last};
     }
     return spans;
@@ -204,7 +247,7 @@ struct GroupQueryAttention : KernelBase {
   }
 
   int64_t heads, key_heads, window;
-  bool causal, rotary, interleaved, smooth;
+  bool causal, windowed_cache, rotary, interleaved, smooth;
   float scale, softcap, query_epsilon, key_epsilon;
 };
 

@@ -8,10 +8,16 @@
 namespace onnx_light_cpu {
 namespace {
 
-// Indices choose rows of a uint8 matrix whose blocks lie along the rows.
+// The runtime holds a tensor of these two types with a byte for each element.
+constexpr DataType kUint4 = static_cast<DataType>(21), kInt4 = static_cast<DataType>(22);
+
+// Indices choose rows of a matrix whose blocks lie along the rows. A uint8 matrix is packed.
 struct GatherBlockQuantized : KernelBase {
   explicit GatherBlockQuantized(const KernelContext& context)
-      : KernelBase(context), bits(context.Int("bits", 4)), block(context.Int("block_size", 128)) {
+      : KernelBase(context),
+        dtype(context.input_dtype(0)),
+        bits(context.Int("bits", 4)),
+        block(context.Int("block_size", 128)) {
     const int64_t gathered = context.Int("gather_axis", 0), quantized = context.Int("quantize_axis", 1);
     DeclineUnless(context.input_rank(0) == 2 && (gathered == 0 || gathered == -2) &&
                       (quantized == 1 || quantized == -1),
@@ -22,15 +28,16 @@ struct GatherBlockQuantized : KernelBase {
                   "the indices are not int32 or int64");
     height = context.input_dim(0, 0);
     bytes = context.input_dim(0, 1);
+    if (dtype != kUint8) bits = 8;
     blocks = CeilDiv(bytes * 8 / bits, block);
     zero_bytes = CeilDiv(blocks * bits, 8);
-    const auto is_table = [&](size_t input, DataType dtype, int64_t width) {
-      return ConstantSize(context, input, dtype) > 0 && context.input_rank(input) == 2 &&
+    const auto is_table = [&](size_t input, DataType type, int64_t width) {
+      return ConstantSize(context, input, type) > 0 && context.input_rank(input) == 2 &&
              context.input_dim(input, 0) == height && context.input_dim(input, 1) == width;
     };
-    DeclineUnless(is_table(0, kUint8, bytes) &&
+    DeclineUnless(is_table(0, dtype, bytes) &&
                       (is_table(2, kFloat, blocks) || is_table(2, kFloat16, blocks)) &&
-                      (!context.has_input(3) || is_table(3, kUint8, zero_bytes)),
+                      (!context.has_input(3) || is_table(3, dtype, zero_bytes)),
                   "it takes a constant table with a scale for each block");
   }
 
@@ -49,8 +56,10 @@ struct GatherBlockQuantized : KernelBase {
                 ", got ", row);
         if (row < 0) row += height;
         float* to = wide + i * width;
-        const uint8_t* from = data.As<uint8_t>() + row * bytes;
-        if (bits == 8) {
+        const uint8_t* from = BytesOf(data) + row * bytes;
+        if (dtype != kUint8) {
+          for (int64_t j = 0; j < width; ++j) to[j] = FourBitValue(from[j]);
+        } else if (bits == 8) {
           std::copy_n(from, width, to);
         } else {
           for (int64_t j = 0; j < bytes; ++j) {
@@ -59,8 +68,7 @@ struct GatherBlockQuantized : KernelBase {
           }
         }
         for (int64_t b = 0; b < blocks; ++b) {
-          const float zero =
-              zeros ? CodeAt(zeros.As<uint8_t>() + row * zero_bytes, b, bits) : 1 << (bits - 1);
+          const float zero = ZeroPoint(zeros ? BytesOf(zeros) + row * zero_bytes : nullptr, b);
           float scale = half ? 0 : scales.AsFloat()[row * blocks + b];
           if (half) Arrays().widen(static_cast<uint16_t*>(scales.data()) + row * blocks + b, &scale, 1);
           for (int64_t j = b * block, last = std::min(width, j + block); j < last; ++j)
@@ -71,13 +79,26 @@ struct GatherBlockQuantized : KernelBase {
     if (half) Arrays().narrow(wide, static_cast<uint16_t*>(y.data()), y.size());
   }
 
+  static const uint8_t* BytesOf(const Tensor& tensor) { return static_cast<const uint8_t*>(tensor.data()); }
+
+  int FourBitValue(uint8_t byte) const { return dtype == kInt4 ? ((byte & 15) ^ 8) - 8 : byte & 15; }
+
+  // `row` is null if the table has no zero points.
+  int ZeroPoint(const uint8_t* row, int64_t index) const {
+    if (dtype != kUint8) return row ? FourBitValue(row[index]) : 0;
+    return row ? CodeAt(row, index, bits) : 1 << (bits - 1);
+  }
+
+  DataType dtype;
   int64_t bits, block, height, bytes, blocks, zero_bytes;
 };
 
 }  // namespace
 
 void AddGatherBlockQuantized(KernelList& list) {
-  list.Add<GatherBlockQuantized>("GatherBlockQuantized").Domain("com.microsoft").Dtypes({kUint8});
+  list.Add<GatherBlockQuantized>("GatherBlockQuantized")
+      .Domain("com.microsoft")
+      .Dtypes({kUint8, kUint4, kInt4});
 }
 
 }  // namespace onnx_light_cpu

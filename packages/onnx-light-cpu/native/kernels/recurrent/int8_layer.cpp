@@ -55,17 +55,22 @@ Int8Layer::Workspace Int8Layer::Reserve(KernelCall& call, int64_t rows, const fl
   return workspace;
 }
 
-Int8Products Int8Layer::Describe(const Int8Product& item, const Quantization& from, int64_t rows, float* y,
-                                 const Workspace& workspace) const {
-  const int64_t columns = columns_, first = item.matrix * columns;
-  const int32_t *sums = weights_.sums + first, *zero_points = zero_points_.data() + first;
-  const float *scales = scales_.data() + first, own_scale = from.scale;
+void Int8Layer::SetColumns(int direction, const Quantization& from, int64_t first, int64_t last,
+                           const Workspace& workspace) const {
+  const int64_t own = direction * columns_;
+  const int32_t *sums = weights_.sums + own, *zero_points = zero_points_.data() + own;
+  const float *scales = scales_.data() + own, own_scale = from.scale;
   const auto per_sum = static_cast<uint32_t>(ActiveInt8Method().offset(from.zero_point) - from.zero_point),
              per_zero_point = static_cast<uint32_t>(depth_ * from.zero_point);
-  for (int64_t j = 0; j < columns; ++j) workspace.scales[j] = own_scale * scales[j];
-  for (int64_t j = 0; j < columns; ++j)
-    workspace.starts[j] = static_cast<int32_t>(per_sum * sums[j] + per_zero_point * zero_points[j]);
+  auto* starts = reinterpret_cast<uint32_t*>(workspace.starts);
+  for (int64_t j = first; j < last; ++j) workspace.scales[j] = own_scale * scales[j];
+  for (int64_t j = first; j < last; ++j) starts[j] = per_sum * sums[j];
+  if (!has_zero_points_) return;
+  for (int64_t j = first; j < last; ++j) starts[j] += per_zero_point * zero_points[j];
+}
 
+Int8Products Int8Layer::Describe(const Int8Product& item, const Quantization& from, int64_t rows, float* y,
+                                 const Workspace& workspace) const {
   Int8Products p{};
   p.items = &item;
   p.count = 1;
@@ -73,10 +78,10 @@ Int8Products Int8Layer::Describe(const Int8Product& item, const Quantization& fr
   p.a = from;
   p.a_step = depth_;
   p.b = weights_;
-  p.terms = {workspace.starts, has_zero_points_ ? zero_points : nullptr};
+  p.terms = {workspace.starts, has_zero_points_ ? zero_points_.data() + item.matrix * columns_ : nullptr};
   p.result.kind = Int8Result::kFloats;
   p.result.y = y;
-  p.result.step = columns;
+  p.result.step = columns_;
   p.result.scales = workspace.scales;
   p.result.bias = workspace.bias;
   return p;
@@ -87,7 +92,9 @@ void Int8Layer::Project(KernelCall& call, int direction, const uint8_t* bytes, c
   Int8Product item{};
   item.a = bytes;
   item.matrix = direction;
-  Multiply(call, Describe(item, from, rows, y, Reserve(call, /*rows=*/0, bias)), kInt8Threading);
+  const Workspace workspace = Reserve(call, /*rows=*/0, bias);
+  SetColumns(direction, from, 0, columns_, workspace);
+  Multiply(call, Describe(item, from, rows, y, workspace), kInt8Threading);
 }
 
 void Int8Layer::Step(int direction, const float* states, int64_t rows, float* y, const Workspace& workspace,
@@ -99,12 +106,14 @@ void Int8Layer::Step(int direction, const float* states, int64_t rows, float* y,
   const Int8Products p = Describe(item, from, rows, y, workspace);
 
   constexpr int64_t kRunBytes = 128 << 10;  // This much of the weights fits in any second-level cache.
-  const int64_t panels = weights_.panels_each,
-                run = CeilDiv(kRunBytes, depth_ * ActiveInt8Method().panel_columns);
-  const bool is_shared = helpers && rows * depth_ * columns_ >= Threading().minimum_work;
+  const int64_t panels = weights_.panels_each, width = ActiveInt8Method().panel_columns;
+  const int64_t run = CeilDiv(kRunBytes, depth_ * width);
+  const bool is_shared = helpers && rows * depth_ * columns_ >= kInt8Threading.minimum_work;
   const int64_t shares = is_shared ? helpers->threads() : 1;
   const auto multiply = [&](int64_t share, int thread) {
     const int64_t first = panels * share / shares, last = panels * (share + 1) / shares;
+    // Each thread sets its own columns, so that they need not cross to another core.
+    SetColumns(direction, from, first * width, std::min(last * width, columns_), workspace);
     if (!backwards) return MultiplyHere(p, first, last, workspace.threads[thread]);
     for (int64_t end = last; end > first; end -= run)
       MultiplyHere(p, std::max(end - run, first), end, workspace.threads[thread]);

@@ -37,6 +37,9 @@ class Int8Layer {
             bool backwards, KernelCall* helpers) const;
 
  private:
+  // Sets the scales and the corrections for zero points of columns `first` to `last` - 1.
+  void SetColumns(int direction, const Quantization& from, int64_t first, int64_t last,
+                  const Workspace& workspace) const;
   Int8Products Describe(const Int8Product& item, const Quantization& from, int64_t rows, float* y,
                         const Workspace& workspace) const;
 

@@ -2,6 +2,8 @@
 // each group of sequences, goes through time on a thread of its own.
 //
 // DynamicQuantizeLSTM is the same LSTM with both products in 8 bits.
+#include "kernels/recurrent/recurrent.h"
+
 #include <algorithm>
 #include <cmath>
 #include <optional>
@@ -39,10 +41,6 @@ Activation GateFunction(std::string name) {
   }
   constexpr const char* kNames[] = {"Sigmoid", "Tanh", "Relu"};
   return ActivationNamed(kNames[PositionOf(name, {"sigmoid", "tanh", "relu"})]);
-}
-
-void NeedShape(const Shape& shape, const char* name, const Shape& expected) {
-  Require(shape == expected, name, " must have shape ", expected, ", got ", shape);
 }
 
 // Holds W or R, transposed and packed for each direction.
@@ -414,6 +412,7 @@ KernelBase* MakeRecurrent(const KernelContext& context) {
 }  // namespace
 
 void AddRecurrentKernels(KernelList& list) {
+  AddLinearAttentionKernels(list);
   list.Add("RNN", MakeRecurrent<kRnnCell>).Opsets(7).Dtypes({kFloat});
   list.Add("GRU", MakeRecurrent<kGruCell>).Opsets(7).Dtypes({kFloat});
   list.Add("LSTM", MakeRecurrent<kLstmCell>).Opsets(7).Dtypes({kFloat});

@@ -111,6 +111,7 @@ struct NonMaxSuppression : KernelBase {
 }  // namespace
 
 void AddVisionKernels(KernelList& list) {
+  AddCropAndResize(list);
   list.Add<NonMaxSuppression>("NonMaxSuppression").Opsets(10).Dtypes({kFloat});
   AddResizeKernels(list);
 }

@@ -4,6 +4,7 @@
 
 namespace onnx_light_cpu {
 
+void AddCropAndResize(KernelList& list);
 void AddResizeKernels(KernelList& list);
 
 }  // namespace onnx_light_cpu

@@ -24,6 +24,7 @@ _WIDENED = (
     *("BatchNormalization", "InstanceNormalization", "SimplifiedLayerNormalization"),
     *("com.microsoft:SkipLayerNormalization", "com.microsoft:SkipSimplifiedLayerNormalization"),
     *("com.microsoft:MatMulBnb4", "com.microsoft:MoE", "com.microsoft:QMoE"),
+    *("LinearAttention", "CausalConvWithState"),
     *("RotaryEmbedding", "com.microsoft:RotaryEmbedding"),
 )
 # Their results jump, so that the last digits of an input can make a large difference.

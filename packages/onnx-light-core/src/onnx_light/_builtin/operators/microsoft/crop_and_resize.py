@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from onnx_light import Array, Node, kernel
 
+from .._cases import Call, Maker
 from .._support import check_range, check_rank, check_shape, checked_shape, ints, one_of, positive, widen
 from .common import DOMAIN, Inferred, dims_of, dtype_of, schema_of
 
@@ -69,4 +72,13 @@ def _infer(node: Node) -> Inferred:
     return [(dtype_of(node), (dims_of(node, 1, 2)[0], dims_of(node, 0, 4)[1], height, width))]
 
 
-SCHEMAS = [schema_of(crop_and_resize, _infer)]
+def _cases(make: Maker) -> Iterator[Call]:
+    """Some boxes leave the image, and some are mirrored."""
+    for count, channels, size in (0, 2, (2, 2)), (3, 1, (1, 1)), (5, 3, (4, 7)), (9, 33, (14, 14)):
+        boxes, images = make(count, 4) / 4 + 0.5, make.rng.integers(0, 2, count, np.int32)
+        for mode in "bilinear", "nearest":
+            inputs = [make(2, channels, 9, 11), boxes, images, np.array(size, np.int32)]
+            yield inputs, {"mode": mode, "extrapolation_value": 3.0}
+
+
+SCHEMAS = [schema_of(crop_and_resize, _infer, cases=_cases)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,10 @@ from .._support import positive
 from .common import DOMAIN, Inferred, shape_of
 
 _MARKS = ("\x02", "\x03")  # They stand for the start and the end of a text.
-# A class that is written in ASCII treats all other characters alike, so the last one here stands for them.
-_SAMPLE_CHARACTERS = [*map(chr, range(128)), "\u00e9"]
-_ESCAPE = r"\\[dDsSwWnrt]|\\[^\w]"
-# This describes the patterns that match one character, such as `x`, `\w` and `[^,;]`.
-_CLASS = rf"\[(?:{_ESCAPE}|[^\[\]\\])+\]|{_ESCAPE}|[^\\\[\](){{}}^$*+?|]"
+_ESCAPE = r"\\[dDsSwWnrt]|\\[pP](?:[A-Z]|\{\^?\w+\})|\\x\{[0-9a-fA-F]+\}|\\x[0-9a-fA-F]{2}|\\[^\w]"
+# This describes the patterns that match one character, such as `x`, `\pL` and `[^,;]`.
+_CLASS = rf"\[(?!\^\])(?:{_ESCAPE}|\[:\^?[a-z]+:\]|[^\[\]\\])+\]|{_ESCAPE}|[^\\\[\](){{}}^$*+?|]"
+_WORD_CLASSES = (r"\w", "[a-zA-Z0-9_]", "[A-Za-z0-9_]")  # A run of these has a `\b` at each end only.
 _SEPARATOR = rf"(?:{_CLASS})\+?"
 _RUN = (
     rf"(?P<edge>\\b)?(?P<class>{_CLASS})(?P<twice>(?P=class))?(?:\+|\{{(?P<least>[1-9]\d?),\}})(?(edge)\\b)"
@@ -38,27 +37,25 @@ def _compile(pattern: str) -> Any:
         raise ValueError(f"cannot use pattern {pattern!r}: {error}") from None
 
 
-def _members(character_class: str) -> list[bool]:
+def _class_test(character_class: str, *, inside: bool) -> Callable[[int], bool]:
+    """Makes the test of whether a code point is inside the class, or else outside it."""
     compiled = _compile(character_class)
-    return [compiled.fullmatch(character) is not None for character in _SAMPLE_CHARACTERS]
+    return lambda code: (compiled.fullmatch(chr(code)) is not None) == inside
 
 
-def _as_runs(token: str, separators: Sequence[str]) -> tuple[list[bool], int] | None:
-    """Returns the class and the least length of the tokens, if they are whole runs of one class.
+def _as_runs(token: str, separators: Sequence[str]) -> tuple[Callable[[int], bool], int] | None:
+    """Returns the test for the tokens' characters and their least length, if they are whole runs of a class.
 
     That is so for patterns such as `\\w\\w+`, and for separators that are single characters.
     """
     if separators:
-        if not all(each.isascii() and re.fullmatch(_SEPARATOR, each) for each in separators):
+        if not all(re.fullmatch(_SEPARATOR, separator) for separator in separators):
             return None
-        return [not separates for separates in _members("|".join(separators))], 1
-    run = re.fullmatch(_RUN, token) if token.isascii() else None
-    if run is None:
+        return _class_test("|".join(separators), inside=False), 1
+    run = re.fullmatch(_RUN, token)
+    if run is None or (run["edge"] and run["class"] not in _WORD_CLASSES):
         return None
-    members = _members(run["class"])
-    if run["edge"] and members != _members(r"\w"):
-        return None
-    return members, int(run["least"] or 1) + bool(run["twice"])
+    return _class_test(run["class"], inside=True), int(run["least"] or 1) + bool(run["twice"])
 
 
 @kernel("Tokenizer", DOMAIN)
@@ -80,9 +77,9 @@ class Tokenizer:
         self._separators = [_compile(separator) for separator in separators]
         self._token = None if separators else _compile(token)
         if runs := _as_runs(token, separators):
-            members, shortest = runs
+            is_member, shortest = runs
             shortest = max(shortest, self._shortest)
-            self.compiled = RunTokenizer(bytes(members), shortest, self._marks, self._padding)
+            self.compiled = RunTokenizer(is_member, shortest, self._marks, self._padding)
 
     def _matches(self, pattern: Any, text: str) -> Iterator[str]:
         # Bytes spare RE2's wrapper from counting characters again for every match.
