@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import argparse
 import sys
+import textwrap
 from collections import defaultdict
 from pathlib import Path
 
 import onnx
 
 import onnx_light
+from onnx_light._builtin.operators import SCHEMAS
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
 MARKER = "<!-- ci/operator_table.py writes everything below this line. -->\n"
 LIBRARIES = ("onnx_light", "onnx_light_cpu", "yaourt")
 OLDEST_OPSET = 7
+WIDTH = 110
 
 # The opsets that a kernel serves, as its first and its last (None while it is current).
 Span = tuple[int, int | None]
@@ -60,13 +63,22 @@ def table() -> str:
             dtypes = ", ".join(dtype.name.lower() for dtype in sorted(kernel.dtypes or ())) or "any"
             library = f"`{kernel.library}` ({'C++' if kernel.native else 'Python'})"
             served[key][library, dtypes].append((first, kernel.until))
-    lines = []
+    expanded = {(schema.domain, schema.op_type) for schema in SCHEMAS if schema.expand}
+    native = {key for key, kernels in served.items() if any("C++" in library for library, _ in kernels)}
+    left = sorted(name for domain, name in served.keys() - native - expanded if not domain)
+    lines = [
+        "",
+        "### Standard operators that are left to NumPy",
+        "",
+        *textwrap.wrap(", ".join(left) + ".", WIDTH),
+    ]
     for domain in sorted({domain for domain, _ in served}):
         lines += ["", f"### {domain or 'ai.onnx'}", "", "| Operator | Opsets | Dtypes | Library |"]
         lines.append("| --- | --- | --- | --- |")
         for name in sorted(name for other, name in served if other == domain):
             for (library, dtypes), spans in sorted(served[domain, name].items()):
-                lines.append(f"| {name} | {merged(spans)} | {dtypes} | {library} |")
+                note = ", or native steps" if (domain, name) in expanded and "Python" in library else ""
+                lines.append(f"| {name} | {merged(spans)} | {dtypes} | {library}{note} |")
     return "\n".join(lines) + "\n"
 
 

@@ -156,4 +156,4 @@ def test_compare_names_the_step_in_the_body(tmp_path):
         model(RECURRENT, w=W), feeds, against="onnx_light", kernels=[wrong], save=tmp_path / "bad"
     )
     assert (result.first.op_type, result.steps[-1].status) == ("Tanh", "differs")
-    assert [step.op_type for step in InferenceSession(tmp_path / "bad/model.onnx").explain()] == ["Tanh"]
+    assert InferenceSession(tmp_path / "bad/model.onnx").explain()[-1].op_type == "Tanh"

@@ -1,5 +1,6 @@
 #include "gemm/gemm.simd.h"
 
+#include "gemm/gemm_few_columns.simd.h"
 #include "gemm/gemm_narrow.simd.h"
 #include "simd/arrays.h"
 #include "simd/bfloat16.h"
@@ -86,6 +87,7 @@ __attribute__((noinline)) void MultiplyWidened(const PanelProduct& p) {
 
 void Multiply(const PanelProduct& p) {
   if (p.storage == Storage::kFloat16 && !TilesConvert(p.rows)) return MultiplyWidened(p);
+  if (HasFewColumns(p)) return MultiplyFewColumns(p);
   const int vectors = (p.columns + kLanes - 1) / kLanes;
   const TileFunction* tiles = vectors == 1 ? kTiles<1> : kTiles<2>;
   if constexpr (kPanelVectors == 4) {
@@ -120,22 +122,6 @@ void Pack(const float* from, int64_t row_step, int64_t column_step, int64_t dept
       for (int i = 0; i < kLanes; ++i)
         to[k * to_step + j + i] = i < width ? from[k * row_step + (j + i) * column_step] : 0;
     }
-  }
-}
-
-// Each lane of the result is the sum of one vector.
-template <int kCount = kLanes>
-OL_INLINE Vec SumEach(Vec* vectors) {
-  constexpr int kDistance = kCount / 2;
-  OL_UNROLL for (int i = 0; i < kDistance; ++i) {
-    const Vec a = vectors[i], b = vectors[i + kDistance];
-    vectors[i] = __builtin_shufflevector(a, b, OL_EACH_LANE(OL_UPPER)) +
-                 __builtin_shufflevector(a, b, OL_EACH_LANE(OL_LOWER));
-  }
-  if constexpr (kDistance == 1) {
-    return vectors[0];
-  } else {
-    return SumEach<kDistance>(vectors);
   }
 }
 

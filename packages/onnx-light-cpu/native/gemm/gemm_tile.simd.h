@@ -68,7 +68,7 @@ inline __attribute__((noinline)) void FinishPartial(const PanelProduct& p, int64
       Store(sums + r * kPanelWidth + j, value);
     }
   }
-  p.activation.Apply(sums, sums, rows * kPanelWidth);
+  p.activation.ApplyToRows(sums, rows, p.columns, kPanelWidth);
   for (int r = 0; r < rows; ++r) {
     for (int j = 0; j < p.columns; j += kLanes) {
       StoreUpTo(p.c + (first + r) * p.c_step + j, Load(sums + r * kPanelWidth + j), p.columns - j);
@@ -112,6 +112,9 @@ OL_INLINE void Finish(const PanelProduct& p, int64_t first, Vec (&sums)[kRows][k
   } else if (p.activation.kind == Activation::kClip) {
     const float low = p.activation.alpha, high = p.activation.beta;
     each([&](Vec& sum, int, int) OL_LAMBDA { sum = Clamp(sum, low, high); });
+  } else if (p.activation.kind == Activation::kPRelu) {
+    const float* slopes = p.activation.slopes;
+    each([&](Vec& sum, int, int j) OL_LAMBDA { sum = sum < 0.0f ? sum * Load(slopes + j) : sum; });
   } else if (p.activation.kind != Activation::kIdentity) {
     float* values = spill();
     p.activation.Apply(values, values, kRows * kPanelVectors * kLanes);

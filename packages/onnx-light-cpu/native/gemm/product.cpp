@@ -82,7 +82,7 @@ class LongSums {
     for (int64_t r = 0; r < rows_; ++r) {
       float* row = c_ + r * c_step_;
       std::copy_n(&totals_[r * columns_], columns_, row);
-      activation.Apply(row, row, columns_);
+      activation.ApplyToRows(row, 1, columns_, columns_);
     }
   }
 
@@ -155,6 +155,7 @@ void MultiplyBlock(const Product& product, const Blocking& blocking, int64_t fir
       p.depth = block.depth();
       p.accumulate = block.first() ? product.accumulate : updates > 0;
       p.activation = next.past_end() && !long_sums.used() ? product.activation : Activation{};
+      const float* slopes = p.activation.slopes;
 
       const auto weights_after = [&](int64_t panel) -> const float* {
         if (b.in_place()) return nullptr;
@@ -178,6 +179,7 @@ void MultiplyBlock(const Product& product, const Blocking& blocking, int64_t fir
           p.upcoming_bytes = p.segments * p.depth * b.row_step * sizeof(float);
         }
         p.c = c + column;
+        if (slopes) p.activation.slopes = slopes + column;
         p.scale = product.scale ? product.scale + column : nullptr;
         p.bias = block.first() && product.bias ? product.bias + column : nullptr;
         p.addend = block.first() && product.addend ? product.addend + row * p.addend_step + column : nullptr;
@@ -190,7 +192,7 @@ void MultiplyBlock(const Product& product, const Blocking& blocking, int64_t fir
       }
       block = next;
     }
-    if (long_sums.used()) long_sums.Finish(product.activation);
+    if (long_sums.used()) long_sums.Finish(product.activation.FromColumn(first_panel * nr));
   }
 }
 

@@ -18,7 +18,7 @@ const KernelList& Kernels() {
     for (const auto add : {AddAttentionKernels, AddConvKernels, AddElementwiseKernels, AddExpertKernels,
                            AddInt8Kernels, AddLowBitKernels, AddMachineLearningKernels, AddMatMulKernels,
                            AddMovementKernels, AddNormalizationKernels, AddPoolKernels, AddRecurrentKernels,
-                           AddReductionKernels, AddSoftmaxKernels, AddVisionKernels}) {
+                           AddReductionKernels, AddSignalKernels, AddSoftmaxKernels, AddVisionKernels}) {
       add(*list);
     }
     return list;

@@ -28,6 +28,7 @@ void AddNormalizationKernels(KernelList& list);
 void AddPoolKernels(KernelList& list);
 void AddRecurrentKernels(KernelList& list);
 void AddReductionKernels(KernelList& list);
+void AddSignalKernels(KernelList& list);
 void AddSoftmaxKernels(KernelList& list);
 void AddVisionKernels(KernelList& list);
 

@@ -36,6 +36,12 @@ OL_INLINE Vec Exp(Vec x) {
   return reduced * (Vec)(half << 23) * (Vec)((exponents - half) << 23);
 }
 
+// The relative error is within 6e-7. Near 0 it sums the series, since subtracting 1 would lose the digits.
+OL_INLINE Vec ExpMinusOne(Vec x) {
+  const Vec series = Polynomial(x, 1 / 5040.0f, 1 / 720.0f, 1 / 120.0f, 1 / 24.0f, 1 / 6.0f, 0.5f, 1.0f);
+  return Abs(x) < 0.35f ? x * series : Exp(x) - 1.0f;
+}
+
 // This takes x <= 0, as in Softmax. Results below 2e-38 are 0, because subnormals would slow whatever
 // multiplies them.
 OL_INLINE Vec ExpOfNegative(Vec x) {

@@ -40,6 +40,7 @@ def test_within_two_units_in_the_last_place(op_type, exact, low, high):
         ("Erf", erf, -3e38, 5e-7),
         ("Tanh", np.tanh, -3e38, 5e-7),
         ("Sigmoid", lambda x: 1 / (1 + np.exp(-x)), -86.8, 4e-7),
+        ("Elu", lambda x: np.where(x < 0, np.expm1(np.minimum(x, 0)), x), -3e38, 6e-7),
         ("Softplus", lambda x: np.logaddexp(0, x), -86.8, 6e-7),
     ],
 )

@@ -1,21 +1,8 @@
-// Gather, GatherElements, GatherND, ScatterND and NonZero.
-#include <onnx_light/strided_copy.h>
-
-#include "../builtins.h"
+// Gather, GatherElements, GatherND, Compress and NonZero.
+#include "indices.h"
 
 namespace onnx_light::kernels {
 namespace {
-
-// The usual sizes are constants, which the compiler turns into single moves.
-void CopyBytes(char* to, const char* from, int64_t bytes) {
-  if (bytes == 4) {
-    std::memcpy(to, from, 4);
-  } else if (bytes == 8) {
-    std::memcpy(to, from, 8);
-  } else if (bytes > 0) {
-    std::memcpy(to, from, bytes);
-  }
-}
 
 struct Gather : KernelBase {
   explicit Gather(const KernelContext& context) : KernelBase(context), axis(context.Int("axis", 0)) {}
@@ -56,22 +43,15 @@ struct Gather : KernelBase {
 };
 
 struct GatherElements : KernelBase {
-  explicit GatherElements(const KernelContext& context) : KernelBase(context), axis(context.Int("axis", 0)) {
-    DeclineUnless(context.input_dtype(1) == kInt64, "it takes int64 indices only");
-  }
+  explicit GatherElements(const KernelContext& context) : KernelBase(context), axis(context.Int("axis", 0)) {}
 
   void Run(KernelCall& call) const override {
     const Tensor x = call.Input(0);
     const Shape from = x.shape(), shape = call.Input(1).shape();
-    const int at = NormalizeAxis(axis, from.size());
-    Require(shape.size() == from.size(), "indices must have rank ", from.size(), ", got shape ", shape);
-    for (int i = 0; i < from.size(); ++i) {
-      Require(i == at || shape[i] <= from[i], "indices of shape ", shape, " reach beyond data of shape ",
-              from);
-    }
+    const int at = CheckElementIndices(from, shape, axis);
     const Tensor y = call.Output(0, x.dtype(), shape);
     Shape strides = from.Strides();
-    const int64_t* indices = call.Input(1).AsInt64();
+    const int64_t* indices = WideIndices(call, call.Input(1));
     const int64_t step = strides[at], length = from[at];
     strides[at] = 0;  // Along the axis, the indices give the position.
     WithElementOfSize(x.element_size(), [&](auto element) {
@@ -91,54 +71,13 @@ struct GatherElements : KernelBase {
   int64_t axis;
 };
 
-// The slices of `data` that the tuples along the last axis of `indices` name.
-class Slices {
- public:
-  Slices(const Tensor& data, const Tensor& indices, int64_t batch_dims)
-      : from_(data.shape()), indices_(indices.AsInt64()) {
-    const Shape given = indices.shape();
-    Require(batch_dims >= 0 && batch_dims < given.size() && given.back() <= from_.size() - batch_dims,
-            "indices of shape ", given, " with ", batch_dims, " batch axes do not fit shape ", from_);
-    first_ = static_cast<int>(batch_dims);
-    last_ = first_ + static_cast<int>(given.back());
-    Require(given.Slice(0, first_) == from_.Slice(0, first_), "the first ", first_, " axes of ", from_,
-            " and ", given, " must agree");
-    shape = given.Slice(0, given.size() - 1);
-    count = shape.Product();
-    per_batch_ = shape.Product(first_, shape.size());
-    shape.append(from_.begin() + last_, from_.end());
-    bytes = CheckedProduct(from_.Product(last_, from_.size()), data.element_size());
-    if (bytes == 0 && first_ == last_) count = 0;  // There is nothing to copy, and nothing to check.
-  }
-
-  // Returns where slice i starts in the data, in bytes.
-  int64_t Start(int64_t i) const {
-    const int64_t* tuple = indices_ + i * (last_ - first_);
-    int64_t slice = first_ ? i / per_batch_ : 0;
-    for (int axis = first_; axis < last_; ++axis)
-      slice = slice * from_[axis] + NormalizeIndex(*tuple++, from_[axis]);
-    return slice * bytes;
-  }
-
-  Shape shape;  // This is the shape of all the slices together.
-  int64_t count, bytes;
-
- private:
-  Shape from_;
-  const int64_t* indices_;
-  int first_, last_;  // A tuple indexes axes first_ to last_ - 1.
-  int64_t per_batch_;
-};
-
 struct GatherND : KernelBase {
   explicit GatherND(const KernelContext& context)
-      : KernelBase(context), batch_dims(context.Int("batch_dims", 0)) {
-    DeclineUnless(context.input_dtype(1) == kInt64, "it takes int64 indices only");
-  }
+      : KernelBase(context), batch_dims(context.Int("batch_dims", 0)) {}
 
   void Run(KernelCall& call) const override {
     const Tensor x = call.Input(0);
-    const Slices slices(x, call.Input(1), batch_dims);
+    const Slices slices(call, x, call.Input(1), batch_dims);
     const char* source = static_cast<const char*>(x.data());
     char* target = static_cast<char*>(call.Output(0, x.dtype(), slices.shape).data());
     constexpr int64_t kLookupBytes = 16;  // Finding a slice costs as much as copying this many bytes.
@@ -153,27 +92,33 @@ struct GatherND : KernelBase {
   int64_t batch_dims;
 };
 
-// This runs on one thread, so that the last of several updates to one place always wins.
-struct ScatterND : KernelBase {
-  explicit ScatterND(const KernelContext& context) : KernelBase(context) {
-    DeclineUnless(context.String("reduction", "none") == "none", "it has no reductions");
-    DeclineUnless(context.input_dtype(1) == kInt64 && context.input_dtype(2) == context.input_dtype(0),
-                  "it takes int64 indices, and updates of the data's type");
-  }
+struct Compress : KernelBase {
+  explicit Compress(const KernelContext& context)
+      : KernelBase(context), flattens(!context.Has("axis")), axis(context.Int("axis", 0)) {}
 
   void Run(KernelCall& call) const override {
-    const Tensor x = call.Input(0), updates = call.Input(2);
-    const Slices slices(x, call.Input(1), 0);
-    Require(updates.shape() == slices.shape, "updates must have shape ", slices.shape, ", got ",
-            updates.shape());
-    const bool may_overwrite = x.data() != updates.data() && x.data() != call.Input(1).data();
-    char* target = static_cast<char*>(call.Output(0, x.dtype(), x.shape(), may_overwrite ? 0 : -1).data());
-    if (target != x.data() && x.size()) std::memcpy(target, x.data(), x.bytes());
-    const char* source = static_cast<const char*>(updates.data());
-    for (int64_t i = 0; i < slices.count; ++i) {
-      CopyBytes(target + slices.Start(i), source + i * slices.bytes, slices.bytes);
+    const Tensor x = call.Input(0), condition = call.Input(1);
+    Require(condition.rank() == 1 && condition.dtype() == kBool,
+            "the condition must be a vector of booleans");
+    Shape shape = flattens ? Shape{x.size()} : x.shape();
+    const int at = NormalizeAxis(axis, shape.size());
+    const int64_t length = shape[at], tested = std::min(length, condition.size());
+    int64_t *kept = call.Scratch<int64_t>(tested), count = 0;
+    for (int64_t i = 0; i < tested; ++i) {
+      if (static_cast<const uint8_t*>(condition.data())[i]) kept[count++] = i;
+    }
+    shape[at] = count;
+    char* target = static_cast<char*>(call.Output(0, x.dtype(), shape).data());
+    if (shape.Product() == 0) return;
+    const int64_t bytes = shape.Product(at + 1, shape.size()) * static_cast<int64_t>(x.element_size());
+    for (int64_t outer = 0, outers = shape.Product(0, at); outer < outers; ++outer) {
+      const char* source = static_cast<const char*>(x.data()) + outer * length * bytes;
+      for (int64_t i = 0; i < count; ++i, target += bytes) CopyBytes(target, source + kept[i] * bytes, bytes);
     }
   }
+
+  bool flattens;
+  int64_t axis;
 };
 
 struct NonZero : KernelBase {
@@ -182,6 +127,7 @@ struct NonZero : KernelBase {
   void Run(KernelCall& call) const override {
     const Tensor x = call.Input(0);
     if (x.dtype() == kFloat) return Find(call, x.AsFloat());
+    if (x.dtype() == kInt32) return Find(call, x.As<int32_t>());
     if (x.dtype() == kInt64) return Find(call, x.AsInt64());
     Find(call, static_cast<const uint8_t*>(x.data()));
   }
@@ -214,8 +160,8 @@ void AddIndexingKernels(KernelList& list) {
   list.Add<Gather>("Gather");
   list.Add<GatherElements>("GatherElements");
   list.Add<GatherND>("GatherND");
-  list.Add<ScatterND>("ScatterND");
-  list.Add<NonZero>("NonZero").Dtypes({kFloat, kInt64, kUint8, kBool});
+  list.Add<Compress>("Compress");
+  list.Add<NonZero>("NonZero").Dtypes({kFloat, kInt32, kInt64, kUint8, kBool});
 }
 
 }  // namespace onnx_light::kernels

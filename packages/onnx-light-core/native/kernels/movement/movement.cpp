@@ -102,6 +102,12 @@ struct Concat : KernelBase {
     const int at = NormalizeAxis(axis, first.rank());
     const Shape shape = JoinedShape(call, at);
     const bool grows = call.IsState(0) && AgreesOffAxis(first.shape(), shape, at);
+    for (size_t i = 0; !grows && i < call.num_inputs(); ++i) {
+      const Tensor part =
+          call.Input(i);  // If the others are empty, as a cache is at first, it needs no copy.
+      if (part.dense() && part.shape() == shape && part.dtype() == first.dtype())
+        return call.OutputView(0, part, shape);
+    }
     const Tensor y =
         grows ? call.OutputGrown(0, 0, at, shape[at] - first.dim(at)) : call.Output(0, first.dtype(), shape);
     Region to{y, y.strides()};
@@ -139,44 +145,6 @@ struct Concat : KernelBase {
   int64_t axis;
 };
 
-struct Pad : KernelBase {
-  explicit Pad(const KernelContext& context) : KernelBase(context) {
-    DeclineUnless(context.String("mode", "constant") == "constant", "it pads with a constant only");
-  }
-
-  void Run(KernelCall& call) const override {
-    const Tensor x = call.Input(0), value = call.Input(2);
-    const Shape pads = call.Input(1).Ints(), axes = call.Input(3) ? call.Input(3).Ints() : Shape();
-    const int count = call.Input(3) ? axes.size() : x.rank();
-    Require(pads.size() == 2 * count, "expected ", 2 * count, " pads, got ", pads);
-    Require(!value || (value.size() <= 1 && value.dtype() == x.dtype()),
-            "the value must be a scalar of the data's type");
-    for (const int64_t pad : pads) {
-      Require(pad > -kMaxLength && pad < kMaxLength, "the pads ", pads, " are not valid");
-    }
-    // A negative pad crops, so only the `kept` part of the input is copied.
-    Shape shape = x.shape(), kept = shape, before = Shape::Filled(x.rank(), 0), seen = before;
-    for (int i = 0; i < count; ++i) {
-      const int axis = NormalizeAxis(axes.empty() ? i : axes[i], x.rank());
-      Require(!seen[axis]++, "the axes ", axes, " repeat");
-      const int64_t head = pads[i], tail = pads[count + i];
-      before[axis] = head;
-      shape[axis] += head + tail;
-      kept[axis] = std::max<int64_t>(0, kept[axis] + std::min<int64_t>(head, 0) + std::min<int64_t>(tail, 0));
-    }
-    const Tensor y = call.Output(0, x.dtype(), shape);
-    const uint64_t zero[2] = {};
-    FillTensor(call, y, value && value.size() ? value.data() : zero);
-    if (kept.Product() == 0) return;
-    Region from{x, x.strides()}, to{y, y.strides()};
-    for (int i = 0; i < x.rank(); ++i) {
-      from.offset += std::max<int64_t>(-before[i], 0) * from.strides[i];
-      to.offset += std::max<int64_t>(before[i], 0) * to.strides[i];
-    }
-    CopyStrided(call, kept, from, to);
-  }
-};
-
 }  // namespace
 
 void AddMovementKernels(KernelList& list) {
@@ -185,7 +153,6 @@ void AddMovementKernels(KernelList& list) {
   list.Add<StridedCopyKernel<Slice>>("Slice");
   list.Add<Split>("Split").Opsets(2);
   list.Add<Concat>("Concat").StridedInputs();
-  list.Add<Pad>("Pad").Opsets(11).Dtypes({kFloat, kDouble, kFloat16, kInt32, kInt64, kInt8, kUint8, kBool});
 }
 
 }  // namespace onnx_light::kernels

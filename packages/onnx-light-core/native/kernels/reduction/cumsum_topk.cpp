@@ -1,5 +1,8 @@
-// CumSum and TopK, which go through a tensor row by row along one axis.
+// CumSum, CumProd and TopK, which go through a tensor row by row along one axis.
 #include <onnx_light/rows.h>
+
+#include <functional>
+#include <numeric>
 
 #include "../builtins.h"
 
@@ -9,13 +12,9 @@ namespace {
 // These loops cost about half as much as Softmax's.
 constexpr ParallelThreshold kThreshold(2 * kRowsThreshold);
 
-int64_t OnlyInteger(const Tensor& tensor, const char* name) {
-  Require(tensor.size() == 1, name, " must have one element, and has shape ", tensor.shape());
-  return tensor.Ints()[0];
-}
-
-struct CumSum {
-  explicit CumSum(const KernelContext& context)
+template <class Combine, int kNeutral>
+struct Cumulative {
+  explicit Cumulative(const KernelContext& context)
       : exclusive(context.Int("exclusive", 0) != 0), reverse(context.Int("reverse", 0) != 0) {}
 
   RowLayout Layout(const KernelCall& call) const {
@@ -36,12 +35,12 @@ struct CumSum {
     // Unsigned sums wrap around as signed ones are meant to.
     using Total = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
     Total totals[RowLayout::kMaxInterleavedRows];
-    std::fill_n(totals, rows, 0);
+    std::fill_n(totals, rows, kNeutral);
     for (int64_t i = 0; i < length; ++i) {
       const int64_t at = (reverse ? length - 1 - i : i) * step;
       for (int64_t row = 0; row < rows; ++row) {
         const Total before = totals[row];
-        totals[row] += static_cast<Total>(x[at + row]);
+        totals[row] = Combine()(before, static_cast<Total>(x[at + row]));
         y[at + row] = static_cast<T>(exclusive ? before : totals[row]);
       }
     }
@@ -54,30 +53,41 @@ struct CumSum {
 class TopK : public KernelBase {
  public:
   explicit TopK(const KernelContext& context)
-      : KernelBase(context), axis_(context.Int("axis", -1)), largest_(context.Int("largest", 1) != 0) {
+      : KernelBase(context),
+        axis_(context.Int("axis", -1)),
+        k_(context.Int("k", -1)),
+        largest_(context.Int("largest", 1) != 0) {
     context.Has("sorted");
   }
 
   void Run(KernelCall& call) const override {
+    WithType<float, double, int32_t, int64_t>(call.Input(0).dtype(),
+                                              [&](auto element) { Find<decltype(element)>(call); });
+  }
+
+ private:
+  template <class T>
+  void Find(KernelCall& call) const {
     Shape shape = call.Input(0).shape();
     const RowLayout layout = RowLayout::Along(shape, axis_);
-    const int64_t k = OnlyInteger(call.Input(1), "k"), length = layout.length, inner = layout.inner;
+    const int64_t k = call.Input(1) ? OnlyInteger(call.Input(1), "k") : k_, length = layout.length,
+                  inner = layout.inner;
     Require(k >= 0 && k <= length, "k must lie in [0, ", length, "], got ", k);
     shape[NormalizeAxis(axis_, shape.size())] = k;
-    const float* x = call.Input(0).AsFloat();
-    float* values = call.Output(0, kFloat, shape).AsFloat();
+    const T* x = call.Input(0).As<T>();
+    T* values = call.Output(0, DataTypeOf<T>(), shape).template As<T>();
     int64_t* indices = call.Output(1, kInt64, shape).AsInt64();
     if (shape.Product() == 0) return;
     Require(length <= UINT32_MAX, "an axis of ", length, " is too long");
 
     constexpr int64_t kSpareKeys = 64;  // With a small k, these make the buffer fill up less often.
-    const int64_t capacity = std::min(length, 2 * k + kSpareKeys);
+    const int64_t capacity = std::is_same_v<T, float> ? std::min(length, 2 * k + kSpareKeys) : length;
     uint64_t* buffers = call.Scratch<uint64_t>(capacity * call.threads());
     const int64_t rows = layout.outer * inner, rows_per_task = 1 + kRowsThreshold / length;
     call.ParallelFor((rows + rows_per_task - 1) / rows_per_task, [&](int64_t task, int thread) {
       uint64_t* keys = buffers + thread * capacity;
       for (int64_t row = task * rows_per_task; row < std::min(rows, (task + 1) * rows_per_task); ++row) {
-        const float* from = x + row / inner * length * inner + row % inner;
+        const T* from = x + row / inner * length * inner + row % inner;
         Select(from, length, inner, k, keys, capacity);
         for (int64_t i = 0, to = row / inner * k * inner + row % inner; i < k; ++i, to += inner) {
           indices[to] = static_cast<uint32_t>(keys[i]);
@@ -87,7 +97,6 @@ class TopK : public KernelBase {
     });
   }
 
- private:
   // Returns an integer that sorts as the value does, with both zeros equal and NaN last.
   static uint32_t SortableBits(float value) {
     constexpr uint32_t kSign = 1u << 31;
@@ -123,19 +132,34 @@ class TopK : public KernelBase {
     std::sort(keys, keys + k);
   }
 
-  int64_t axis_;
+  // The other types do not fit in a key beside the index, so the keys are only the indices.
+  template <class T>
+  void Select(const T* x, int64_t length, int64_t step, int64_t k, uint64_t* keys, int64_t) const {
+    std::vector<T> values(length);  // Sorting needs values that hold still, which a caller's array may not.
+    for (int64_t i = 0; i < length; ++i) values[i] = x[i * step];
+    const auto is_less = [](T a, T b) { return a < b || (a == a && b != b); };
+    std::iota(keys, keys + length, 0);
+    std::partial_sort(keys, keys + k, keys + length, [&](uint64_t i, uint64_t j) {
+      if (is_less(values[i], values[j])) return !largest_;
+      return is_less(values[j], values[i]) ? largest_ : i < j;
+    });
+  }
+
+  int64_t axis_, k_;  // k is an attribute before opset 10.
   bool largest_;
 };
 
-KernelBase* MakeCumSum(const KernelContext& context) {
-  return new RowsKernel<CumSum, float, int64_t>(context, kThreshold);
+template <class Combine, int kNeutral>
+KernelBase* MakeCumulative(const KernelContext& context) {
+  return new RowsKernel<Cumulative<Combine, kNeutral>, float, double, int32_t, int64_t>(context, kThreshold);
 }
 
 }  // namespace
 
 void AddCumSumTopKKernels(KernelList& list) {
-  list.Add("CumSum", MakeCumSum).Dtypes({kFloat, kInt64});
-  list.Add<TopK>("TopK").Opsets(10).Dtypes({kFloat});
+  list.Add("CumSum", MakeCumulative<std::plus<>, 0>).Dtypes({kFloat, kDouble, kInt32, kInt64});
+  list.Add("CumProd", MakeCumulative<std::multiplies<>, 1>).Dtypes({kFloat, kDouble, kInt32, kInt64});
+  list.Add<TopK>("TopK").Dtypes({kFloat, kDouble, kInt32, kInt64});
 }
 
 }  // namespace onnx_light::kernels

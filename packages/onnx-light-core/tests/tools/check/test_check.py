@@ -78,9 +78,11 @@ class BadWeights:
         return a + b if self.packed else a - b
 
 
-def last_column_left(x, k=0, *, upper=1):
-    y = (np.triu if upper else np.tril)(x, int(k))
-    y[..., 16:] = x[..., 16:]
+def last_column_left(x, *, axis=1):
+    """It is wrong only for longer rows than ONNX's own cases have."""
+    y = x.reshape(int(np.prod(x.shape[:axis])), -1).copy()
+    if x.shape[-1] > 16:
+        y[:, -1] = 0
     return y
 
 
@@ -97,7 +99,7 @@ FAULTS = {
     "state": (kernel("Neg", **F32)(Forgetful), "in a second run"),
     "input": (kernel("Neg", **F32)(in_place), "writes to its inputs"),
     "old opset": (kernel("Softmax", **F32)(softmax), "Softmax-11"),
-    "no family": (kernel("Trilu")(last_column_left), "with size . as (17|67)"),
+    "no family": (kernel("Flatten", **F32)(last_column_left), "with size . as (17|67)"),
 }
 
 

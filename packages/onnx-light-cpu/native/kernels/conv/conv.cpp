@@ -44,6 +44,7 @@ class Conv : public ConvBase {
       : ConvBase(context, layout),
         winograd_channels_(context.Tuned("winograd.minimum_channels")),
         winograd_tiles_(context.Tuned("winograd.minimum_tiles")) {
+    ReadSlopes(context);
     const int64_t height = context.input_dim(0, 1), width = context.input_dim(0, 2);
     if (height >= 0 && width >= 0)
       known_tiles_ = CheckedProduct(height / kWinogradOut + 1, width / kWinogradOut + 1);
@@ -154,7 +155,7 @@ class Conv : public ConvBase {
             "a convolution in narrow groups has no input activation");
     if (!filters.skips_padding) {
       x = PadImages(call, g, x, {});
-      for (Axis* axis : {&g.y, &g.x}) {
+      for (Axis* axis : {&g.z, &g.y, &g.x}) {
         axis->input = axis->padded();
         axis->before = axis->after = 0;
       }
@@ -167,18 +168,19 @@ class Conv : public ConvBase {
       } else {
         int64_t positions[kMostGroupTaps];
         for (int64_t t = 0; t < run.taps; ++t) positions[t] = taps[t] / run.channels;
-        DepthwiseLoops().narrow_groups(run, width, filters.by_lane, g.y.kernel * g.x.kernel, positions,
-                                       result.bias);
+        DepthwiseLoops().narrow_groups(run, width, filters.by_lane, g.taps(), positions, result.bias);
       }
       if (result.addend) Arrays().add(run.y, result.addend + (run.y - result.c), run.y, count);
-      result.activation.Apply(run.y, run.y, count);
+      result.activation.ApplyToRows(run.y, run.pixels, run.channels, run.channels);
     });
   }
 
   static void LocatePixels(const RowSource& source, int64_t first, int64_t count, const float** starts) {
     const Geometry& g = *static_cast<const Geometry*>(source.context);
     for (int64_t line = first / g.x.output, column = first % g.x.output; count > 0; ++line, column = 0) {
-      const int64_t row = line / g.y.output * g.y.padded() + line % g.y.output * g.y.stride;
+      int64_t plane = line / g.y.output;
+      if (g.spatial == 3) plane = plane / g.z.output * g.z.padded() + plane % g.z.output * g.z.stride;
+      const int64_t row = plane * g.y.padded() + line % g.y.output * g.y.stride;
       for (; column < g.x.output && count > 0; ++column, --count) {
         *starts++ = source.data + (row * g.x.padded() + column * g.x.stride) * g.channels;
       }
@@ -191,13 +193,18 @@ class Conv : public ConvBase {
     if (g.padded() || input_activation_.kind != Activation::kIdentity)
       x = PadImages(call, g, x, input_activation_);
     // Neighbouring taps of a kernel's row lie side by side, and then make one segment.
-    const int64_t across = groups_ == 1 && g.x.dilation == 1 ? 1 : g.x.kernel, segments = g.y.kernel * across;
+    const int64_t across = groups_ == 1 && g.x.dilation == 1 ? 1 : g.x.kernel;
+    const int64_t segments = g.z.kernel * g.y.kernel * across;
     int64_t* offsets = call.Scratch<int64_t>(segments);
     for (int64_t s = 0; s < segments; ++s) {
-      offsets[s] = (s / across * g.y.dilation * g.x.padded() + s % across * g.x.dilation) * g.channels;
+      const int64_t plane = s / across / g.y.kernel * g.z.dilation;
+      const int64_t row = plane * g.y.padded() + s / across % g.y.kernel * g.y.dilation;
+      offsets[s] = (row * g.x.padded() + s % across * g.x.dilation) * g.channels;
     }
-    const bool pointwise =
-        g.y.output == g.y.padded() && g.x.output == g.x.padded() && g.y.stride == 1 && g.x.stride == 1;
+    const auto keeps_pixels = [](const Axis& axis) {
+      return axis.output == axis.padded() && axis.stride == 1;
+    };
+    const bool pointwise = keeps_pixels(g.z) && keeps_pixels(g.y) && keeps_pixels(g.x);
     Product* products = call.Scratch<Product>(groups_);
     for (int64_t group = 0; group < groups_; ++group) {
       const int64_t column = group * filters.groups[0].columns;

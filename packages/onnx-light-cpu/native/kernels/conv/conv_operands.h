@@ -16,7 +16,7 @@ class ConvBase : public KernelBase {
  protected:
   ConvBase(const KernelContext& context, Layout layout)
       : KernelBase(context),
-        window_(context, context.input_rank(1) - 2, layout),
+        window_(context, context.input_rank(1) - 2, layout, /*most_spatial=*/3),
         groups_(context.Int("group", 1)),
         input_activation_(ReadActivation(context, "input_activation")),
         activation_(ReadActivation(context)),
@@ -27,12 +27,24 @@ class ConvBase : public KernelBase {
       DeclineUnless(context.input_dim(1, i) != 0, "the weights are empty");
   }
 
+  // Reads the attribute `slopes`, which stands for a PRelu as the activation, with one slope for each filter.
+  void ReadSlopes(const KernelContext& context) {
+    slopes_ = context.Floats("slopes");
+    if (slopes_.empty()) return;
+    DeclineUnless(activation_.kind == Activation::kIdentity, "it takes one activation only");
+    activation_.kind = Activation::kPRelu;
+    activation_.prelu = OperationNamed("PRelu").binary;
+    activation_.slopes = slopes_.data();
+  }
+
   // Returns a product that has its output and its epilogue, but no operands yet.
   Product Result(const KernelCall& call, const Geometry& g, int64_t filters, float* y) const {
     const Tensor bias = call.Input(2), addend = call.Input(3);
     Require(!bias || bias.shape() == Shape{filters}, "the bias must have shape [", filters, "]");
     Require(!addend || (g.channels_last && addend.shape() == g.OutputShape(filters)),
             "the addend must have the output's shape");
+    Require(slopes_.empty() || static_cast<int64_t>(slopes_.size()) == filters, "expected ", filters,
+            " slopes");
     Product result;
     result.c = y;
     result.c_step = result.addend_step = filters;
@@ -47,6 +59,7 @@ class ConvBase : public KernelBase {
     product.c += offset;
     if (product.addend) product.addend += offset;
     if (product.bias) product.bias += column;
+    product.activation = product.activation.FromColumn(column);
     return product;
   }
 
@@ -58,6 +71,7 @@ class ConvBase : public KernelBase {
   Window window_;
   int64_t groups_;
   Activation input_activation_, activation_;
+  std::vector<float> slopes_;
   Blocking blocking_;
 };
 

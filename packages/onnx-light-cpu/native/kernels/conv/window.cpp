@@ -22,18 +22,19 @@ Shape ReadSizes(const KernelContext& context, const char* name, int count, int64
 Shape Geometry::OutputShape(int64_t output_channels) const {
   Shape shape{batch};
   if (!channels_last) shape.push_back(output_channels);
-  if (spatial == 2) shape.push_back(y.output);
+  if (spatial == 3) shape.push_back(z.output);
+  if (spatial >= 2) shape.push_back(y.output);
   shape.push_back(x.output);
   if (channels_last) shape.push_back(output_channels);
   return shape;
 }
 
-Window::Window(const KernelContext& context, int spatial, Layout layout)
+Window::Window(const KernelContext& context, int spatial, Layout layout, int most_spatial)
     : spatial_(spatial),
       channels_last_(layout == Layout::kChannelsLast),
       mode_(context.String("auto_pad", "NOTSET")) {
   if (mode_.empty()) mode_ = "NOTSET";
-  DeclineUnless(spatial == 1 || spatial == 2, "it takes one or two spatial axes");
+  DeclineUnless(spatial >= 1 && spatial <= most_spatial, "it does not take this number of spatial axes");
   DeclineUnless(explicit_pads() || mode_ == "SAME_UPPER" || mode_ == "SAME_LOWER", "auto_pad is unknown");
   if (context.Has("kernel_shape")) kernel_shape_ = ReadSizes(context, "kernel_shape", spatial, 1);
   strides_ = ReadSizes(context, "strides", spatial, 1);
@@ -42,8 +43,8 @@ Window::Window(const KernelContext& context, int spatial, Layout layout)
   DeclineUnless(mode_ == "NOTSET" || pads_ == Shape::Filled(2 * spatial, 0), "auto_pad comes with pads");
 }
 
-Window Window::OfPool(const KernelContext& context, Layout layout) {
-  Window window(context, static_cast<int>(context.Ints("kernel_shape").size()), layout);
+Window Window::OfPool(const KernelContext& context, Layout layout, int most_spatial) {
+  Window window(context, static_cast<int>(context.Ints("kernel_shape").size()), layout, most_spatial);
   window.pool_ = true;
   window.ceil_mode_ = context.Int("ceil_mode", 0) != 0;
   DeclineUnless(window.mode_ == "NOTSET" || !window.ceil_mode_, "auto_pad comes with ceil_mode");
@@ -52,7 +53,7 @@ Window Window::OfPool(const KernelContext& context, Layout layout) {
   return window;
 }
 
-bool Window::plain() const { return strides_.Product() == 1 && dilations_.Product() == 1; }
+bool Window::plain() const { return strides_ == Shape::Filled(spatial_, 1) && dilations_ == strides_; }
 
 Geometry Window::Describe(const Shape& input, const Shape& kernel) const {
   Require(input.size() == spatial_ + 2 && kernel.size() == spatial_, "expected an input of rank ",
@@ -62,7 +63,7 @@ Geometry Window::Describe(const Shape& input, const Shape& kernel) const {
   Geometry geometry{spatial_, channels_last_, input[0], channels_last_ ? input.back() : input[1], {}, {}};
   for (int i = 0; i < spatial_; ++i) {
     Require(kernel[i] >= 1 && kernel[i] <= kLargest, "the kernel ", kernel, " is empty or too large");
-    Axis& axis = i + 1 == spatial_ ? geometry.x : geometry.y;
+    Axis& axis = geometry.axis(i);
     axis.input = input[i + (channels_last_ ? 1 : 2)];
     axis.kernel = kernel[i];
     axis.stride = strides_[i];
@@ -75,7 +76,7 @@ Geometry Window::Describe(const Shape& input, const Shape& kernel) const {
 
 Geometry Window::Slide(const Shape& input, const Shape& kernel) const {
   Geometry geometry = Describe(input, kernel);
-  for (Axis* axis : {&geometry.y, &geometry.x}) {
+  for (Axis* axis : {&geometry.z, &geometry.y, &geometry.x}) {
     if (!explicit_pads()) {
       axis->output = CeilDiv(axis->input, axis->stride);
       const int64_t total =
@@ -123,7 +124,8 @@ WindowRuns::WindowRuns(KernelCall& call, const Geometry& g, const void* body, In
       geometry_(g),
       body_(body),
       invoke_(invoke),
-      most_taps_(std::min(g.y.kernel, g.y.input) * std::min(g.x.kernel, g.x.input)),
+      most_taps_(std::min(g.z.kernel, g.z.input) * std::min(g.y.kernel, g.y.input) *
+                 std::min(g.x.kernel, g.x.input)),
       room_(RoundUp(2 * most_taps_ + 1, 16)),
       lists_(call.Scratch<int64_t>(CheckedProduct(room_, call.threads()))) {}
 
@@ -131,16 +133,15 @@ void WindowRuns::All(const float* x, float* y) const {
   const Geometry& g = geometry_;
   const int64_t piece = std::max(kLeastPiecePixels, kPieceFloats / g.channels / kGroupPixels * kGroupPixels);
   const int64_t pieces = CeilDiv(g.x.output, piece);
-  const int64_t count = g.batch * g.y.output * pieces;
+  const int64_t rows = g.z.output * g.y.output, count = g.batch * rows * pieces;
   const double work =
       static_cast<double>(g.batch * g.output_pixels() * g.channels) * static_cast<double>(most_taps_ + 1);
   const int64_t tasks = work < kOperationsWorthThreads ? 1 : std::min<int64_t>(count, 4 * call_.threads());
   call_.ParallelFor(tasks, [&](int64_t task, int thread) {
     for (int64_t item = count * task / tasks; item < count * (task + 1) / tasks; ++item) {
       const int64_t line = item / pieces, begin = item % pieces * piece;
-      Row(thread, line % g.y.output, begin, std::min(g.x.output, begin + piece),
-          x + line / g.y.output * g.input_pixels() * g.channels, g.y.input,
-          y + line * g.x.output * g.channels);
+      Row(thread, line % rows, begin, std::min(g.x.output, begin + piece),
+          x + line / rows * g.input_pixels() * g.channels, g.y.input, y + line * g.x.output * g.channels);
     }
   });
 }
@@ -149,15 +150,22 @@ void WindowRuns::Row(int thread, int64_t row, int64_t begin, int64_t end, const 
                      float* y) const {
   const Geometry& g = geometry_;
   int64_t *offsets = lists_ + thread * room_, *taps = offsets + most_taps_;
+  const int64_t plane = g.spatial == 3 ? row / g.y.output : 0, line = row - plane * g.y.output;
+  const int64_t front = g.z.first_tap(plane), back = g.z.last_tap(plane);
+  const int64_t top = g.y.first_tap(line), bottom = g.y.last_tap(line);
   for (int64_t column = begin, pixels; column < end; column += pixels) {
     pixels = g.x.run_length(column, end - column);
     const int64_t left = g.x.first_tap(column), right = g.x.last_tap(column);
     int64_t found = 0;
-    for (int64_t i = g.y.first_tap(row), rows = g.y.last_tap(row); i < rows; ++i) {
-      const int64_t start = (g.y.origin(row) + i * g.y.dilation) % ring * g.x.input + g.x.origin(column);
-      for (int64_t j = left; j < right; ++j, ++found) {
-        offsets[found] = (start + j * g.x.dilation) * g.channels;
-        taps[found] = (i * g.x.kernel + j) * g.channels;
+    for (int64_t h = front; h < back; ++h) {
+      for (int64_t i = top; i < bottom; ++i) {
+        const int64_t source_row =
+            (g.z.origin(plane) + h * g.z.dilation) * ring + (g.y.origin(line) + i * g.y.dilation) % ring;
+        const int64_t start = source_row * g.x.input + g.x.origin(column);
+        for (int64_t j = left; j < right; ++j, ++found) {
+          offsets[found] = (start + j * g.x.dilation) * g.channels;
+          taps[found] = ((h * g.y.kernel + i) * g.x.kernel + j) * g.channels;
+        }
       }
     }
     invoke_(body_, {pixels, g.channels, x, g.x.stride * g.channels, found, offsets, y + column * g.channels},
@@ -166,7 +174,7 @@ void WindowRuns::Row(int thread, int64_t row, int64_t begin, int64_t end, const 
 }
 
 const float* PadImages(KernelCall& call, const Geometry& g, const float* x, const Activation& activation) {
-  const int64_t lines = CheckedProduct(g.batch, g.y.padded()),
+  const int64_t lines = Shape{g.batch, g.z.padded(), g.y.padded()}.Product(),
                 width = CheckedProduct(g.x.padded(), g.channels);
   float* padded = call.Scratch<float>(CheckedProduct(lines, width));
   const int64_t left = g.x.before * g.channels, right = left + g.x.input * g.channels;
@@ -175,13 +183,16 @@ const float* PadImages(KernelCall& call, const Geometry& g, const float* x, cons
       const int64_t first = std::max<int64_t>(0, begin - line * width),
                     last = std::min(width, end - line * width);
       const int64_t row = line % g.y.padded() - g.y.before;
-      const bool inside = row >= 0 && row < g.y.input;
+      const int64_t image = line / g.y.padded() / g.z.padded();
+      const int64_t plane = line / g.y.padded() - image * g.z.padded() - g.z.before;
+      const bool inside = row >= 0 && row < g.y.input && plane >= 0 && plane < g.z.input;
       const int64_t from = inside ? std::clamp(left, first, last) : last,
                     to = inside ? std::clamp(right, first, last) : last;
       float* target = padded + line * width;
       std::fill(target + first, target + from, 0.0f);
       if (from < to) {
-        const float* source = x + (line / g.y.padded() * g.y.input + row) * (right - left) + (from - left);
+        const float* source =
+            x + ((image * g.z.input + plane) * g.y.input + row) * (right - left) + (from - left);
         activation.Apply(source, target + from, to - from);
       }
       std::fill(target + to, target + last, 0.0f);

@@ -1,4 +1,4 @@
-// The geometry of convolutions and pools over one or two spatial axes. One axis counts as a height of 1.
+// The geometry of convolutions and pools over up to three spatial axes. A missing axis has a size of 1.
 #pragma once
 
 #include <algorithm>
@@ -44,23 +44,26 @@ struct Axis {
 
 // A batch of images, and where its windows lie.
 struct Geometry {
-  int spatial;  // 1 or 2
+  int spatial;  // 1, 2 or 3
   bool channels_last;
   int64_t batch, channels;
-  Axis y, x;
+  Axis y, x, z = {};  // In a tensor, z comes before the others.
 
-  int64_t input_pixels() const { return y.input * x.input; }
-  int64_t output_pixels() const { return y.output * x.output; }
-  bool padded() const { return y.padded() != y.input || x.padded() != x.input; }
+  // Returns spatial axis i, in the tensor's order.
+  Axis& axis(int i) { return i + 1 == spatial ? x : i + 2 == spatial ? y : z; }
+  int64_t input_pixels() const { return z.input * y.input * x.input; }
+  int64_t output_pixels() const { return z.output * y.output * x.output; }
+  int64_t taps() const { return z.kernel * y.kernel * x.kernel; }
+  bool padded() const { return z.padded() != z.input || y.padded() != y.input || x.padded() != x.input; }
   Shape OutputShape(int64_t output_channels) const;
 };
 
 // The attributes that convolutions and pools share.
 class Window {
  public:
-  // Declines unless `spatial` is 1 or 2.
-  Window(const KernelContext& context, int spatial, Layout layout);
-  static Window OfPool(const KernelContext& context, Layout layout);
+  // Declines unless `spatial` lies between 1 and `most_spatial`.
+  Window(const KernelContext& context, int spatial, Layout layout, int most_spatial = 2);
+  static Window OfPool(const KernelContext& context, Layout layout, int most_spatial = 2);
 
   // Both take one size of `kernel` for each spatial axis. Only Slide works out the output's sizes.
   Geometry Describe(const Shape& input, const Shape& kernel) const;
@@ -69,6 +72,8 @@ class Window {
   bool channels_last() const { return channels_last_; }
   const Shape& kernel_shape() const { return kernel_shape_; }
   bool explicit_pads() const { return mode_ == "NOTSET" || mode_ == "VALID"; }
+  // Says whether an odd padding that auto_pad works out has its larger part before the image.
+  bool pads_more_before() const { return mode_ != "SAME_UPPER"; }
   // Says whether every stride and dilation is 1.
   bool plain() const;
 
@@ -98,7 +103,7 @@ class ChannelsLast {
 
 // Finds the runs of output pixels whose windows have the same taps inside the image, and calls
 // body(run, taps, row, column) for each. taps[t] is the position of run.offsets[t] in the kernel, times the
-// channels.
+// channels. In a volume, the rows of all planes are numbered through.
 class WindowRuns {
  public:
   template <class Body>

@@ -71,7 +71,7 @@ struct Winograd::Pass {
                            result.addend, result.c, relu);
     if (relu) return;
     for (int i = 0; i < place.rows; ++i)
-      result.activation.Apply(pixels[i * kWinogradOut], pixels[i * kWinogradOut], place.columns * filters);
+      result.activation.ApplyToRows(pixels[i * kWinogradOut], place.columns, filters, filters);
   }
 };
 

@@ -19,6 +19,7 @@ KernelBase* MakeFloatProgram(const KernelContext& context, std::vector<Instructi
 KernelBase* MakeUnary(const KernelContext& context) {
   DeclineUnless(context.num_inputs() == 1, "it takes one input");
   std::string name = context.op_type();
+  DeclineUnless(name != "Selu" || context.opset() >= 6, "Selu had other defaults before opset 6");
   if (name == "Gelu") {
     const std::string approximation = context.String("approximate", "none");
     DeclineUnless(approximation == "none" || approximation == "tanh", "the approximation is unknown");
@@ -131,6 +132,7 @@ void AddElementwiseKernels(KernelList& list) {
   }
   AddProgram(list, "Sum", MakeBinary, addition);
   AddProgram(list, "Clip", MakeClip, OperationNamed("Clip")).Opsets(6);
+  list.Add("AffineHardSwish", MakeUnary).Domain(kDomain).Dtypes({kFloat}).TunedLike(add);
   list.Add("Elementwise", MakeChain)
       .Domain(kDomain)
       .Dtypes({kFloat, kFloat16, kBool, kUint8, kInt8, kInt32, kInt64})

@@ -21,6 +21,19 @@ OL_INLINE Vec HardSigmoid(Vec x, float alpha, float beta) { return Clamp(x * alp
 OL_INLINE Vec HardSwish(Vec x) { return x * HardSigmoid(x, 1.0f / 6, 0.5f); }
 OL_INLINE Vec Swish(Vec x, float alpha) { return x * Sigmoid(x * alpha); }
 OL_INLINE Vec Mish(Vec x) { return x * Tanh(Softplus(x)); }
+OL_INLINE Vec Elu(Vec x, float alpha) { return x < 0.0f ? ExpMinusOne(x) * alpha : x; }
+OL_INLINE Vec Selu(Vec x, float alpha, float gamma) { return Elu(x, alpha) * gamma; }
+OL_INLINE Vec Celu(Vec x, float alpha) { return x < 0.0f ? ExpMinusOne(x / alpha) * alpha : x; }
+OL_INLINE Vec Softsign(Vec x) { return x / (Abs(x) + 1.0f); }
+OL_INLINE Vec ThresholdedRelu(Vec x, float alpha) { return x > alpha ? x : Vec{}; }
+OL_INLINE Vec Shrink(Vec x, float bias, float bound) {
+  return x < -bound ? x + bias : x > bound ? x - bias : Vec{};
+}
+OL_INLINE Vec Sign(Vec x) { return x > 0.0f ? Splat(1) : x < 0.0f ? Splat(-1) : x + 0.0f; }
+// This is HardSwish as Paddle spells it, with the scale and shift that often follow it there.
+OL_INLINE Vec AffineHardSwish(Vec x, float scale, float shift) {
+  return Fma(x * Clamp(x + 3.0f, 0, 6) / 6.0f, scale, shift);
+}
 
 // Rounds to the nearest even. Floats from 2^23 on have no fraction, so adding that number drops it.
 OL_INLINE Vec Round(Vec x) { return Abs(x) < 0x1p23f ? CopySign(Abs(x) + 0x1p23f - 0x1p23f, x) : x; }
@@ -29,6 +42,16 @@ OL_INLINE Vec Ceil(Vec x) { return -Floor(-x); }
 
 OL_INLINE float Sin(float x) { return __builtin_sinf(x); }
 OL_INLINE float Cos(float x) { return __builtin_cosf(x); }
+OL_INLINE float Tan(float x) { return __builtin_tanf(x); }
+OL_INLINE float Asin(float x) { return __builtin_asinf(x); }
+OL_INLINE float Acos(float x) { return __builtin_acosf(x); }
+OL_INLINE float Atan(float x) { return __builtin_atanf(x); }
+OL_INLINE float Sinh(float x) { return __builtin_sinhf(x); }
+OL_INLINE float Cosh(float x) { return __builtin_coshf(x); }
+OL_INLINE float Asinh(float x) { return __builtin_asinhf(x); }
+OL_INLINE float Acosh(float x) { return __builtin_acoshf(x); }
+OL_INLINE float Atanh(float x) { return __builtin_atanhf(x); }
+OL_INLINE float Log1p(float x) { return __builtin_log1pf(x); }
 
 OL_INLINE Vec Add(Vec a, Vec b) { return a + b; }
 OL_INLINE Vec Sub(Vec a, Vec b) { return a - b; }
@@ -121,6 +144,9 @@ constexpr Operation kTable[] = {
     Unary<LeakyRelu>("LeakyRelu", kCheap, {"alpha", 0.01f}),
     Unary<HardSigmoid>("HardSigmoid", kCheap, {"alpha", 0.2f}, {"beta", 0.5f}),
     Unary<HardSwish>("HardSwish", kCheap),
+    Unary<ThresholdedRelu>("ThresholdedRelu", kCheap, {"alpha", 1}),
+    Unary<Shrink>("Shrink", kCheap, {"bias", 0}, {"lambd", 0.5f}),
+    Unary<Sign>("Sign", kCheap),
     Unary<Floor>("Floor", kCheap),
     Unary<Ceil>("Ceil", kCheap),
     Unary<Round>("Round", kCheap),
@@ -135,8 +161,23 @@ constexpr Operation kTable[] = {
     Unary<Gelu>("Gelu", kCostly),
     Unary<Swish>("Swish", kCostly, {"alpha", 1}),
     Unary<Mish, 1>("Mish", kCostly),
+    Unary<Elu, 1>("Elu", kCostly, {"alpha", 1}),
+    Unary<Selu, 1>("Selu", kCostly, {"alpha", 1.67326319f}, {"gamma", 1.05070102f}),
+    Unary<Celu, 1>("Celu", kCostly, {"alpha", 1}),
+    Unary<Softsign>("Softsign", kCostly),
+    Unary<ExpMinusOne, 1>("Expm1", kCostly),
     Unary<Sin>("Sin", kCostly),
     Unary<Cos>("Cos", kCostly),
+    Unary<Tan>("Tan", kCostly),
+    Unary<Asin>("Asin", kCostly),
+    Unary<Acos>("Acos", kCostly),
+    Unary<Atan>("Atan", kCostly),
+    Unary<Sinh>("Sinh", kCostly),
+    Unary<Cosh>("Cosh", kCostly),
+    Unary<Asinh>("Asinh", kCostly),
+    Unary<Acosh>("Acosh", kCostly),
+    Unary<Atanh>("Atanh", kCostly),
+    Unary<Log1p>("Log1p", kCostly),
 
     Binary<Add>("Add", kCheap),
     Binary<Sub>("Sub", kCheap),
@@ -150,6 +191,7 @@ constexpr Operation kTable[] = {
     Unary<Identity>("Identity", kInternal),
     Unary<Clamp>("Clip", kInternal),  // Alpha and beta are the bounds.
     Unary<GeluTanh>("GeluTanh", kInternal),
+    Unary<AffineHardSwish>("AffineHardSwish", kInternal, {"alpha", 1}, {"beta", 0}),
     Unary<IsNotZero>("CastToBool", kInternal),
     Unary<RoundToHalf>("CastToFloat16", kInternal),
     Binary<IsEqual>("Equal", kInternal),

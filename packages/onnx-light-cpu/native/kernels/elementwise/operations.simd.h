@@ -6,9 +6,7 @@
 
 namespace onnx_light_cpu {
 
-// In every loop the output may be the same memory as an input. A step is 1, or 0 for an operand that repeats
-// one value. The steps are not all 0 unless `count` is 1.
-using BinaryLoop = void (*)(const float* a, int a_step, const float* b, int b_step, float* y, int64_t count);
+// In every loop the output may be the same memory as an input. The steps are as in a BinaryLoop.
 using TernaryLoop = void (*)(const float* a, int a_step, const float* b, int b_step, const float* c,
                              int c_step, float* y, int64_t count);
 

@@ -1,9 +1,9 @@
-// Layer, RMS and instance normalization, with or without a residual.
+// Layer and RMS normalization, with or without a residual.
 #include <onnx_light/rows.h>
 
 #include <algorithm>
 
-#include "kernels/kernels.h"
+#include "kernels/normalization/channels.h"
 #include "kernels/normalization/normalization.simd.h"
 #include "simd/arrays.h"
 
@@ -132,36 +132,6 @@ KernelBase* MakeLayerNorm(const KernelContext& context) {
   return new LayerNorm(context, {kCentres, kHasSkip});
 }
 
-class InstanceNorm : public KernelBase {
- public:
-  explicit InstanceNorm(const KernelContext& context)
-      : KernelBase(context), epsilon_(context.Float("epsilon", 1e-5f)), threshold_(context) {
-    NeedFloats(context);
-  }
-
-  void Run(KernelCall& call) const override {
-    const Tensor input = call.Input(0), scale = call.Input(1), bias = call.Input(2);
-    const int64_t channels = input.dim(1);
-    Require(scale.size() == channels && bias.size() == channels, "the scale and the bias must have ",
-            channels, " values");
-    const float* x = input.AsFloat();
-    float* y = call.Output(0, kFloat, input.shape(), /*reuse=*/0).AsFloat();
-    if (input.size() == 0) return;
-    RowLayout(input.shape(), 2, input.rank()).ForEachBlock(call, threshold_, [&](const RowBlock& block) {
-      for (int64_t row = block.first_row; row < block.first_row + block.rows; ++row) {
-        const int64_t at = row * block.length, channel = row % channels;
-        const Moments moments = NormalizationLoops().moments(x + at, block.length, epsilon_, /*centre=*/true);
-        NormalizationLoops().normalize_channel(x + at, y + at, block.length, moments,
-                                               scale.AsFloat()[channel], bias.AsFloat()[channel]);
-      }
-    });
-  }
-
- private:
-  float epsilon_;
-  ParallelThreshold threshold_;
-};
-
 }  // namespace
 
 void AddNormalizationKernels(KernelList& list) {
@@ -180,7 +150,7 @@ void AddNormalizationKernels(KernelList& list) {
   add("SimplifiedLayerNormalization", MakeLayerNorm<kRms, kNoSkip>);
   add("SkipLayerNormalization", MakeLayerNorm<kCentred, kSkip>).Domain("com.microsoft");
   add("SkipSimplifiedLayerNormalization", MakeLayerNorm<kRms, kSkip>).Domain("com.microsoft");
-  list.Add<InstanceNorm>("InstanceNormalization").Opsets(6).Dtypes({kFloat}).TunedLike(layer);
+  AddChannelNormalizationKernels(list, layer);
 }
 
 }  // namespace onnx_light_cpu

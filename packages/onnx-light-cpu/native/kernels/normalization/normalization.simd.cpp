@@ -1,6 +1,7 @@
 #include "kernels/normalization/normalization.simd.h"
 
 #include "simd/loops.h"
+#include "simd/vec_math.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 namespace {
@@ -55,8 +56,47 @@ void NormalizeChannel(const float* x, float* y, int64_t count, Moments moments, 
   });
 }
 
+void SumPixels(const CentredPixels& block, bool squares, float* sums) {
+  Generate(sums, block.channels, [&](int64_t c, int64_t n) OL_LAMBDA {
+    const Vec centre = LoadUpTo(block.centres + c, n);
+    const auto term = [&](int64_t pixel) OL_LAMBDA {
+      const Vec distance = LoadUpTo(block.x + pixel * block.channels + c, n) - centre;
+      return squares ? distance * distance : distance;
+    };
+    Vec total = {};
+    int64_t pixel = 0;
+    for (; pixel + 4 <= block.pixels; pixel += 4)
+      total += (term(pixel) + term(pixel + 1)) + (term(pixel + 2) + term(pixel + 3));
+    for (; pixel < block.pixels; ++pixel) total += term(pixel);
+    return total;
+  });
+}
+
+void NormalizePixels(const CentredPixels& block, const float* deviations, const float* scale,
+                     const float* bias, float* y) {
+  for (int64_t at = 0; at < block.pixels * block.channels; at += block.channels) {
+    Generate(y + at, block.channels, [=](int64_t c, int64_t n) OL_LAMBDA {
+      const Vec centred = LoadUpTo(block.x + at + c, n) - LoadUpTo(block.centres + c, n);
+      return Fma(centred / LoadUpTo(deviations + c, n), LoadUpTo(scale + c, n), LoadUpTo(bias + c, n));
+    });
+  }
+}
+
+void LocalResponse(const float* x, int64_t count, int64_t below, int64_t above, float factor, float bias,
+                   float beta, float* y) {
+  Generate(y, count, [=](int64_t i, int64_t n) OL_LAMBDA {
+    Vec squares = {};
+    for (int64_t plane = -below; plane <= above; ++plane) {
+      const Vec value = LoadUpTo(x + plane * count + i, n);
+      squares = Fma(value, value, squares);
+    }
+    return LoadUpTo(x + i, n) / Exp(Log(Fma(squares, factor, bias)) * beta);
+  });
+}
+
 }  // namespace
 
-extern const NormalizationTable kNormalizationLoops = {MomentsOf, Normalize, NormalizeChannel};
+extern const NormalizationTable kNormalizationLoops = {MomentsOf, Normalize,       NormalizeChannel,
+                                                       SumPixels, NormalizePixels, LocalResponse};
 
 }  // namespace onnx_light_cpu::OL_TARGET

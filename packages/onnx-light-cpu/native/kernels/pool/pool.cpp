@@ -1,5 +1,6 @@
-// MaxPool, AveragePool and GlobalAveragePool, in both layouts.
+// MaxPool, AveragePool, LpPool and GlobalAveragePool, in both layouts.
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/conv/window.h"
 #include "kernels/pool/pool.simd.h"
@@ -15,7 +16,7 @@ struct Pool : KernelBase {
       : KernelBase(context),
         takes_maximum(pooling == Pooling::kMaximum),
         counts_padding(!takes_maximum && context.Int("count_include_pad", 0) != 0),
-        window(Window::OfPool(context, layout)) {}
+        window(Window::OfPool(context, layout, /*most_spatial=*/3)) {}
 
   // Counts the taps of a window that lie in the padded input. The last window may reach past even that.
   static int64_t PaddedTaps(const Axis& axis, int64_t at) {
@@ -26,16 +27,50 @@ struct Pool : KernelBase {
     const Geometry g = window.Slide(call.Input(0).shape(), window.kernel_shape());
     const ChannelsLast images(call, g, g.channels);
     if (images.empty) return;
-    ForEachWindowRun(
-        call, g, images.x, images.y, [&](const WindowRun& run, const int64_t*, int64_t row, int64_t column) {
-          if (takes_maximum) return PoolLoops().maximum(run);
-          const int64_t count = counts_padding ? PaddedTaps(g.y, row) * PaddedTaps(g.x, column) : run.taps;
-          PoolLoops().average(run, count);
-        });
+    ForEachWindowRun(call, g, images.x, images.y,
+                     [&](const WindowRun& run, const int64_t*, int64_t row, int64_t column) {
+                       if (takes_maximum) return PoolLoops().maximum(run);
+                       if (!counts_padding) return PoolLoops().average(run, run.taps);
+                       const Shape taps{PaddedTaps(g.z, row / g.y.output), PaddedTaps(g.y, row % g.y.output),
+                                        PaddedTaps(g.x, column)};
+                       PoolLoops().average(run, taps.Product());
+                     });
     images.Finish();
   }
 
   bool takes_maximum, counts_padding;
+  Window window;
+};
+
+struct LpPool : KernelBase {
+  LpPool(const KernelContext& context, Layout layout)
+      : KernelBase(context),
+        p(context.Int("p", 2)),
+        window(Window::OfPool(context, layout, /*most_spatial=*/3)) {
+    DeclineUnless(p == 1 || p == 2, "it takes p = 1 or 2 only");
+  }
+
+  void Run(KernelCall& call) const override {
+    const Geometry g = window.Slide(call.Input(0).shape(), window.kernel_shape());
+    const ChannelsLast images(call, g, g.channels);
+    if (images.empty) return;
+    ForEachWindowRun(
+        call, g, images.x, images.y, [&](const WindowRun& run, const int64_t*, int64_t, int64_t) {
+          for (int64_t pixel = 0; pixel < run.pixels; ++pixel) {
+            for (int64_t c = 0; c < run.channels; ++c) {
+              double total = 0;  // Squares of floats overflow neither way in it.
+              for (int64_t t = 0; t < run.taps; ++t) {
+                const double value = run.x[pixel * run.x_step + run.offsets[t] + c];
+                total += p == 1 ? std::fabs(value) : value * value;
+              }
+              run.y[pixel * run.channels + c] = static_cast<float>(p == 1 ? total : std::sqrt(total));
+            }
+          }
+        });
+    images.Finish();
+  }
+
+  int64_t p;
   Window window;
 };
 
@@ -109,6 +144,7 @@ void AddPoolKernels(KernelList& list) {
   list.Add("ChannelsLastAveragePool", MakeKernel<Pool, Pooling::kAverage, kLast>)
       .Domain(kDomain)
       .Dtypes({kFloat});
+  list.Add("LpPool", MakeKernel<LpPool, kFirst>).Opsets(2).Dtypes({kFloat});
   list.Add<GlobalAveragePool>("GlobalAveragePool").Dtypes({kFloat});
   list.Add<ChannelsLastGlobalAveragePool>("ChannelsLastGlobalAveragePool").Domain(kDomain).Dtypes({kFloat});
 }

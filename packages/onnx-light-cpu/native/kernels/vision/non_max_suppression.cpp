@@ -114,6 +114,7 @@ void AddVisionKernels(KernelList& list) {
   AddCropAndResize(list);
   list.Add<NonMaxSuppression>("NonMaxSuppression").Opsets(10).Dtypes({kFloat});
   AddResizeKernels(list);
+  AddSamplingKernels(list);
 }
 
 }  // namespace onnx_light_cpu

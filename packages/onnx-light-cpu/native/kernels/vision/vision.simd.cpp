@@ -1,6 +1,6 @@
 #include "kernels/vision/vision.simd.h"
 
-#include "simd/vec.h"
+#include "simd/loops.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 namespace {
@@ -24,8 +24,16 @@ void Blend(const float* a, float a_weight, const float* b, float b_weight, float
   for (; i < count; ++i) y[i] = a[i] * a_weight + b[i] * b_weight;
 }
 
+void Mix(const float* const* pixels, const float* weights, int64_t taps, float* y, int64_t channels) {
+  Generate(y, channels, [=](int64_t c, int64_t n) OL_LAMBDA {
+    Vec total = LoadUpTo(pixels[0] + c, n) * weights[0];
+    for (int64_t t = 1; t < taps; ++t) total = Fma(LoadUpTo(pixels[t] + c, n), weights[t], total);
+    return total;
+  });
+}
+
 }  // namespace
 
-extern const VisionTable kVision = {Overlaps, Blend};
+extern const VisionTable kVision = {Overlaps, Blend, Mix};
 
 }  // namespace onnx_light_cpu::OL_TARGET

@@ -1,4 +1,4 @@
-// The inner loops of NonMaxSuppression and Resize.
+// The inner loops of NonMaxSuppression, Resize, GridSample and RoiAlign.
 #pragma once
 
 #include "simd/target.h"
@@ -14,6 +14,8 @@ struct VisionTable {
   bool (*overlaps)(const float* box, const float* others, int64_t step, int64_t count, float threshold);
   // Sets y = a * a_weight + b * b_weight.
   void (*blend)(const float* a, float a_weight, const float* b, float b_weight, float* y, int64_t count);
+  // Sets y to the sum of `taps` pixels, each times its weight. There is at least one.
+  void (*mix)(const float* const* pixels, const float* weights, int64_t taps, float* y, int64_t channels);
 };
 
 OL_SIMD_TABLE(VisionTable, Vision)

@@ -22,6 +22,7 @@ _PHASES: dict[Phase, list[Rewrite]] = {
     Phase.CANONICAL: [
         activations.gelu,
         activations.swish,
+        activations.affine_hard_swish,
         activations.microsoft_gelu,
         convolution.padded_convolution,
         flattened.flattened_product,
@@ -31,6 +32,7 @@ _PHASES: dict[Phase, list[Rewrite]] = {
         normalization.layer_normalization,
         normalization.rms_normalization,  # It would also match the end of a layer normalization.
         normalization.batch_normalization,
+        normalization.group_normalization,
         rotary.rotary_embedding,
         microsoft_attention.projecting_attention,
         microsoft_attention.quantized_attention,
@@ -54,12 +56,16 @@ _PHASES: dict[Phase, list[Rewrite]] = {
         half_weights.widen_other_weights,
     ],
     Phase.LAYOUT: [
-        layout.channels_last(layout.RULES | vision.LAYOUT_RULES | int8_layout.RULES),
+        layout.channels_last(
+            layout.RULES | normalization.LAYOUT_RULES | vision.LAYOUT_RULES | int8_layout.RULES
+        ),
         dynamic.quantize_in_place,
         qdq_between.transposed_operand,
     ],
     Phase.EPILOGUE: [
         convolution.convolution_epilogue,
+        convolution.convolution_prelu,
+        normalization.normalization_epilogue,
         int8_epilogue.quantized_epilogue,
         qdq_between.quantized_movement,
         qdq_between.quantized_mean,
@@ -76,6 +82,7 @@ _PHASES: dict[Phase, list[Rewrite]] = {
 REWRITES = [replace(rewrite, order=phase) for phase, rewrites in _PHASES.items() for rewrite in rewrites]
 
 SCHEMAS: list[Schema] = [
+    *activations.SCHEMAS,
     *attention.SCHEMAS,
     *chains.SCHEMAS,
     *convolution.SCHEMAS,
@@ -84,6 +91,7 @@ SCHEMAS: list[Schema] = [
     *layout.SCHEMAS,
     *linear.SCHEMAS,
     *low_bit.SCHEMAS,
+    *normalization.SCHEMAS,
     *qdq_between.SCHEMAS,
     *rotary.SCHEMAS,
 ]

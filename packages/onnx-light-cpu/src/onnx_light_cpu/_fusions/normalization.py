@@ -1,14 +1,16 @@
-"""Layer, RMS and batch normalisation."""
+"""Layer, RMS, batch and group normalisation."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from onnx_light import Array, Editor, Node, pattern
+from onnx_light import Array, DType, Editor, Node, Schema, Value, pattern
 from onnx_light.patterns import Match, Pattern, constant, op, scalar, value
 
+from .conv.layout import Layout, Rules
+from .elementwise.operations import activation_after
 from .epilogue import is_round
-from .matching import along_last_axis, is_float, is_last_axis, same_shape
+from .matching import DOMAIN, along_last_axis, is_float, is_last_axis, same_shape
 
 _RMS_OPSET = 23
 _WITH_RESIDUAL = {
@@ -91,6 +93,76 @@ def batch_normalization(editor: Editor, match: Match) -> None:
     else:
         scaled = editor.op("Mul", centred, factor)
     editor.replace(match.result, editor.op("Add", scaled, bias))
+
+
+def _is_filled_with(number: float) -> Pattern:
+    return constant(where=lambda values: values.ndim == 1 and bool((values == number).all()))
+
+
+_GROUPED = op("Reshape", _X, constant("target")).named("grouped")
+_STANDARDIZED = op(
+    "InstanceNormalization", _GROUPED, _is_filled_with(1).named("ones"), _is_filled_with(0)
+).named("groups")
+
+
+@pattern(
+    op("Reshape", _STANDARDIZED, value())
+    .optionally("Mul", constant("scale"))
+    .optionally("Add", constant("bias"))
+)
+def group_normalization(editor: Editor, match: Match) -> None:
+    """PyTorch exports it as an instance normalization of the image reshaped to [batch, groups, -1]."""
+    x, groups = match["x"], len(match.array("ones"))
+    if not x.shape or len(x.shape) < 3 or match.array("target").tolist() != [0, groups, -1]:
+        return
+    channels = x.shape[1]
+    if not same_shape(x, match.result) or match.node("grouped").attribute("allowzero"):
+        return
+    if not isinstance(channels, int) or not groups or channels % groups:
+        return
+    scale, bias = _per_channel(match, "scale", 1, channels), _per_channel(match, "bias", 0, channels)
+    if scale is not None and bias is not None:
+        epsilon = match.node("groups").attribute("epsilon")
+        editor.replace(
+            match.result, editor.op("GroupNormalization", x, scale, bias, num_groups=groups, epsilon=epsilon)
+        )
+
+
+def _per_channel(match: Match, name: str, default: float, channels: int) -> Array | None:
+    """Returns the constant of this name as a vector, or None unless it varies only with the channel."""
+    if not match.get(name):
+        return np.full(channels, default, np.float32)
+    shape = (channels, *[1] * ((match["x"].rank or 0) - 2))
+    values = match.array(name)
+    return values.ravel() if values.shape in (shape, (1, *shape)) else None
+
+
+def _channels_last(layout: Layout, node: Node, rank: int) -> Value | None:
+    x = node.input(0)
+    if (
+        not layout.is_converted(x)
+        or not is_float(x)
+        or (node.op_type == "GroupNormalization" and node.opset < 21)
+    ):
+        return None
+    inputs = layout.last(x, rank), *node.inputs[1:]
+    return layout.editor.op("ChannelsLastGroupNormalization", *inputs, domain=DOMAIN, **node.attributes)
+
+
+LAYOUT_RULES: Rules = {
+    ("", "GroupNormalization"): _channels_last,
+    ("", "InstanceNormalization"): _channels_last,
+}
+SCHEMAS = [
+    Schema("ChannelsLastGroupNormalization", DOMAIN, lambda node: [(DType.FLOAT, node.input(0).shape)])
+]
+
+
+@pattern(f"{DOMAIN}:ChannelsLastGroupNormalization")
+def normalization_epilogue(editor: Editor, node: Node) -> None:
+    if "activation" not in node.attributes and (found := activation_after(editor, node.outputs[0])):
+        function, result = found
+        editor.replace(result, editor.like(node, *node.inputs, **function.as_attributes()))
 
 
 _TOTAL = op("Add", _X, value("skip"), shared=True).named("total")

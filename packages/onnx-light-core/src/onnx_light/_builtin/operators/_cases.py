@@ -118,6 +118,11 @@ def power(make: Maker) -> Iterator[Call]:
     yield from ((pair, {}) for pair in _pairs(replace(make, only_positive=True)))
 
 
+def shifts(make: Maker) -> Iterator[Call]:
+    for direction, pair in itertools.product(("LEFT", "RIGHT"), _pairs(replace(make, only_positive=True))):
+        yield [pair[0], pair[1] % 8], {"direction": direction}
+
+
 def prelu(make: Maker) -> Iterator[Call]:
     yield from ((pair, {}) for pair in _pairs(make, both_ways=False))
     if make.floating:
@@ -252,6 +257,7 @@ _WINDOWS: list[tuple[tuple[int, ...], tuple[int, ...], dict[str, Any]]] = [
     ((6, 7), (3, 3), {"strides": [2, 2], "auto_pad": "SAME_LOWER"}),
     ((35,), (4,), {"strides": [2]}),
     ((3, 4, 5), (2, 3, 2), {}),
+    ((5, 4, 6), (3, 2, 2), {"strides": [2, 1, 3], "pads": [1, 0, 1, 2, 1, 0]}),
 ]
 
 
@@ -262,6 +268,9 @@ def conv(make: Maker, *, transposed: bool = False) -> Iterator[Call]:
         weights = (c, m // group) if transposed else (m, c // group)
         bias = [] if group == 2 else [make(m)]
         yield [make(2, c, *size), make(*weights, *window), *bias], {"group": group, **attributes}
+    if transposed:  # The windows of a row neither overlap nor leave gaps.
+        yield [make(2, 5, 3, 4, 19), make(5, 3, 2, 3, 2), make(3)], {"strides": [2, 2, 2]}
+    yield [make(1, 9, 6, 37), make(*((9, 2) if transposed else (2, 9)), 3, 3), make(2)], {}
     yield [make(1, 35, 29, 31), make(35, 35, 3, 3)], {"pads": [1, 1, 1, 1]}
 
 
@@ -319,7 +328,8 @@ def repeat(make: Maker) -> Iterator[Call]:
 
 
 def pad(make: Maker) -> Iterator[Call]:
-    for mode, pads in itertools.product(("constant", "edge", "reflect"), ([0, 1, 0, 2], [3, 17, 1, 0])):
+    modes = "constant", "edge", "reflect", *(["wrap"] if make.opset >= 19 else [])
+    for mode, pads in itertools.product(modes, ([0, 1, 0, 2], [3, 17, 1, 0])):
         x = make(5, 19)
         yield ([x, _ints(*pads)], {"mode": mode}) if make.opset >= 11 else ([x], {"mode": mode, "pads": pads})
 

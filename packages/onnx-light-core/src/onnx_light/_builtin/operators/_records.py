@@ -11,7 +11,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from ..._base.dtypes import DType
+import numpy as np
+
+from ..._base.dtypes import Array, DType
 from ..._contract.schema import CANNOT_TELL, OutputType, Schema
 from ..._graph import Dim, Node, Shape, Value
 from ..._graph.dims import broadcast, exact_quotient, never_negative
@@ -20,6 +22,9 @@ from ..._infer.signatures import signature
 
 PartialShape: TypeAlias = Sequence[Dim | None]
 ShapeRule: TypeAlias = Callable[[Node], PartialShape]
+
+Op: TypeAlias = Callable[..., Value]
+"""An expansion makes its nodes with this: `op(op_type, *inputs, **attributes)`."""
 
 RECORDS: list[Schema] = []
 
@@ -142,3 +147,12 @@ def shared_sizes(shapes: Sequence[PartialShape]) -> list[Dim | None]:
 def same_elements(node: Node) -> Elements:
     """The rule for a shape tensor that holds the first input's elements."""
     return elements_of(node.input(0))
+
+
+def int64s(*numbers: int) -> Array:
+    return np.array(numbers, np.int64)
+
+
+def number_like(value: Value, number: float) -> Array:
+    """Returns a scalar of the value's type, for an expansion."""
+    return np.array(number, value.dtype.numpy)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx_light import Dim, DType, Editor, Schema, Symbolic, Trait, Value
+from onnx_light import Dim, DType, Editor, Node, Schema, Symbolic, Trait, Value
 
 DOMAIN = "onnx_light"
 SCHEMA = Schema(
@@ -38,6 +38,19 @@ class DimensionSource:
     def _origin(self, symbol: str) -> tuple[Value, int] | None:
         origin = self._origins.get(symbol)
         return origin if origin and self._is_computed(origin[0]) else None
+
+    def read_from_origins(self, node: Node) -> bool:
+        """Replaces a Dims node that would otherwise keep a Transpose alive, and returns whether it did."""
+        result = node.outputs[0]
+        transposed = [
+            value
+            for value in node.inputs
+            if value and value.producer and value.producer.op_type == "Transpose"
+        ]
+        if not transposed or result.elements is None:
+            return False
+        new = self.tensor(result.elements, scalar=not result.shape)
+        return new is not None and new is not result and self._editor.replace(result, new)
 
     def tensor(self, dims: Sequence[Dim | None], *, scalar: bool = False) -> Value | None:
         """Returns an int64 value that holds these sizes, or None if no recorded value gives one of them."""

@@ -13,6 +13,8 @@ def expand_to_native(editor: Editor, node: Node) -> list[Node]:
         return []
     if any(value.dtype in (DType.FLOAT16, DType.BFLOAT16) for value in node.outputs):
         return []  # Each step would round.
+    if any(value is not None and not value.dtype for value in node.inputs):
+        return []  # No native kernel takes a value of unknown type.
     kernel = editor.kernel(node)
     if kernel is None or kernel.native or kernel.library != _CORE:
         return []

@@ -8,7 +8,8 @@ import numpy as np
 
 from onnx_light import DType, Editor, Node, Symbolic, Trait, Value
 
-from .dims import DimensionSource
+from .dims import DOMAIN, DimensionSource
+from .expand import expand_to_native
 from .fold import Folder, has_constant_inputs
 from .movement import simpler_transpose, simpler_view
 
@@ -22,8 +23,8 @@ def simplify(editor: Editor) -> None:
 
 
 def _sweep(editor: Editor) -> bool:
-    """Returns whether it has inlined a branch, whose nodes it has not seen yet."""
-    inlined = False
+    """Returns whether it has added nodes that it has not seen yet."""
+    has_new_nodes = False
     dimensions, folder = DimensionSource(editor), Folder(editor)
     seen: dict[Hashable, Node] = {}
     for value in editor.inputs:
@@ -32,8 +33,8 @@ def _sweep(editor: Editor) -> bool:
         if not node.domain and node.outputs and not _is_guarded(editor, node):
             if _may_infer_more(node):
                 editor.infer(node)
-            if node.op_type == "If" and _inline_known_branch(editor, node):
-                inlined = True
+            if _spell_out(editor, node):
+                has_new_nodes = True
                 continue
             node = _respelled(editor, node)
             if folder.fold(node) or _merge_with_equal(editor, node, seen):
@@ -42,9 +43,18 @@ def _sweep(editor: Editor) -> bool:
             if new is not None and editor.replace(node.outputs[0], new):
                 dimensions.record(new)
                 continue
+        elif node.domain == DOMAIN and dimensions.read_from_origins(node):
+            continue
         for value in node.outputs:
             dimensions.record(value)
-    return inlined
+    return has_new_nodes
+
+
+def _spell_out(editor: Editor, node: Node) -> bool:
+    """Replaces a node by parts that the fusions know. Returns whether it did."""
+    if node.op_type == "Einsum":
+        return bool(expand_to_native(editor, node)) or node not in editor
+    return node.op_type == "If" and _inline_known_branch(editor, node)
 
 
 def _inline_known_branch(editor: Editor, node: Node) -> bool:

@@ -56,11 +56,13 @@ static inline void CopyStrided(KernelCall& call, Shape shape, const Region& from
   Shape strides[2] = {from.strides, to.strides};
   Coalesce(shape, strides, 2);
   // Rows of a few bytes, such as the colours of a pixel, cost more to start than to copy. The inner loop then
-  // takes the axis before them, if that is long.
-  constexpr int64_t kTinyRowBytes = 4, kLongAxis = 64;
+  // takes the axis before them, if that is long. So it does for a few elements that lie far apart.
+  constexpr int64_t kTinyRowBytes = 4, kFewElements = 4, kLongAxis = 64;
   const int last = shape.size() - 1;
   const int64_t row_bytes = shape[last] * static_cast<int64_t>(to.tensor.element_size());
-  if (last > 0 && row_bytes <= kTinyRowBytes && shape[last - 1] >= kLongAxis) {
+  const bool short_rows =
+      row_bytes <= kTinyRowBytes || (shape[last] <= kFewElements && strides[0][last] != 1);
+  if (last > 0 && short_rows && shape[last - 1] >= kLongAxis) {
     for (Shape* axes : {&shape, &strides[0], &strides[1]}) std::swap((*axes)[last - 1], (*axes)[last]);
   }
   WithElementOfSize(to.tensor.element_size(), [&](auto element) {
@@ -86,17 +88,20 @@ inline void FillTensor(KernelCall& call, const Tensor& tensor, const void* value
   });
 }
 
-// Sets an output to the chosen elements of input 0.
-inline void OutputStrided(KernelCall& call, size_t output, const StridedView& view) {
+// Sets an output to the chosen elements of input 0, under a shape that holds as many.
+inline void OutputStrided(KernelCall& call, size_t output, const StridedView& view, const Shape& shape) {
   const Tensor x = call.Input(0);
   const Shape dense = view.shape.Strides();
   bool adjacent = view.shape.Product() > 0;
   for (int i = 0; i < dense.size(); ++i) {
     if (view.shape[i] != 1 && view.strides[i] != dense[i]) adjacent = false;
   }
-  if (adjacent) return call.OutputView(output, x, view.shape, view.offset);
-  const Tensor y = call.Output(output, x.dtype(), view.shape);
+  if (adjacent) return call.OutputView(output, x, shape, view.offset);
+  const Tensor y = call.Output(output, x.dtype(), shape);
   CopyStrided(call, view.shape, {x, view.strides, view.offset}, {y, dense});
+}
+inline void OutputStrided(KernelCall& call, size_t output, const StridedView& view) {
+  OutputStrided(call, output, view, view.shape);
 }
 
 // A Choice is made from the KernelContext. Called with the KernelCall, it returns a StridedView of input 0.
@@ -139,8 +144,8 @@ class Permutation {
 
 // Returns an index into an axis, counted from the front. A negative one counts from the back.
 inline int64_t NormalizeIndex(int64_t index, int64_t length) {
-  Require(index >= -length && index < length, "index ", index, " is out of range for a dimension of ",
-          length);
+  if (index < -length || index >= length)
+    Fail("index ", index, " is out of range for a dimension of ", length);
   return index < 0 ? index + length : index;
 }
 

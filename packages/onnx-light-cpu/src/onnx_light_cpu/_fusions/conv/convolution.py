@@ -15,7 +15,7 @@ from onnx_light.patterns import Match, constant, op, value
 
 from ..elementwise.operations import activation
 from ..epilogue import Epilogue, fold_epilogue
-from ..matching import DOMAIN, OutputTypes, Shapes, is_float, is_op, unknown_sizes
+from ..matching import DOMAIN, OutputTypes, Shapes, along_last_axis, is_float, is_op, unknown_sizes
 
 _CONV, _TRANSPOSED_CONV = f"{DOMAIN}:ChannelsLastConv", f"{DOMAIN}:ChannelsLastConvTranspose"
 _CACHED_BYTES = 512 << 10  # A smaller tensor stays in the second-level cache between two steps.
@@ -77,6 +77,19 @@ def convolution_epilogue(editor: Editor, node: Node) -> None:
         editor.replace(found.result, new)
 
 
+@pattern(
+    op(
+        "PRelu",
+        op([_CONV, _TRANSPOSED_CONV], ..., activation=None, slopes=None).named("y"),
+        constant("slope"),
+    )
+)
+def convolution_prelu(editor: Editor, match: Match) -> None:
+    conv, slopes = match.node("y"), along_last_axis(match["slope"], match["y"])
+    if slopes is not None and slopes.size:
+        editor.replace(match.result, editor.like(conv, *conv.inputs, slopes=slopes.tolist()))
+
+
 def _is_pointwise(conv: Node) -> bool:
     given = conv.attributes
     steps = *given.get("strides", ()), given.get("group", 1), *given.get("kernel_shape", ())
@@ -91,7 +104,9 @@ def _is_large_and_depthwise(conv: Node) -> bool:
     return len(known) < 3 or math.prod(known) * np.float32().itemsize >= _CACHED_BYTES
 
 
-_EXPANSION = op(_CONV, value("x"), constant(), value() | None, input_activation=None, where=_is_pointwise)
+_EXPANSION = op(
+    _CONV, value("x"), constant(), value() | None, input_activation=None, slopes=None, where=_is_pointwise
+)
 # The kernel skips the padding, where an infinite weight would have to give NaN.
 _FINITE = constant(where=lambda weights: np.isfinite(weights).all())
 

@@ -66,7 +66,7 @@ class Layout:
 
     def convert(self, node: Node) -> None:
         rank = node.outputs[0].rank if node.outputs else None
-        if rank not in (3, 4):
+        if rank not in (3, 4, 5):
             return
         rule = self._rules.get((node.domain, node.op_type))
         if rule is None and Trait.ELEMENT_WISE in node.traits:
@@ -108,6 +108,24 @@ def _mean(layout: Layout, node: Node, rank: int) -> Value | None:
     if not layout.is_converted(x) or not is_float(x) or x.rank != rank or not is_spatial:
         return None
     return layout.editor.op("ChannelsLastGlobalAveragePool", layout.last(x, rank), domain=DOMAIN)
+
+
+def _reshape(layout: Layout, node: Node, rank: int) -> Value | None:
+    """Converts one that only regroups the pixels, as between an image and a sequence of tokens."""
+    x, target, shape = node.input(0), node.optional(1), node.outputs[0].shape or ()
+    if target is None or x.shape is None or x.rank not in (3, 4, 5) or x.shape[:2] != shape[:2]:
+        return None
+    channels, x_rank = shape[1], len(x.shape)
+    if (
+        permutation(source(x, "Transpose")) != to_first(x_rank)
+        or not isinstance(channels, int)
+        or not channels
+    ):
+        return None
+    # A 0 in the target copies the size at its position, and the sizes of both move forward alike.
+    others = layout.editor.op("Gather", target, np.array(to_last(rank)[:-1], np.int64))
+    moved = layout.editor.op("Concat", others, np.array([channels], np.int64), axis=0)
+    return layout.editor.like(node, layout.last(x, x_rank), moved)
 
 
 def _element_wise(layout: Layout, node: Node, rank: int) -> Value | None:
@@ -165,6 +183,7 @@ RULES: Rules = {
     ("", "Concat"): _concat,
     ("", "Pad"): _pad,
     ("", "ReduceMean"): _mean,
+    ("", "Reshape"): _reshape,
     ("", "Slice"): _slice,
     ("", "Split"): _split,
 }

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 
-from onnx_light import Editor, Node, pattern
+from onnx_light import DType, Editor, Node, Schema, Trait, pattern
 from onnx_light.patterns import Match, Pattern, op, product, scalar, value
 
-from ..matching import is_float
+from ..matching import DOMAIN, is_float
+from .operations import arithmetic
 
 _SWISH_OPSET = 24
 _TOLERANCE = 1e-6  # Models give irrational constants with seven digits or more.
@@ -42,6 +43,35 @@ def swish(editor: Editor, match: Match) -> None:
         alpha = match.number("alpha") if match.get("alpha") else 1.0
         new = editor.op("Swish", match["x"], opset=_SWISH_OPSET, alpha=alpha)
     editor.replace(match.result, new)
+
+
+def _clips_to_six(node: Node) -> bool:
+    clip = arithmetic(node)
+    return clip is not None and (clip.alpha, clip.beta) == (0, 6)
+
+
+_DIVIDED_HARD_SWISH = _X * op("Clip", _X + 3, ..., where=_clips_to_six) / 6
+
+
+@pattern(_DIVIDED_HARD_SWISH.optionally("Mul", scalar("scale")).optionally("Add", scalar("shift")))
+def affine_hard_swish(editor: Editor, match: Match) -> None:
+    """Paddle and Keras divide by 6, which is exact where HardSwish is not. Paddle also scales and shifts."""
+    scale = match.number("scale") if match.get("scale") else 1.0
+    shift = match.number("shift") if match.get("shift") else -0.0  # Adding this zero keeps the sign of any.
+    editor.replace(
+        match.result, editor.op("AffineHardSwish", match["x"], domain=DOMAIN, alpha=scale, beta=shift)
+    )
+
+
+SCHEMAS = [
+    Schema(
+        "AffineHardSwish",
+        DOMAIN,
+        lambda node: [(DType.FLOAT, node.input(0).shape)],
+        traits=Trait.ELEMENT_WISE,
+        attributes={"alpha": 1.0, "beta": 0.0},
+    )
+]
 
 
 @pattern(*(f"com.microsoft:{name}" for name in ("Gelu", "FastGelu", "BiasGelu", "QuickGelu")))

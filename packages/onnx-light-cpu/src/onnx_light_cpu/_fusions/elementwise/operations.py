@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from onnx_light import DType, Editor, Node, Trait, Value
 
 from ... import _cpu
-from ..matching import is_float
+from ..matching import DOMAIN, is_float, is_op
 
 _NATIVE = _cpu.operations()
 _COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
@@ -53,6 +53,8 @@ def _clip_bound(node: Node, index: int, name: str, default: float) -> float:
 
 def arithmetic(node: Node | None) -> Operation | None:
     """Returns the node as an operation from floats to floats, if the native table has it."""
+    if node is not None and is_op(node, f"{DOMAIN}:AffineHardSwish"):
+        return Operation(node.op_type, (node.input(0),), node.attribute("alpha"), node.attribute("beta"))
     if node is None or not (operands := _operands(node)) or not all(map(is_float, operands)):
         return None
     if node.op_type == "Clip":
@@ -73,7 +75,7 @@ def arithmetic(node: Node | None) -> Operation | None:
 def chain_operation(node: Node | None) -> Operation | None:
     """Returns what a chain does for the node: arithmetic, a comparison, logic, a selection or a Cast."""
     if node is None or not (operands := _operands(node)):
-        return None
+        return arithmetic(node)
     if node.op_type == "Cast":
         name = _CASTS.get(node.outputs[0].dtype)
         return Operation(name, operands) if name and operands[0].dtype in _READABLE else None

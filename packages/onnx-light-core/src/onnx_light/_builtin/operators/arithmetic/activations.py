@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from onnx_light import Array, Kernel, Trait, kernel
+from onnx_light import Array, Kernel, Node, Trait, Value, kernel
 
 from .. import _cases as cases
-from .._records import broadcast_shape, input_shape, record
+from .._records import Op, broadcast_shape, input_shape, int64s, record
 from .._support import along, axis_of, check_shape, one_of, total, widened
 from ._erf import erf
 from .elementwise import unary
@@ -121,7 +121,15 @@ def swiglu(gate: Array, value: Array, *, alpha: float = 1.0) -> Array:
     return swish(gate, alpha=alpha) * value
 
 
-record(["GeGLU", "SwiGLU"], input_shape, traits=Trait.ELEMENT_WISE)
+def _expand_gated(node: Node, op: Op) -> list[Value] | None:
+    gate, value = node.input(0), node.input(1)
+    if gate.shape is None or gate.shape != value.shape:
+        return None
+    activation = "Gelu" if node.op_type == "GeGLU" else "Swish"
+    return [op("Mul", op(activation, gate, opset=node.opset, **node.attributes), value)]
+
+
+record(["GeGLU", "SwiGLU"], input_shape, traits=Trait.ELEMENT_WISE, expand=_expand_gated)
 
 
 @kernel("Softmax", since=13)
@@ -170,4 +178,17 @@ KERNELS = [
 ]
 
 
-record(["Softmax", "LogSoftmax", "Hardmax"], input_shape, traits=Trait.ROW_WISE, cases=cases.softmax)
+def _expand_hardmax(node: Node, op: Op) -> list[Value] | None:
+    x, axis = node.input(0), node.attribute("axis")
+    if not x.shape or not -len(x.shape) <= axis < len(x.shape):
+        return None
+    classes = x.shape[axis]
+    is_one_axis = node.opset >= 13 or axis in (-1, len(x.shape) - 1)
+    if not is_one_axis or not isinstance(classes, int) or classes == 0:
+        return None
+    best = op("ArgMax", x, axis=axis, keepdims=0)
+    return [op("OneHot", best, int64s(classes), np.array([0, 1], x.dtype.numpy), axis=axis)]
+
+
+record(["Softmax", "LogSoftmax"], input_shape, traits=Trait.ROW_WISE, cases=cases.softmax)
+record("Hardmax", input_shape, traits=Trait.ROW_WISE, expand=_expand_hardmax, cases=cases.softmax)

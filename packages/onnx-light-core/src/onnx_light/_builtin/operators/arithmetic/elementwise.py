@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from onnx_light import Array, Dim, Kernel, Node, Trait, kernel
+from onnx_light import Array, Dim, Kernel, Node, Trait, Value, kernel
 
 from ...._graph.dims import exact_quotient, never_negative
 from ...._infer.elements import Elements, elements_of
 from .. import _cases as cases
-from .._records import broadcast_shape, input_shape, record
+from .._records import Op, broadcast_shape, input_shape, int64s, number_like, record
 from .._support import as_float, is_float, one_of, scalar, widen, widened
 from ._erf import erf
 
@@ -179,7 +179,7 @@ def bit_shift(x: Array, y: Array, *, direction: str) -> Array:
     return np.left_shift(x, y) if direction == "LEFT" else np.right_shift(x, y)
 
 
-_record_broadcasting("BitShift")
+_record_broadcasting("BitShift", cases=cases.shifts)
 
 
 @kernel("Max")
@@ -208,8 +208,20 @@ def mean_(*inputs: Array) -> Array:
     return functools.reduce(np.add, inputs) / len(inputs)
 
 
-_record_broadcasting(["Max", "Min", "Sum"], cases=cases.variadic)
-_record_broadcasting("Mean", cases=partial(cases.variadic, extremes=False))
+def _expand_in_pairs(node: Node, op: Op) -> list[Value] | None:
+    inputs = [value for value in node.inputs if value]
+    if len(inputs) == 2 and node.op_type != "Sum":
+        return None
+    return [functools.reduce(partial(op, "Add" if node.op_type == "Sum" else node.op_type), inputs)]
+
+
+def _expand_mean(node: Node, op: Op) -> list[Value]:
+    total = functools.reduce(partial(op, "Add"), node.inputs[1:], node.input(0))
+    return [op("Div", total, number_like(total, len(node.inputs)))]
+
+
+_record_broadcasting(["Max", "Min", "Sum"], expand=_expand_in_pairs, cases=cases.variadic)
+_record_broadcasting("Mean", expand=_expand_mean, cases=partial(cases.variadic, extremes=False))
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
@@ -228,7 +240,17 @@ def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Array
     return x if high is None else np.minimum(x, scalar(high, "max"))
 
 
-record("Clip", input_shape, traits=Trait.ELEMENT_WISE, cases=cases.clip)
+def _expand_clip(node: Node, op: Op) -> list[Value] | None:
+    y = node.input(0)
+    for op_type, bound in ("Max", node.optional(1)), ("Min", node.optional(2)):
+        if bound is not None and bound.rank != 0:
+            bound = op("Reshape", bound, int64s())
+        if bound is not None:
+            y = op(op_type, y, bound)
+    return [y] if node.opset >= 11 else None
+
+
+record("Clip", input_shape, traits=Trait.ELEMENT_WISE, expand=_expand_clip, cases=cases.clip)
 
 
 @kernel("Where")

@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections import Counter
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 
 from onnx_light import Array, Node, broadcast, kernel
@@ -15,7 +10,6 @@ from ...._graph import Shape
 from .. import _cases as cases
 from .._records import PartialShape, input_shape, record, sizes_of
 from .._support import (
-    accumulator,
     check_broadcast,
     check_range,
     check_rank,
@@ -129,60 +123,6 @@ def _grouped_matmul_shape(node: Node) -> PartialShape:
 
 
 record("GroupedMatMul", _grouped_matmul_shape, multiply_adds=product_work)
-
-_ELLIPSIS = "..."
-
-
-def _parse_equation(equation: str, operands: int) -> tuple[list[str], str]:
-    """Returns the labels of each operand and of the result, which an equation may leave implicit."""
-    left, arrow, result = equation.replace(" ", "").partition("->")
-    terms = left.split(",")
-    if len(terms) != operands:
-        raise ValueError(f"equation {equation!r} does not have {operands} operands")
-    if not arrow:
-        uses = Counter(filter(str.isalpha, left))
-        result = _ELLIPSIS + "".join(sorted(label for label, count in uses.items() if count == 1))
-    return terms, result
-
-
-def _labelled_sizes(terms: list[str], shapes: Sequence[Shape]) -> dict[str, PartialShape]:
-    """Returns the one size that each label stands for, and the sizes that the ellipsis stands for."""
-    found: dict[str, list[Shape]] = {_ELLIPSIS: []}
-    for term, shape in zip(terms, shapes, strict=True):
-        leading, _, trailing = term.partition(_ELLIPSIS)
-        start, stop = len(leading), len(shape) - len(trailing)
-        if stop < start or (stop > start and _ELLIPSIS not in term):
-            raise ValueError(f"the labels {term!r} do not suit an operand of shape {shape}")
-        found[_ELLIPSIS].append(shape[start:stop])
-        for label, size in zip(leading + trailing, shape[:start] + shape[stop:], strict=True):
-            found.setdefault(label, []).append((size,))
-    return {label: broadcast(*sizes) for label, sizes in found.items()}
-
-
-@kernel("Einsum")
-@widened
-def einsum(*inputs: Array, equation: str) -> Array:
-    terms, result = _parse_equation(equation, len(inputs))
-    sizes: dict[str, Any] = _labelled_sizes(terms, [x.shape for x in inputs])
-    summed = math.prod(
-        math.prod(size or 1 for size in sizes[label]) for label in sizes if label not in result
-    )
-    operands = [x.astype(accumulator(x.dtype, summed), copy=False) for x in inputs]
-    # ONNX sums over an ellipsis that the result leaves out, which NumPy refuses to do.
-    kept = result if _ELLIPSIS in result else _ELLIPSIS + result
-    y = np.einsum(f"{','.join(terms)}->{kept}", *operands, optimize=len(inputs) > 1)
-    return y if kept == result else y.sum(tuple(range(y.ndim - len(result))), y.dtype)
-
-
-def _einsum_shape(node: Node) -> PartialShape:
-    terms, result = _parse_equation(node.attributes["equation"], len(node.inputs))
-    sizes = _labelled_sizes(terms, [input_shape(node, index) for index in range(len(terms))])
-    leading, ellipsis, trailing = result.partition(_ELLIPSIS)
-    labels = [*leading, ellipsis, *trailing] if ellipsis else leading
-    return [size for label in labels for size in sizes[label]]
-
-
-record("Einsum", _einsum_shape)
 
 
 @kernel("Det")

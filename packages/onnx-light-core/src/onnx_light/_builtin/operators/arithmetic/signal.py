@@ -9,6 +9,7 @@ import numpy as np
 
 from onnx_light import Array, Dim, DType, Node, kernel
 
+from .. import _image_cases as image_cases
 from .._records import (
     PartialShape,
     dtype_attribute,
@@ -103,7 +104,7 @@ def _dft_shape(node: Node) -> PartialShape:
     return shape
 
 
-record("DFT", _dft_shape)
+record("DFT", _dft_shape, cases=image_cases.dft)
 
 
 @kernel("STFT")
@@ -137,7 +138,7 @@ def _stft_shape(node: Node) -> PartialShape:
     return [batch, frames, _bins(size, node.attribute("onesided")), 2]
 
 
-record("STFT", _stft_shape)
+record("STFT", _stft_shape, cases=image_cases.stft)
 
 
 def _cosine_window(size: Array, coefficients: Sequence[float], periodic: int, dtype: int) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from onnx_light import Array, Dim, Node, kernel
 
 from ...._graph.dims import product
+from .. import _movement_cases as movement_cases
 from .._records import PartialShape, given_size, input_shape, record
 from .._support import at, axis_of, is_float, scalar, widen
 
@@ -50,7 +51,7 @@ def _top_k_shapes(node: Node) -> list[PartialShape]:
     return [shape, shape]
 
 
-record("TopK", shapes=_top_k_shapes)
+record("TopK", shapes=_top_k_shapes, cases=movement_cases.top_k)
 
 
 @kernel("Unique")

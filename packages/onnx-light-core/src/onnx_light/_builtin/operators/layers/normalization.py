@@ -8,13 +8,17 @@ from functools import partial
 
 import numpy as np
 
-from onnx_light import Array, DType, Node, Schema, Trait, kernel
+from onnx_light import Array, DType, Node, Schema, Trait, Value, kernel
 
 from ...._contract.schema import OutputType
 from .. import _cases as cases
+from .. import _image_cases as image_cases
 from .._records import (
+    Op,
     PartialShape,
     input_shape,
+    int64s,
+    number_like,
     record,
 )
 from .._support import (
@@ -33,6 +37,8 @@ from .._support import (
     widen,
     widened,
 )
+
+_LEAST_DEVIATION = 1e-9  # MeanVarianceNormalization adds it to the deviation.
 
 
 def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
@@ -153,7 +159,24 @@ def _batch_normalization_shapes(node: Node) -> list[PartialShape | None]:
     return [node.input(0).shape, *[node.input(3).shape] * 4]
 
 
-record("BatchNormalization", shapes=_batch_normalization_shapes, cases=partial(cases.channel_norm, weights=4))
+def _expand_batch_normalization(node: Node, op: Op) -> list[Value] | None:
+    x = node.input(0)
+    if len(node.outputs) > 1 or node.attribute("training_mode") or node.attribute("spatial") == 0:
+        return None
+    if x.rank is None or x.rank < 2 or any(value is None or value.rank != 1 for value in node.inputs[1:]):
+        return None
+    per_channel = int64s(-1, *[1] * (x.rank - 2))
+    scale, bias, centre, variance = (op("Reshape", value, per_channel) for value in node.inputs[1:])
+    deviation = op("Sqrt", op("Add", variance, number_like(x, node.attribute("epsilon"))))
+    return [op("Add", op("Mul", op("Div", op("Sub", x, centre), deviation), scale), bias)]
+
+
+record(
+    "BatchNormalization",
+    shapes=_batch_normalization_shapes,
+    expand=_expand_batch_normalization,
+    cases=partial(cases.channel_norm, weights=4),
+)
 
 
 @kernel("InstanceNormalization")
@@ -194,7 +217,9 @@ def group_normalization(
 
 @kernel("MeanVarianceNormalization")
 @widened
-def mean_variance_normalization(x: Array, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Array:
+def mean_variance_normalization(
+    x: Array, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = _LEAST_DEVIATION
+) -> Array:
     centred, _, variance = _moments(x, axes_of(axes or range(x.ndim), x.ndim))
     return centred / (np.sqrt(variance) + epsilon)
 
@@ -220,5 +245,28 @@ def lrn(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: f
     return x / (bias + alpha / size * sums) ** beta
 
 
-record(["GroupNormalization", "MeanVarianceNormalization", "LRN"], input_shape)
-record("LpNormalization", input_shape, traits=Trait.ROW_WISE)
+def _expand_mean_variance_normalization(node: Node, op: Op) -> list[Value]:
+    x, axes = node.input(0), int64s(*node.attribute("axes"))
+    centred = op("Sub", x, op("ReduceMean", x, axes))
+    deviation = op("Sqrt", op("ReduceMean", op("Mul", centred, centred), axes))
+    return [
+        op(
+            "Div",
+            centred,
+            op("Add", deviation, number_like(x, node.attributes.get("epsilon", _LEAST_DEVIATION))),
+        )
+    ]
+
+
+def _expand_lp_normalization(node: Node, op: Op) -> list[Value] | None:
+    x, p = node.input(0), node.attribute("p")
+    if p not in (1, 2):
+        return None
+    norm, zero = op(f"ReduceL{p}", x, int64s(node.attribute("axis"))), number_like(x, 0)
+    return [op("Where", op("Equal", norm, zero), zero, op("Div", x, norm))]
+
+
+record("GroupNormalization", input_shape, cases=image_cases.group_norm)
+record("LRN", input_shape, cases=image_cases.local_response)
+record("MeanVarianceNormalization", input_shape, expand=_expand_mean_variance_normalization)
+record("LpNormalization", input_shape, traits=Trait.ROW_WISE, expand=_expand_lp_normalization)

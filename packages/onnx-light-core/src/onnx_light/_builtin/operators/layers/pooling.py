@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from onnx_light import Array, Node, kernel
+from onnx_light import Array, Node, Value, kernel
 
 from .. import _cases as cases
 from .._records import (
+    Op,
     PartialShape,
     given_sizes,
     input_shape,
+    int64s,
     record,
     sizes_of,
 )
@@ -133,7 +135,7 @@ def lp_pool(x: Array, *, p: int = 2, **window: Any) -> Array:
     return _window_sums(np.abs(x, dtype=np.float64) ** positive(p, "p"), _slide(x, window)) ** (1 / p)
 
 
-record("LpPool", pool_shape)
+record("LpPool", pool_shape, cases=cases.pool)
 
 
 def _image_axes(x: Array) -> tuple[int, ...]:
@@ -164,8 +166,17 @@ def _global_pool_shape(node: Node) -> PartialShape:
     return [batch, channels, *[1] * len(image)]
 
 
-record(["GlobalAveragePool", "GlobalMaxPool"], _global_pool_shape, cases=cases.global_pool)
-record("GlobalLpPool", _global_pool_shape)
+def _expand_global_pool(node: Node, op: Op) -> list[Value] | None:
+    x, p = node.input(0), node.attribute("p")
+    if x.rank is None or x.rank < 3 or p not in (None, 1, 2):
+        return None
+    return [op("ReduceMax" if p is None else f"ReduceL{p}", x, int64s(*range(2, x.rank)))]
+
+
+record("GlobalAveragePool", _global_pool_shape, cases=cases.global_pool)
+record(
+    ["GlobalMaxPool", "GlobalLpPool"], _global_pool_shape, expand=_expand_global_pool, cases=cases.global_pool
+)
 
 
 @kernel("MaxUnpool")

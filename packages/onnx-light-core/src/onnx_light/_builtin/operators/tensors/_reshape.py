@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import TypeAlias
 
-from onnx_light import Dim, Node, Symbolic
+from onnx_light import Dim, Node, Symbolic, Value
 
 from ...._graph import Shape
 from ...._graph.dims import exact_quotient, never_negative, product, terms_of
@@ -76,6 +76,26 @@ def _restores_rows(shape: Shape | None, target: Elements) -> bool:
     return len(sizes) == 2 and product(sizes) == shape[0] and any(map(guard_nonzero, sizes))
 
 
+def _restores_image(x: Value, target: Elements) -> bool:
+    """Returns whether it undoes the Reshape to [batch, groups, -1] with which a group normalization starts.
+
+    A height of 0 copies that last size, which is then 0 too if the batch is not. So the batch is guarded.
+    """
+    normalization = source(x, "InstanceNormalization")
+    grouping = source(normalization.input(0), "Reshape") if normalization else None
+    if grouping is None or (shape := grouping.input(0).shape) is None or shape != target or len(shape) < 3:
+        return False
+    given = grouping.input(1).constant
+    if (
+        given is None
+        or given.shape != (3,)
+        or (given[0], given[2]) != (0, -1)
+        or grouping.attribute("allowzero")
+    ):
+        return False
+    return never_zero(shape[1]) and guard_nonzero(shape[0])
+
+
 def _sizes_that_may_be_zero(dims: Shape | list[Dim]) -> Counter[Dim]:
     return Counter(dim for dim in dims if dim == 0 or not isinstance(dim, int))
 
@@ -94,7 +114,9 @@ def reshape_shape(node: Node) -> PartialShape:
     zeros_copy = not node.attributes.get("allowzero")
     if any(isinstance(dim, int) and dim < -1 for dim in target):
         raise ValueError("the target is not valid")
-    if _unflattens_swapped_matrices(node) or (zeros_copy and _restores_rows(shape, target)):
+    if _unflattens_swapped_matrices(node):
+        return target
+    if zeros_copy and (_restores_rows(shape, target) or _restores_image(node.input(0), target)):
         return target
     result: list[Dim | None] = []
     for axis, dim in enumerate(target):

@@ -8,6 +8,7 @@ from onnx_light import Array, Dim, Node, Trait, kernel
 
 from ...._infer.elements import Elements
 from .. import _cases as cases
+from .. import _movement_cases as movement_cases
 from .._records import (
     PartialShape,
     input_shape,
@@ -167,7 +168,9 @@ def tensor_scatter(
     return y
 
 
-record(["Scatter", "ScatterElements", "ScatterND", "TensorScatter"], input_shape)
+record(["Scatter", "ScatterElements"], input_shape, cases=movement_cases.scatter_elements)
+record("ScatterND", input_shape, cases=movement_cases.scatter_nd)
+record("TensorScatter", input_shape, cases=movement_cases.tensor_scatter)
 
 
 @kernel("Compress")
@@ -186,7 +189,7 @@ def _compress_shape(node: Node) -> PartialShape:
     return shape
 
 
-record("Compress", _compress_shape)
+record("Compress", _compress_shape, cases=movement_cases.compress)
 
 
 @kernel("NonZero")
@@ -209,4 +212,4 @@ def reverse_sequence(x: Array, lengths: Array, *, batch_axis: int = 1, time_axis
     return x[np.where(time < lengths, lengths - 1 - time, time), np.arange(x.shape[1])].swapaxes(0, time_axis)
 
 
-record("ReverseSequence", input_shape)
+record("ReverseSequence", input_shape, cases=movement_cases.reverse_sequence)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ...._graph import Shape
 from ...._infer.elements import Elements, elements_of
 from ...._infer.guards import guard_nonzero, never_zero
 from .. import _cases as cases
+from .. import _movement_cases as movement_cases
 from .._records import (
     PartialShape,
     given_sizes,
@@ -263,7 +265,12 @@ def _depth_to_space_shape(node: Node) -> PartialShape:
     return [batch, quotient(channels, block * block), times(height, block), times(width, block)]
 
 
-record("DepthToSpace", _depth_to_space_shape, traits=Trait.MOVEMENT)
+record(
+    "DepthToSpace",
+    _depth_to_space_shape,
+    traits=Trait.MOVEMENT,
+    cases=partial(movement_cases.blocks, to_space=True),
+)
 
 
 @kernel("SpaceToDepth")
@@ -281,7 +288,12 @@ def _space_to_depth_shape(node: Node) -> PartialShape:
     return [batch, times(channels, block * block), quotient(height, block), quotient(width, block)]
 
 
-record("SpaceToDepth", _space_to_depth_shape, traits=Trait.MOVEMENT)
+record(
+    "SpaceToDepth",
+    _space_to_depth_shape,
+    traits=Trait.MOVEMENT,
+    cases=partial(movement_cases.blocks, to_space=False),
+)
 
 
 @kernel("Trilu")
@@ -295,4 +307,4 @@ def trilu(x: Array, k: Array | int | None = None, *, upper: int = 1) -> Array:
     return np.where(diagonal >= offset if upper else diagonal <= offset, x, zero)
 
 
-record("Trilu", input_shape)
+record("Trilu", input_shape, cases=movement_cases.triangle)

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnx_light import Array, Node, kernel
 
+from .. import _image_cases as image_cases
 from .._records import (
     PartialShape,
     record,
@@ -171,6 +172,7 @@ def _pooled_regions(node: Node, height: int, width: int) -> PartialShape:
 record(
     "RoiAlign",
     lambda node: _pooled_regions(node, node.attribute("output_height"), node.attribute("output_width")),
+    cases=image_cases.roi_align,
 )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from onnx_light import Array, Node, kernel
 
+from .. import _image_cases as image_cases
 from .._records import (
     PartialShape,
     given_sizes,
@@ -106,7 +107,7 @@ def _grid_sample_shape(node: Node) -> PartialShape:
     return [*sizes_of(node, 0, rank)[:2], *sizes_of(node, 1, rank)[1:-1]]
 
 
-record("GridSample", _grid_sample_shape)
+record("GridSample", _grid_sample_shape, cases=image_cases.grid_sample)
 
 
 @kernel("AffineGrid")
