@@ -13,16 +13,19 @@ import zoo
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(zoo.MODELS)}")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"`wild` for the wild set; default: {', '.join(zoo.ZOO)}"
+    )
     parser.add_argument("--zoo", type=Path, help="where models are kept (default: in the user cache)")
     args = parser.parse_args()
-    if unknown := [name for name in args.names if name not in zoo.MODELS]:
+    names = zoo.expanded(args.names)
+    if unknown := [name for name in names if name not in zoo.MODELS]:
         parser.error(f"unknown model {', '.join(unknown)}; choose from {', '.join(zoo.MODELS)}")
     folder = args.zoo or zoo.default_folder()
 
     os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     failed = False
-    for name in args.names or zoo.MODELS:
+    for name in names:
         if (folder / name / "model.onnx").exists():
             continue
         print(f"building {folder / name}", flush=True)

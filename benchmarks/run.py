@@ -21,7 +21,7 @@ def _select(
     parser: argparse.ArgumentParser, names: list[str], folder: Path
 ) -> tuple[dict[str, list[Path]], list[str]]:
     """Builds what is missing. Returns each model's cases, and the models that could not be built."""
-    wanted = [name.partition("/")[::2] for name in names or zoo.MODELS]
+    wanted = [name.partition("/")[::2] for name in zoo.expanded(names)]
     missing = [name for name in dict(wanted) if not (folder / name / "model.onnx").exists()]
     if unknown := [name for name in missing if name not in zoo.MODELS]:
         parser.error(f"unknown model {', '.join(unknown)}; choose from {', '.join(zoo.MODELS)}")
@@ -106,7 +106,10 @@ def _print_shares(results: list[Result], names: list[str], machine: dict[str, fl
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "names", nargs="*", metavar="NAME[/CASE]", help=f"default: all of {', '.join(zoo.MODELS)}"
+        "names",
+        nargs="*",
+        metavar="NAME[/CASE]",
+        help=f"`wild` for the wild set; default: {', '.join(zoo.ZOO)}",
     )
     parser.add_argument("--zoo", type=Path, help="where models are kept (default: in the user cache)")
     parser.add_argument(

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from . import speech, tables, text, vision
+from . import speech, tables, text, vision, wild
 from .common import Cases, run
 
 
@@ -51,6 +51,15 @@ MODELS = {
     "forest": Model(tables.forest),
     "pipeline": Model(tables.pipeline),
 }
+
+
+ZOO = list(MODELS)
+MODELS |= {name: Model(write) for name, write in wild.WRITERS.items()}
+
+
+def expanded(names: list[str]) -> list[str]:
+    """Returns the models that a command line names. No name means the zoo, and `wild` the wild set."""
+    return [each for name in names for each in (wild.WRITERS if name == "wild" else [name])] or ZOO
 
 
 def default_folder() -> Path:
