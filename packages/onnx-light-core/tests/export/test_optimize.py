@@ -148,6 +148,23 @@ def test_the_command_reports_and_the_option_writes_the_same(tmp_path, capsys):
     assert operators(onnx.load(other)) == ["Neg", "Add"]
 
 
+def test_the_basic_level_keeps_the_shape_arithmetic_that_other_tools_look_for(tmp_path):
+    original = model(
+        """g (float[N, 4] x) => (float[?, ?] y) {
+            s = Shape(x) n = Gather(s, zero) width = Gather(s, one) minus = Neg(one)
+            p = Concat<axis=0>(n, minus) q = Concat<axis=0>(width, minus) r = Concat<axis=0>(n, minus)
+            a = Reshape(x, p) b = Abs(a) c = Reshape(b, q) d = Neg(c) y = Reshape(d, r)
+        }""",
+        zero=ints(0),
+        one=ints(1),
+    )
+    options = SessionOptions(optimized_model_filepath=str(tmp_path / "out.onnx"))
+    options.graph_optimization_level = GraphOptimizationLevel.ORT_ENABLE_BASIC
+    InferenceSession(original, options)
+    kept = operators(onnx.load(tmp_path / "out.onnx"))
+    assert [kept.count(name) for name in ("Gather", "Concat", "Neg")] == [2, 3, 1]
+
+
 def test_external_data_goes_beside_the_new_model(tmp_path):
     path, folder, feeds = save(perceptron(), tmp_path, external=True), tmp_path / "new", {"x": normal(2, 16)}
     expected = onnxruntime.InferenceSession(path).run(None, feeds)[0]

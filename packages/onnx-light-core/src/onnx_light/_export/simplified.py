@@ -6,11 +6,12 @@ cannot, so none is made here.
 
 from __future__ import annotations
 
+import enum
 import functools
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx
 from onnx import helper, numpy_helper
@@ -19,7 +20,7 @@ from .._base.dtypes import DType
 from .._choose import Chooser
 from .._contract.kernel import Kernel
 from .._contract.libraries import BUILTIN
-from .._graph import Graph, Node, Value, canonical_domain
+from .._graph import Graph, Node, Trait, Value, canonical_domain
 from .._infer import Inference
 from .._limits import Limits
 from .._load import Source, load
@@ -35,6 +36,17 @@ from .reader import subgraphs
 from .writer import FIRST_IR_WITH_PLAIN_INITIALIZERS, standard_opset, write_model
 
 _MOST_GROWTH = 1 << 20  # In a file, a large tensor of zeros is better left as the node that makes it.
+
+
+class Shapes(enum.Enum):
+    """What becomes of the nodes that compute with shapes."""
+
+    KEPT = enum.auto()
+    """They stay as they were exported, unless the whole shape is fixed."""
+    FOLDED = enum.auto()
+    """Each size that is fixed becomes a constant."""
+    RESPELLED = enum.auto()
+    """The other sizes are also read where they first appear, and shared by all layers."""
 
 
 @dataclass(frozen=True)
@@ -58,18 +70,21 @@ class _StandardKernels(Chooser):
     """It folds with the session's kernels, and accepts only new nodes that the model's opset can spell."""
 
     opset = 0
-    rewrites_shapes = True
-    """Whether chains of shape arithmetic may be replaced."""
+    shapes = Shapes.KEPT
 
     def guard(self, node: Node, library: str) -> str | None:
-        return "a shared weight" if _would_copy_weight(node) else super().guard(node, library)
+        if _would_copy_weight(node):
+            return "a shared weight"
+        if self.shapes == Shapes.KEPT and _assembles_shape(node):
+            return "the shape of one reader"
+        return super().guard(node, library)
 
     def accepts(self, node: Node) -> bool:
         if node.body is not None:  # A function is inlined, whichever kernel would take it whole.
             return False
         if (node.domain, node.op_type) == DIMS:
             # It is spelled with operators that broadcast.
-            return self.rewrites_shapes and self.opset >= FIRST_MODERN_OPSET
+            return self.shapes == Shapes.RESPELLED and self.opset >= FIRST_MODERN_OPSET
         return not node.domain and is_spelled_alike(node.op_type, node.opset, self.opset)
 
 
@@ -84,6 +99,13 @@ def _would_copy_weight(node: Node) -> bool:
     if any(value.constant is None for value in inputs):
         return False
     return any(value.uses > 1 and _is_large(value) for value in inputs) and any(map(_is_large, node.outputs))
+
+
+def _assembles_shape(node: Node) -> bool:
+    """Tools that fuse a Reshape delete the Concat of its target, so no two may come to share one."""
+    if node.op_type != "Concat" or all(value and value.constant is not None for value in node.inputs):
+        return False
+    return any(value.dtype == DType.INT64 for value in node.outputs)
 
 
 def _label(domain: str, op_type: str) -> str:
@@ -122,19 +144,28 @@ def simplified(
     limits: Limits,
     *,
     optimize: bool,
+    follows_shapes: bool,
 ) -> Simplified:
-    """The result holds all its weights. Call it while the source is being read."""
+    """The result holds all its weights. Call it while the source is being read.
+
+    Without `follows_shapes`, arithmetic on a shape stays as it was exported unless the whole shape is fixed.
+    """
     original, weights = source.parse()
     defaults = _input_defaults(original)
+    schemas = dict(registry.schemas)
+    if not follows_shapes:
+        for key, schema in schemas.items():
+            if Trait.SHAPE_ONLY not in schema.traits:
+                schemas[key] = replace(schema, elements=None)
     before = _operators_of_proto(original.graph)
     # Shape arithmetic that is spelled anew is usually much shorter. Where it is longer, the old one stays.
-    for rewrites_shapes in True, False:
+    for shapes in (Shapes.RESPELLED, Shapes.FOLDED) if follows_shapes else (Shapes.KEPT,):
         graph = load(source, limits, overridden=defaults, trust_names=False).graph
         report = _Report(before)
         report.note("store constants as initializers", _operators_of_graph(graph))
-        inference = Inference(registry.schemas)
+        inference = Inference(schemas)
         kernels = _StandardKernels(registry, inference, tuned, resources)
-        kernels.opset, kernels.rewrites_shapes = standard_opset(original, original), rewrites_shapes
+        kernels.opset, kernels.shapes = standard_opset(original, original), shapes
         context = Context(inference, kernels, Allowance(min(limits.folded_bytes, _MOST_GROWTH)))
         lower(graph, context, lambda node: None)
         report.note("inline functions", _operators_of_graph(graph))

@@ -11,7 +11,7 @@ from .._base.saving import check_target
 from .._export.files import SMALLEST_EXTERNAL, save_model
 from .._export.simplified import Change, simplified
 from .._native import Resources
-from .._ort.options import SessionOptions
+from .._ort.options import GraphOptimizationLevel, SessionOptions
 from .._plan.build import Builder
 
 _DATA_FILE = "session.optimized_model_external_initializers_file_name"
@@ -42,7 +42,14 @@ def write_optimized(
         check_target(path, sources)
         folding = Resources(builder.resources.threads, 0, builder.resources.flush_denormals)
         result = simplified(
-            source, builder.registry, builder.tuned, folding, builder.limits, optimize=builder.optimize
+            source,
+            builder.registry,
+            builder.tuned,
+            folding,
+            builder.limits,
+            optimize=builder.optimize,
+            # onnxruntime's tools ask for this level, and then look for the patterns that exporters write.
+            follows_shapes=options.graph_optimization_level != GraphOptimizationLevel.ORT_ENABLE_BASIC,
         )
     files = save_model(
         result.model,
