@@ -129,33 +129,47 @@ struct ShortSums {
     return chunk;
   }
 
-  // With large weights, one row has too little work to repay a choice for each chunk and step. Its bytes are
-  // cut into nibbles instead, whose products with any weights fit 16 bits over a whole chunk.
-  static void MultiplyOneRow(const Int8PanelProduct& p, int64_t row, PrefetchCursor& cursor) {
+  // One row leaves registers for its totals. In a chunk that does not fit, its bytes are cut into nibbles,
+  // whose products with any weights do. That is quicker than a choice for each step.
+  static void MultiplyOneRow(const Int8PanelProduct& p, int64_t row, const SquaredNorm* norms,
+                             PrefetchCursor& cursor) {
     constexpr int kRows = 1;
     Int8Tile<kRows> tile(p, row);
     PrefetchCursor ahead = cursor;
-    const Shorts offset = Shorts{} + static_cast<int16_t>(p.a.offset);
+    const Shorts offset = Shorts{} + static_cast<int16_t>(p.a.offset), ones = Shorts{} + 1;
+    // Where only some chunks fit, mispredicted branches cost more than those chunks save.
+    const bool tries_short = p.a.length > 0 && Fits(p, norms, 0);
     tile.Load(p.start, 0);
     for (int64_t start = 0, chunk = 0; start < p.a.length; start += kChunkDepth, ++chunk) {
-      UVec low[kVectors] = {}, high[kVectors] = {};
-      const auto step = [&](int64_t k) OL_LAMBDA {
-        const UVec bytes = Read<uint32_t>(tile.a[0] + k) + UVec{};
-        OL_UNROLL for (int v = 0; v < kVectors; ++v) {
-          const UVec weights = Read<UVec>(tile.b + k * (kStepBytes / kStepDepth) + v * kVectorBytes);
-          Pairs::Add(low[v], bytes & 0x0F0F0F0F, weights);
-          Pairs::Add(high[v], bytes >> 4 & 0x0F0F0F0F, weights);
+      const auto for_each_step = [&](const auto& add) OL_LAMBDA {
+        const auto step = [&](int64_t k) OL_LAMBDA {
+          const UVec bytes = Read<uint32_t>(tile.a[0] + k) + UVec{};
+          OL_UNROLL for (int v = 0; v < kVectors; ++v)
+              add(v, bytes, Read<UVec>(tile.b + k * (kStepBytes / kStepDepth) + v * kVectorBytes));
+        };
+        if (start + kChunkDepth <= p.a.length) {
+          OL_UNROLL for (int i = 0; i < kChunkSteps; ++i) step(start + i * kStepDepth);
+        } else {
+          for (int64_t k = start; k < p.a.length; k += kStepDepth) step(k);
         }
       };
-      if (start + kChunkDepth <= p.a.length) {
-        OL_UNROLL for (int i = 0; i < kChunkSteps; ++i) step(start + i * kStepDepth);
+      UVec low[kVectors] = {}, high[kVectors] = {};
+      if (tries_short && Fits(p, norms, chunk)) {
+        for_each_step([&](int v, UVec bytes, UVec weights) OL_LAMBDA { Pairs::Add(low[v], bytes, weights); });
+        OL_EACH_SUM {
+          if constexpr (kHasOffset)
+            low[v] = (UVec)((UShorts)low[v] - (UShorts)HalfSums(p, chunk, v) * (UShorts)offset);
+          tile.sums[r][v] += PairProducts((Shorts)low[v], ones);
+        }
       } else {
-        for (int64_t k = start; k < p.a.length; k += kStepDepth) step(k);
-      }
-      OL_EACH_SUM {
-        tile.sums[r][v] +=
-            PairProducts((Shorts)low[v], Shorts{} + 1) + PairProducts((Shorts)high[v], Shorts{} + 16);
-        if constexpr (kHasOffset) tile.sums[r][v] -= PairProducts(HalfSums(p, chunk, v), offset);
+        for_each_step([&](int v, UVec bytes, UVec weights) OL_LAMBDA {
+          Pairs::Add(low[v], bytes & 0x0F0F0F0F, weights);
+          Pairs::Add(high[v], bytes >> 4 & 0x0F0F0F0F, weights);
+        });
+        OL_EACH_SUM {
+          tile.sums[r][v] += PairProducts((Shorts)low[v], ones) + PairProducts((Shorts)high[v], ones * 16);
+          if constexpr (kHasOffset) tile.sums[r][v] -= PairProducts(HalfSums(p, chunk, v), offset);
+        }
       }
       Fetch(ahead);
     }
@@ -174,6 +188,7 @@ struct ShortSums {
   template <int kRows>
   static void Multiply(const Int8PanelProduct& p, int64_t first, const SquaredNorm* norms,
                        PrefetchCursor& cursor) {
+    if constexpr (kRows == 1) return MultiplyOneRow(p, first, norms, cursor);
     Int8Tile<kRows> tile(p, first);
     const int64_t steps = p.a.length / kStepDepth;
     const auto take = [&](int64_t chunk, const int32_t* before, int64_t before_step) OL_LAMBDA {
@@ -198,7 +213,6 @@ struct ShortSums {
       tile.Load(p.start, 0);
       return tile.Store();
     }
-    if (kRows == 1 && !Fits(p, norms, 0)) return MultiplyOneRow(p, first, cursor);
     for (int64_t chunk = take(0, p.start, 0); chunk * kChunkSteps < steps;)
       chunk = take(chunk, tile.totals, kStripColumns);
   }
