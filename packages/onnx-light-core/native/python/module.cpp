@@ -7,6 +7,7 @@
 #include "mapped_file.h"
 #include "nodes.h"
 #include "python_plan.h"
+#include "string_movement.h"
 #include "subgraphs.h"
 #include "text_kernels.h"
 
@@ -153,6 +154,7 @@ PYBIND11_MODULE(_native, m) {
   DefineControlFlow(m);
   DefineMappedFile(m);
   DefineObjectKernels(m);
+  DefineStringMovement(m);
   DefineTextKernels(m);
 }
 

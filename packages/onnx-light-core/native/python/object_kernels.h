@@ -33,6 +33,26 @@ class ObjectKernel {
   int32_t output_dtype_;
 };
 
+// Computes a string tensor in the usual cases, and leaves the others to a Python function, errors included.
+class ShortCut : public ObjectKernel {
+ protected:
+  ShortCut(size_t input_count, py::function general)
+      : ObjectKernel(input_count, core::runtime::kString), general_(std::move(general)) {
+    if (input_count == 0) throw py::value_error("expected at least one input");
+  }
+
+  // Returns null for a case that it does not take.
+  virtual py::object Try(const py::args& inputs) const = 0;
+
+ private:
+  py::object Run(const py::args& inputs) const override {
+    const py::object result = Try(inputs);
+    return result ? result : CallPython(general_, inputs);
+  }
+
+  py::function general_;
+};
+
 // Makes a dictionary from the labels to the scores of each row.
 class ZipMap : public ObjectKernel {
  public:
@@ -151,48 +171,6 @@ class StringTable : public ObjectKernel {
   py::array values_;
 };
 
-// Gather on a string tensor.
-class GatherStrings : public ObjectKernel {
- public:
-  explicit GatherStrings(int64_t axis) : ObjectKernel(2, core::runtime::kString), axis_(axis) {}
-
- private:
-  py::object Run(const py::args& inputs) const override {
-    const Strings data(inputs[0]);
-    const py::array_t<int64_t, py::array::c_style> indices(DenseArray(inputs[1]));
-    const Sizes sizes = data.sizes();
-    const auto rank = static_cast<int64_t>(sizes.size());
-    if (axis_ < -rank || axis_ >= rank) {
-      throw py::value_error("axis " + std::to_string(axis_) + " is out of range for rank " +
-                            std::to_string(rank));
-    }
-    const int64_t axis = axis_ < 0 ? axis_ + rank : axis_, length = sizes[axis], count = indices.size();
-    const int64_t* picked = indices.data();
-    for (int64_t i = 0; i < count; ++i) {
-      if (picked[i] >= -length && picked[i] < length) continue;
-      throw py::value_error("the indices must lie in [" + std::to_string(-length) + ", " +
-                            std::to_string(length - 1) + "], got " + std::to_string(picked[i]));
-    }
-    Sizes result(sizes.begin(), sizes.begin() + axis);
-    result.insert(result.end(), indices.shape(), indices.shape() + indices.ndim());
-    result.insert(result.end(), sizes.begin() + axis + 1, sizes.end());
-    StringWriter y(result);
-    if (y.array().size() == 0) return y.array();
-
-    int64_t inner = 1;
-    for (int64_t later = axis + 1; later < rank; ++later) inner *= sizes[later];
-    for (int64_t start = 0, end = data.size(); start < end; start += length * inner) {
-      for (int64_t i = 0; i < count; ++i) {
-        const int64_t index = picked[i] < 0 ? picked[i] + length : picked[i];
-        for (int64_t j = 0; j < inner; ++j) y.Append(data[start + index * inner + j]);
-      }
-    }
-    return y.array();
-  }
-
-  int64_t axis_;
-};
-
 inline void DefineObjectKernels(py::module_& m) {
   py::class_<ObjectKernel>(m, "ObjectKernel")
       .def_property_readonly("output_dtype", &ObjectKernel::output_dtype)
@@ -202,7 +180,6 @@ inline void DefineObjectKernels(py::module_& m) {
       .def(py::init<const py::list&, int64_t, bool>(), py::arg("columns"), py::arg("width"),
            py::arg("allows_unknown"));
   py::class_<StringTable, ObjectKernel>(m, "StringTable").def(py::init<py::dict, py::handle>());
-  py::class_<GatherStrings, ObjectKernel>(m, "GatherStrings").def(py::init<int64_t>());
 }
 
 }  // namespace onnx_light::python

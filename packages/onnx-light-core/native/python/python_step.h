@@ -4,6 +4,7 @@
 #include "../runtime/prepared.h"
 #include "blas_threads.h"
 #include "numpy_memory.h"
+#include "object_kernels.h"
 
 namespace onnx_light::python {
 
@@ -29,18 +30,37 @@ inline void RefuseVastEmpty(const Value* value) {
           " elements, which is too large");
 }
 
+inline py::tuple ArgumentsOf(const Call& call) {
+  for (size_t i = 0; i < call.num_inputs; ++i) RefuseVastEmpty(call.input(i));
+  py::tuple arguments(call.num_inputs);
+  for (size_t i = 0; i < call.num_inputs; ++i) arguments[i] = ReadOnlyView(call.pool, call.input(i));
+  return arguments;
+}
+
 // The callable takes the inputs and returns a tuple with one item for each output.
-inline int RunPythonStep(const void* function, OlCall* raw) {
+inline py::tuple CallFunction(const void* function, const Call& call) {
+  const BlasLimit blas(call.threads);
+  return CallPython(static_cast<PyObject*>(const_cast<void*>(function)), ArgumentsOf(call));
+}
+
+// Going through Python would take longer than many of these kernels do.
+inline py::tuple CallObjectKernel(const void* kernel, const Call& call) {
+  try {
+    return static_cast<const ObjectKernel*>(kernel)->Call(ArgumentsOf(call));
+  } catch (const py::builtin_exception& error) {
+    error.set_error();
+    throw py::error_already_set();
+  }
+}
+
+template <py::tuple (*kCall)(const void*, const Call&)>
+int RunPythonStep(const void* target, OlCall* raw) {
   Call& call = static_cast<Call&>(*raw);
   // A kernel may load or call a library that changes the mode, which must not reach the later steps.
   const FloatingPointScope restore_mode(FloatingPointMode::Current());
   const WithGil gil;
   try {
-    const BlasLimit blas(call.threads);
-    for (size_t i = 0; i < call.num_inputs; ++i) RefuseVastEmpty(call.input(i));
-    py::tuple arguments(call.num_inputs);
-    for (size_t i = 0; i < call.num_inputs; ++i) arguments[i] = ReadOnlyView(call.pool, call.input(i));
-    const py::tuple results = CallPython(static_cast<PyObject*>(const_cast<void*>(function)), arguments);
+    const py::tuple results = kCall(target, call);
     for (size_t i = 0; i < call.num_outputs; ++i) call.outputs[i] = ToValue(py::object(results[i]));
     return OL_OK;
   } catch (const py::error_already_set& error) {
@@ -57,15 +77,21 @@ inline int RunPythonStep(const void* function, OlCall* raw) {
   return OL_FAILED;
 }
 
-// The caller keeps `function` alive, in a place where Python's cycle collector sees it.
-inline std::shared_ptr<Prepared> PythonStep(py::handle function) {
+template <py::tuple (*kCall)(const void*, const Call&)>
+std::shared_ptr<Prepared> StepOf(void* target) {
   static const OlKernel kernel = [] {
     OlKernel made{};
-    made.run = RunPythonStep;
+    made.run = RunPythonStep<kCall>;
     made.release = [](void*) {};
     return made;
   }();
-  return std::make_shared<Prepared>(kernel, function.ptr());
+  return std::make_shared<Prepared>(kernel, target);
+}
+
+// The caller keeps `function` alive, in a place where Python's cycle collector sees it.
+inline std::shared_ptr<Prepared> PythonStep(py::handle function) {
+  if (py::isinstance<ObjectKernel>(function)) return StepOf<CallObjectKernel>(function.cast<ObjectKernel*>());
+  return StepOf<CallFunction>(function.ptr());
 }
 
 }  // namespace onnx_light::python

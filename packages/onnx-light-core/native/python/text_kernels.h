@@ -7,12 +7,62 @@
 
 namespace onnx_light::python {
 
-// Tokenizer, where a token is a whole run of the characters of one class. Its result has a row of tokens for
-// each string, between `marks` if there are two, and padded to the longest row.
+// StringNormalizer. The short cut takes ASCII text, whose case is the same in nearly all locales.
+class AsciiNormalizer : public ShortCut {
+ public:
+  enum Case { kKept, kLower, kUpper };
+
+  // A word is dropped if `stopwords` has it, in lower case unless `is_case_sensitive`.
+  AsciiNormalizer(py::function general, const std::string& action, py::set stopwords, bool is_case_sensitive)
+      : ShortCut(1, std::move(general)),
+        result_case_(action == "LOWER"   ? kLower
+                     : action == "UPPER" ? kUpper
+                                         : kKept),
+        key_case_(is_case_sensitive ? kKept : kLower),
+        stopwords_(std::move(stopwords)) {}
+
+ private:
+  static py::object InCase(PyObject* word, Case wanted) {
+    if (wanted == kKept) return py::reinterpret_borrow<py::object>(word);
+    const Py_ssize_t length = PyUnicode_GET_LENGTH(word);
+    const auto changed = py::reinterpret_steal<py::object>(PyUnicode_New(length, /*maxchar=*/127));
+    if (!changed) throw py::error_already_set();
+    const Py_UCS1 first = wanted == kLower ? 'A' : 'a', *from = PyUnicode_1BYTE_DATA(word);
+    Py_UCS1* to = PyUnicode_1BYTE_DATA(changed.ptr());
+    for (Py_ssize_t i = 0; i < length; ++i)
+      to[i] = from[i] >= first && from[i] <= first + ('z' - 'a') ? from[i] ^ ('a' - 'A') : from[i];
+    return changed;
+  }
+
+  py::object Try(const py::args& inputs) const override {
+    const Strings x(inputs[0]);
+    Sizes sizes = x.sizes();
+    if (sizes.size() != 1 && (sizes.size() != 2 || sizes[0] != 1)) return {};
+    std::vector<py::object> words;
+    for (int64_t i = 0, count = x.size(); i < count; ++i) {
+      if (!PyUnicode_IS_ASCII(x[i])) return {};
+      if (stopwords_.empty() || !stopwords_.contains(InCase(x[i], key_case_)))
+        words.push_back(InCase(x[i], result_case_));
+    }
+    if (words.empty()) return {};
+    sizes.back() = words.size();
+    StringWriter y(sizes);
+    for (const py::object& word : words) y.Append(word);
+    return y.array();
+  }
+
+  Case result_case_, key_case_;
+  py::set stopwords_;
+};
+
+// Tokenizer, where a token is a whole run of the characters of one class, or else any one character. Its
+// result has a row of tokens for each string, between `marks` if there are two, and padded to the longest
+// row.
 class RunTokenizer : public ObjectKernel {
  public:
-  // is_member(code point) says whether a character is of the class. It is asked once for each.
-  RunTokenizer(py::function is_member, int64_t shortest, py::tuple marks, py::str padding)
+  // is_member(code point) says whether a character is of the class. It is asked once for each. With
+  // None in its place, each character is a token.
+  RunTokenizer(py::object is_member, int64_t shortest, py::tuple marks, py::str padding)
       : ObjectKernel(1, core::runtime::kString),
         is_member_(std::move(is_member)),
         shortest_(std::max<int64_t>(shortest, 1)),
@@ -62,15 +112,21 @@ class RunTokenizer : public ObjectKernel {
     const int64_t length = PyUnicode_GetLength(text);
     const int kind = PyUnicode_KIND(text);
     const void* characters = PyUnicode_DATA(text);
-    for (int64_t start = 0, end = 0; start < length; start = ++end) {
-      while (end < length && IsMember(PyUnicode_READ(kind, characters, end))) ++end;
-      if (end - start < shortest_) continue;
+    const auto take = [&](int64_t start, int64_t end) {
       tokens.push_back(py::reinterpret_steal<py::object>(PyUnicode_Substring(text, start, end)));
       if (!tokens.back()) throw py::error_already_set();
+    };
+    if (is_member_.is_none()) {
+      for (int64_t i = 0; i < length; ++i) take(i, i + 1);
+      return;
+    }
+    for (int64_t start = 0, end = 0; start < length; start = ++end) {
+      while (end < length && IsMember(PyUnicode_READ(kind, characters, end))) ++end;
+      if (end - start >= shortest_) take(start, end);
     }
   }
 
-  py::function is_member_;
+  py::object is_member_;
   mutable std::vector<Answer> answers_;  // It has an entry for each code point up to the highest seen.
   int64_t shortest_;
   py::tuple marks_;
@@ -214,8 +270,10 @@ class MurmurHash : public ObjectKernel {
 };
 
 inline void DefineTextKernels(py::module_& m) {
+  py::class_<AsciiNormalizer, ObjectKernel>(m, "AsciiNormalizer")
+      .def(py::init<py::function, const std::string&, py::set, bool>());
   py::class_<RunTokenizer, ObjectKernel>(m, "RunTokenizer")
-      .def(py::init<py::function, int64_t, py::tuple, py::str>());
+      .def(py::init<py::object, int64_t, py::tuple, py::str>());
   py::class_<NgramCounter, ObjectKernel>(m, "NgramCounter")
       .def(py::init([](py::dict tokens, const py::list& grams, const py::list& columns, int64_t width,
                        py::object weights, int64_t shortest, int64_t longest, int64_t skips,

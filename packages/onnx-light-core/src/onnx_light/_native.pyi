@@ -92,11 +92,28 @@ class StringTable(ObjectKernel):
     def __init__(self, positions: dict[str, int], values: Array, /) -> None: ...
 
 class GatherStrings(ObjectKernel):
-    def __init__(self, axis: int, /) -> None: ...
+    def __init__(self, general: Callable[..., Array], axis: int, extracts_features: bool) -> None: ...
+
+class ReshapeStrings(ObjectKernel):
+    def __init__(self, general: Callable[..., Array], /) -> None: ...
+
+class FlattenStrings(ObjectKernel):
+    def __init__(self, general: Callable[..., Array], axis: int, /) -> None: ...
+
+class ConcatStrings(ObjectKernel):
+    def __init__(self, general: Callable[..., Array], count: int, axis: int, /) -> None: ...
+
+class WhereStrings(ObjectKernel):
+    def __init__(self, general: Callable[..., Array], /) -> None: ...
+
+class AsciiNormalizer(ObjectKernel):
+    def __init__(
+        self, general: Callable[..., Array], action: str, stopwords: set[str], is_case_sensitive: bool, /
+    ) -> None: ...
 
 class RunTokenizer(ObjectKernel):
     def __init__(
-        self, is_member: Callable[[int], bool], shortest: int, marks: tuple[str, ...], padding: str, /
+        self, is_member: Callable[[int], bool] | None, shortest: int, marks: tuple[str, ...], padding: str, /
     ) -> None: ...
 
 class NgramCounter(ObjectKernel):

@@ -176,19 +176,6 @@ def test_a_quantized_lstm_does_not_depend_on_the_threads():
     np.testing.assert_array_equal(*(session.run(None, g.feeds)[0] for session in sessions))
 
 
-@pytest.mark.parametrize("axis", [0, 1, -1])
-@pytest.mark.parametrize("indices", [np.int64(-1), np.int32([[1, 0], [-2, 1]]), np.zeros(0, np.int64)])
-def test_gather_on_strings(axis, indices):
-    g = Graph()
-    table = np.arange(24).reshape(2, 3, 4).astype(str).astype(object)
-    session = g.session(g("Gather", g.input(table), g.input(np.asarray(indices)), axis=axis))
-    assert [step.op_type for step in session.explain()] == ["GatherStrings"]
-    np.testing.assert_array_equal(session.run(None, g.feeds)[0], table.take(indices, axis))
-    if indices.size:
-        with pytest.raises(Exception, match="the indices must lie in"):
-            session.run(None, g.feeds | {"x1": np.full_like(indices, 4)})
-
-
 @pytest.mark.parametrize(("dtype", "low"), [(ml_dtypes.int4, -8), (ml_dtypes.uint4, 0)])
 @pytest.mark.parametrize("has_zero_points", [False, True])
 def test_an_embedding_table_of_four_bit_elements(dtype, low, has_zero_points):

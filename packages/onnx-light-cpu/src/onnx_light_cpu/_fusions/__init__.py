@@ -26,9 +26,9 @@ _PHASES: dict[Phase, list[Rewrite]] = {
         activations.microsoft_gelu,
         convolution.padded_convolution,
         flattened.flattened_product,
+        ml.encode_constant,
         ml.join_one_hot_encoders,
         ml.number_the_classes,
-        ml.gather_strings,  # It also takes the Gather that the line above makes.
         normalization.layer_normalization,
         normalization.rms_normalization,  # It would also match the end of a layer normalization.
         normalization.batch_normalization,
@@ -77,7 +77,7 @@ _PHASES: dict[Phase, list[Rewrite]] = {
         low_bit.merge_low_bit_projections,
         linear.merge_projections,
     ],
-    Phase.CHAIN: [normalization.residual_normalization, chains.element_wise_chain],
+    Phase.CHAIN: [ml.move_strings, normalization.residual_normalization, chains.element_wise_chain],
 }
 REWRITES = [replace(rewrite, order=phase) for phase, rewrites in _PHASES.items() for rewrite in rewrites]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_light import DType, Editor, Node, pattern
+from onnx_light import DType, Editor, Node, Value, pattern
 
 from .matching import private_source
 
@@ -29,11 +29,19 @@ def number_the_classes(editor: Editor, node: Node) -> None:
         editor.replace(node.outputs, [labels, winners.producer.outputs[1]])
 
 
-@pattern("Gather")
-def gather_strings(editor: Editor, node: Node) -> None:
-    """The core has a compiled kernel for this, which costs a fraction of a NumPy step."""
-    if node.input(0).dtype == DType.STRING:
-        new = editor.op("GatherStrings", *node.inputs, domain="onnx_light", axis=node.attribute("axis"))
+@pattern(f"{_DOMAIN}:LabelEncoder")
+def encode_constant(editor: Editor, node: Node) -> None:
+    """skl2onnx writes a constant string, such as an imputer's fill value, as the label of a constant."""
+    key = node.input(0).constant
+    if key is not None and key.size == 1 and (results := editor.evaluate(node)):
+        editor.replace(node.outputs[0], Value.of(results[0]))
+
+
+@pattern("Concat", "Flatten", "Gather", "Reshape", "Where", f"{_DOMAIN}:ArrayFeatureExtractor")
+def move_strings(editor: Editor, node: Node) -> None:
+    """The core has compiled kernels for these, which cost a fraction of a NumPy step."""
+    if node.outputs[0].dtype == DType.STRING and "shape" not in node.attributes:
+        new = editor.op(f"{node.op_type}Strings", *node.inputs, domain="onnx_light", **node.attributes)
         editor.replace(node.outputs[0], new)
 
 

@@ -8,12 +8,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from onnx_light import Array, DType, Node, Schema, Trait, kernel
+from onnx_light import Array, Node, Trait, kernel
 
 from ... import _native
-from ..._contract.schema import OutputType
 from ._records import broadcast_shape, input_shape, record
-from ._support import axis_of, checked_shape, one_of
+from ._support import checked_shape, one_of
 
 # These languages pair a dotted i with a dotted capital, and a dotless i with I. Windows spells the names out.
 _TURKIC_LANGUAGES = ("az", "crh", "ku", "tr", "azerbaijani", "azeri", "turkish")
@@ -43,8 +42,7 @@ def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[
 record("StringSplit", shapes=lambda node: [(*input_shape(node), None), input_shape(node)])
 
 
-@kernel("StringNormalizer")
-class StringNormalizer:
+class _Normalizer:
     """Case follows Unicode's rules, or ASCII's in the C locale. It never depends on the host's locales."""
 
     def __init__(self, node: Node) -> None:
@@ -55,9 +53,9 @@ class StringNormalizer:
         locale = node.attribute("locale") or ""
         language = re.split("[-_.@]", locale)[0].lower()
         self._is_ascii = locale in ("C", "POSIX")
-        self._is_turkic = language in _TURKIC_LANGUAGES
-        self._stopwords = set(map(self._key, node.attribute("stopwords") or ()))
-        uses_case = action != "NONE" or (self._stopwords and self._key is not str)
+        self.is_turkic = language in _TURKIC_LANGUAGES
+        self.stopwords = set(map(self._key, node.attribute("stopwords") or ()))
+        uses_case = action != "NONE" or (self.stopwords and self._key is not str)
         if uses_case and language in ("lt", "lithuanian"):
             raise ValueError(
                 f"locale {locale!r} has case rules of its own for an accented i, which are not supported; "
@@ -67,20 +65,32 @@ class StringNormalizer:
     def _lower(self, word: str) -> str:
         if self._is_ascii and not word.isascii():
             return word.translate(_ASCII_SMALL_LETTERS)
-        return (word.translate(_TURKIC_SMALL_LETTERS) if self._is_turkic else word).lower()
+        return (word.translate(_TURKIC_SMALL_LETTERS) if self.is_turkic else word).lower()
 
     def _upper(self, word: str) -> str:
         if self._is_ascii and not word.isascii():
             return word.translate(_ASCII_CAPITALS)
-        return (word.translate(_TURKIC_CAPITALS) if self._is_turkic else word).upper()
+        return (word.translate(_TURKIC_CAPITALS) if self.is_turkic else word).upper()
 
     def __call__(self, x: Array) -> Array:
         if x.shape[:-1] not in ((), (1,)) or not x.ndim:
             raise ValueError(f"expected shape (C,) or (1, C), got {x.shape}")
         words = list(x.flat)
-        if self._stopwords:
-            words = [word for word in words if self._key(word) not in self._stopwords]
+        if self.stopwords:
+            words = [word for word in words if self._key(word) not in self.stopwords]
         return np.array([*map(self._change, words)] or [""], object).reshape(*x.shape[:-1], -1)
+
+
+@kernel("StringNormalizer")
+class StringNormalizer:
+    def __init__(self, node: Node) -> None:
+        self._general = general = _Normalizer(node)
+        if not general.is_turkic:
+            action, is_sensitive = node.attribute("case_change_action"), node.attribute("is_case_sensitive")
+            self.compiled = _native.AsciiNormalizer(general, action, general.stopwords, bool(is_sensitive))
+
+    def __call__(self, x: Array) -> Array:
+        return self._general(x)
 
 
 record("StringNormalizer", lambda node: (*input_shape(node)[:-1], None))
@@ -137,30 +147,3 @@ class TfIdfVectorizer:
 
 
 record("TfIdfVectorizer", lambda node: (*input_shape(node)[:-1], max(node.attributes["ngram_indexes"]) + 1))
-
-
-@kernel("GatherStrings", "onnx_light", dtypes=[DType.STRING])
-class GatherStrings:
-    """Gather on strings, which picks a classifier's labels and the columns of a table."""
-
-    def __init__(self, node: Node) -> None:
-        self.compiled = _native.GatherStrings(node.attribute("axis"))
-
-
-def _infer_gather(node: Node) -> list[OutputType]:
-    data, indices = node.input(0).shape, node.input(1).shape
-    if data is None or indices is None:
-        return [(DType.STRING, None)]
-    axis = axis_of(node.attribute("axis"), len(data))
-    return [(DType.STRING, (*data[:axis], *indices, *data[axis + 1 :]))]
-
-
-SCHEMAS = [
-    Schema(
-        "GatherStrings",
-        "onnx_light",
-        _infer_gather,
-        attributes={"axis": 0},
-        traits=Trait.MOVEMENT | Trait.PICKING,
-    )
-]

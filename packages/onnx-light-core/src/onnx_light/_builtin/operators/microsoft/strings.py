@@ -69,10 +69,10 @@ class Tokenizer:
         self._shortest = positive(node.attribute("mincharnum"), "mincharnum")
         self._marks = _MARKS if node.attribute("mark") else ()
         self._padding = node.attribute("pad_value")
-        self._by_character = separators == [""] if separators else token == "."
-        if self._by_character:
+        if separators == [""] or (not separators and token == "."):
             if self._shortest > 1:
                 raise ValueError(f"tokens of one character need mincharnum = 1, got {self._shortest}")
+            self.compiled = RunTokenizer(None, 1, self._marks, self._padding)
             return
         self._separators = [_compile(separator) for separator in separators]
         self._token = None if separators else _compile(token)
@@ -104,8 +104,6 @@ class Tokenizer:
             position = end if end > start else _next_character(encoded, start)
 
     def _tokens(self, text: str) -> list[str]:
-        if self._by_character:
-            return list(text)
         if self._token is not None:
             return list(self._matches(self._token, text))
         tokens = [text]
