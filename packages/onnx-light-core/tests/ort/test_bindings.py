@@ -86,6 +86,24 @@ def test_an_allocated_output_is_reused_until_it_is_bound_again(session):
     assert_same(binding.copy_outputs_to_cpu()[0], -3 * X)
 
 
+def test_the_native_objects_that_libraries_reach_for(ort, session):
+    inner, value = session._sess, ort.OrtValue.ortvalue_from_numpy(X)._get_c_value()
+    assert [entry.name for entry in inner.outputs_meta] == ["y", "z"]
+    assert_same(inner.run(["z"], {"x": X}, None)[0], -X)
+    assert_same(inner.run_with_ort_values({"x": value}, ["z"], None)[0].numpy(), -X)
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", X)
+    binding.bind_output("z")
+    inner.run_with_iobinding(binding._iobinding, None)
+    vector = binding.get_outputs_as_ortvaluevector()
+    assert (len(vector), vector.element_type_at(0)) == (1, 1)
+    feeds, fetches = type(vector)(), type(vector)()
+    feeds.push_back(vector[0])
+    device = ort.OrtDevice.make("cpu", 0)._get_c_device()
+    inner.run_with_ortvaluevector(ort.RunOptions(), ["x"], feeds, ["z"], fetches, [device])
+    assert_same(fetches[0].numpy(), X)
+
+
 def test_mistakes_raise_runtime_error(ort, session):
     binding = session.io_binding()
     with pytest.raises(RuntimeError):

@@ -17,8 +17,8 @@ def replace_onnxruntime() -> None:
 
     It reaches this process and the workers of `multiprocessing`. `onnx-light exec` reaches all children.
     """
-    present = sys.modules.get("onnxruntime")
-    if present is not None and not str(getattr(present, "__file__", "")).startswith(STAND_IN_FOLDER):
+    present, ours = sys.modules.get("onnxruntime"), sys.modules["onnx_light"]
+    if present is not None and getattr(present, "InferenceSession", None) is not ours.InferenceSession:
         raise OnnxLightError("onnxruntime is imported already: call replace_onnxruntime() before that")
     sys.path[:] = [STAND_IN_FOLDER, *(entry for entry in sys.path if entry != STAND_IN_FOLDER)]
     if present is None:

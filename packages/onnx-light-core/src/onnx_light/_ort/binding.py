@@ -14,7 +14,7 @@ from .._base.errors import InputError, StepError, UsageError, suggest
 from .._plan.feeds import own
 from .descriptions import NodeArg
 from .devices import require_cpu
-from .values import OrtValue, checked_shape, contents_of, element_dtype
+from .values import OrtValue, OrtValueVector, checked_shape, contents_of, element_dtype
 
 
 class BoundStepError(StepError, RuntimeError):
@@ -22,6 +22,8 @@ class BoundStepError(StepError, RuntimeError):
 
 
 class _Session(Protocol):
+    @property
+    def engine(self) -> object: ...
     @property
     def _inputs_meta(self) -> list[NodeArg]: ...
     @property
@@ -54,7 +56,8 @@ class IOBinding:
     """Each run reads the bound inputs as they are then, and leaves its results in the bound outputs."""
 
     def __init__(self, session: _Session) -> None:
-        self.session = session
+        self.engine = session.engine
+        """It tells whose binding this is."""
         self._types = {output.name: output.type for output in session._outputs_meta}
         self._input_names = [
             entry.name for entry in (*session._inputs_meta, *session._overridable_initializers)
@@ -63,6 +66,11 @@ class IOBinding:
         self._outputs: dict[str, OrtValue] = {}
         self._provided: set[str] = set()
         """The outputs whose memory the caller has provided."""
+
+    @property
+    def _iobinding(self) -> IOBinding:
+        """Libraries reach for the native object inside onnxruntime's class. Here the two are one."""
+        return self
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         if name not in self._input_names:
@@ -115,6 +123,9 @@ class IOBinding:
     def get_outputs(self) -> list[OrtValue]:
         """Returns them in the order in which they were first bound."""
         return list(self._outputs.values())
+
+    def get_outputs_as_ortvaluevector(self) -> OrtValueVector:
+        return OrtValueVector(self._outputs.values())
 
     def copy_outputs_to_cpu(self) -> list[Any]:
         return [own(value.contents) for value in self._outputs.values()]

@@ -81,6 +81,9 @@ class OrtDevice:
     def default_memory() -> int:
         return OrtDeviceMemoryType.DEFAULT.value
 
+    def _get_c_device(self) -> OrtDevice:
+        return self
+
     def device_type(self) -> int:
         return self._type
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -164,6 +164,30 @@ class OrtValue:
 
     def __repr__(self) -> str:
         return f"OrtValue({self.data_type()}{self.shape() if self.is_tensor() else ''})"
+
+
+class OrtValueVector(list[OrtValue]):
+    """The list of onnxruntime's native module."""
+
+    def push_back(self, value: Any, is_bool_tensor: bool = False) -> None:
+        """Takes an OrtValue or a DLPack capsule."""
+        self.append(value if isinstance(value, OrtValue) else OrtValue.from_dlpack(value, is_bool_tensor))
+
+    def reserve(self, size: int) -> None:
+        """Has no effect: a list grows by itself."""
+
+    def shrink_to_fit(self) -> None:
+        """Has no effect: a list shrinks by itself."""
+
+    def element_type_at(self, index: int) -> int:
+        return self[index].element_type()
+
+    def dlpack_at(self, index: int) -> Any:
+        return self[index].to_dlpack()
+
+    def to_dlpacks(self, to_tensor: Callable[[Any], Any] | None) -> list[Any]:
+        capsules = [value.to_dlpack() for value in self]
+        return capsules if to_tensor is None else list(map(to_tensor, capsules))
 
 
 def contents_of(name: str, value: OrtValue) -> Any:

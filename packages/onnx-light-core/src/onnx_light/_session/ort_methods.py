@@ -16,7 +16,7 @@ from .engine import Engine
 if TYPE_CHECKING:  # Few programs use these, so the methods import them.
     from .._ort.binding import IOBinding
     from .._ort.devices import OrtEpDevice, OrtMemoryInfo
-    from .._ort.values import OrtValue
+    from .._ort.values import OrtValue, OrtValueVector
 
 
 class OrtMethods:
@@ -45,13 +45,36 @@ class OrtMethods:
         names = output_names or self.engine.output_names
         return [OrtValue(result, types.get(name, "")) for name, result in zip(names, results, strict=True)]
 
+    def run_with_ortvaluevector(
+        self,
+        run_options: RunOptions | None,
+        feed_names: Sequence[str],
+        feeds: Sequence[OrtValue],
+        fetch_names: Sequence[str],
+        fetches: OrtValueVector,
+        fetch_devices: object,
+    ) -> None:
+        """Writes the results into the values in `fetches`, or appends them if it is empty."""
+        if len(feed_names) != len(feeds) or len(fetches) not in (0, len(fetch_names)):
+            raise UsageError("there must be as many feeds and fetches as names for them")
+        binding = self.io_binding()
+        for name, value in zip(feed_names, feeds, strict=True):
+            binding.bind_ortvalue_input(name, value)
+        for name in fetch_names:
+            binding.bind_output(name)
+        for name, value in zip(fetch_names, fetches, strict=False):
+            binding.bind_ortvalue_output(name, value)
+        OrtMethods.run_with_iobinding(self, binding, run_options)
+        results = dict(zip(dict.fromkeys(fetch_names), binding.get_outputs(), strict=True))
+        fetches[:] = [results[name] for name in fetch_names]
+
     def io_binding(self) -> IOBinding:
         from .._ort.binding import IOBinding
 
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        if getattr(iobinding, "session", None) is not self:
+        if getattr(iobinding, "engine", None) is not self.engine:
             raise UsageError("run_with_iobinding needs what this session's io_binding() has returned")
         iobinding.run_through(lambda names, feeds: self._run_unwrapped(names, feeds, run_options))
 

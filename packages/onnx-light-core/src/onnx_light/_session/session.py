@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from .._base.errors import InputError, describe, suggest
@@ -26,6 +27,7 @@ from .state import State
 
 if TYPE_CHECKING:
     from .._load import ModelLike
+    from .inner import InnerSession
 
 
 _IGNORED_KEYWORDS = ("enable_fallback", "read_config_from_model")  # onnxruntime reads these.
@@ -192,6 +194,12 @@ class InferenceSession(OrtMethods):
             callback(outputs, user_data, problem)
 
         threading.Thread(target=work).start()
+
+    @cached_property
+    def _sess(self) -> InnerSession:
+        from .inner import InnerSession
+
+        return InnerSession(self.__copy__())  # Holding this session would be a cycle, and keep the weights.
 
     def state(self, pairs: Mapping[str, str] | None = None, *, last_logits: bool = False) -> State:
         """A series of runs in which outputs come back as inputs, such as a key-value cache."""

@@ -14,6 +14,7 @@ from onnx_light._base.errors import (  # noqa: F401
     RuntimeException,
     UnsupportedNode,
 )
+from onnx_light._ort.values import OrtValueVector  # noqa: F401
 
 from .. import _installed
 from .._missing import explain_missing
