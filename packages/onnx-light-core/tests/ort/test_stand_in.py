@@ -114,6 +114,21 @@ def test_onnxruntimes_own_tools_run_on_top(run, tmp_path):
     np.testing.assert_allclose(narrow, wide, atol=0.02)
 
 
+def test_element_types_convert_without_onnxruntime(run):
+    program = """
+        import numpy as np
+        from onnxruntime.transformers.io_binding_helper import TypeHelper
+        names = "tensor(double)", "tensor(int64)", "tensor(bool)"
+        print(*(np.dtype(TypeHelper.ort_type_to_numpy_type(name)) for name in names))
+        print(TypeHelper.get_io_onnx_type_map(onnx_light.InferenceSession("model.onnx")))
+        try:
+            from onnxruntime.transformers import optimizer
+        except ImportError as error:
+            print("install onnxruntime" in str(error))
+    """
+    assert run(program, installed=False) == ["float64 int64 bool", "{'x': 1, 'y': 1}", "True"]
+
+
 def test_spawned_workers_follow(run):
     program = """
         def runtime():

@@ -11,8 +11,8 @@ _explained: set[str] = set()
 
 
 def message(name: str) -> str:
-    if name.partition(".")[2] in _TOOLS:
-        return f"{name} is one of onnxruntime's own tools: install onnxruntime, and it runs on onnx-light"
+    if name.split(".")[1] in _TOOLS:
+        return f"{name} is part of onnxruntime's own tools: install onnxruntime, and it runs on onnx-light"
     return f"onnx-light stands in for onnxruntime in this process, and has no {name}"
 
 
