@@ -124,6 +124,9 @@ inline py::object ToOwnedArray(const std::shared_ptr<BufferPool>& pool, const Va
 struct StateTensor {
   explicit StateTensor(const Value& tensor) : value(AsState(tensor)) {}
   py::tuple Dimensions() const { return ShapeTuple(value->shape, value->rank); }
+  StateTensor Shorter(int axis, int64_t length) const {
+    return StateTensor(*Shortened(*value, axis, length));
+  }
   py::object Copy() const { return WrapAsArray(*DenseCopy(std::make_shared<BufferPool>(), *value), true); }
 
   ValueRef value;

@@ -126,6 +126,7 @@ PYBIND11_MODULE(_native, m) {
                              [](const Resources& self) { return self.floating_point.flushes_denormals(); });
   py::class_<StateTensor>(m, "StateTensor")
       .def_property_readonly("shape", &StateTensor::Dimensions)
+      .def("shortened", &StateTensor::Shorter)
       .def("numpy", &StateTensor::Copy);
   py::class_<Control>(m, "Control")
       .def(py::init<>())

@@ -157,6 +157,16 @@ ValueRef AsState(const Value& tensor) {
   return ValueRef(view);
 }
 
+ValueRef Shortened(const Value& state, int axis, int64_t length) {
+  Require(axis >= 0 && axis < state.rank && length >= 0 && length <= state.shape[axis],
+          "cannot shorten axis ", axis, " of ", ShapeOf(state), " to ", length);
+  Shape shape = ShapeOf(state);
+  shape[axis] = length;
+  Value* view = Share(state, state.dtype, shape.size(), shape.begin(), StridesOf(state).begin());
+  view->state = true;
+  return ValueRef(view);
+}
+
 ValueRef Grow(const std::shared_ptr<BufferPool>& pool, const Value& state, int axis, int64_t extra) {
   Require(state.state, "only state can grow");
   Require(axis >= 0 && axis < state.rank && extra >= 0 && extra < kMostElements, "cannot grow axis ", axis,
@@ -171,6 +181,8 @@ ValueRef Grow(const std::shared_ptr<BufferPool>& pool, const Value& state, int a
   for (int i = 0; fits && i < state.rank; ++i) {
     fits = i == axis ? shape[i] <= buffer->shape[i] : shape[i] == buffer->shape[i];
   }
+  // If this state is the buffer's only view, nobody can see the entries past its end, which are then free.
+  if (const int64_t taken = buffer->grown; state.base && buffer->references == 2) length = taken;
   if (!fits || !buffer->grown.compare_exchange_strong(length, shape[axis])) {
     Shape roomy = shape;
     roomy[axis] += std::max<int64_t>(shape[axis] / 2, kLeastSpareLength);

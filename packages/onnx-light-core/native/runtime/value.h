@@ -79,6 +79,8 @@ ValueRef NewView(const Value& base, int32_t dtype, int rank, const int64_t* shap
 ValueRef DenseCopy(const std::shared_ptr<BufferPool>& pool, const Value& source);
 // Returns the same tensor, marked as state.
 ValueRef AsState(const Value& tensor);
+// Returns a view of a state's first entries along an axis.
+ValueRef Shortened(const Value& state, int axis, int64_t length);
 // See OlApi.output_grown.
 ValueRef Grow(const std::shared_ptr<BufferPool>& pool, const Value& state, int axis, int64_t extra);
 

@@ -157,7 +157,7 @@ for _item in map(globals().get, __all__):
 
 def __getattr__(name: str) -> object:
     """The public modules, and the names that few programs use, wait for their first use to be imported."""
-    if name in ("backend", "batch", "patterns", "testing", "tools"):
+    if name in ("backend", "batch", "patterns", "testing", "text", "tools"):
         return _importlib.import_module(f".{name}", __name__)
     if name in __all__:
         for module in "devices", "values", "binding":

@@ -217,7 +217,7 @@ def test_last_logits_computes_only_what_it_must(ending, rows):
     feeds |= {name: np.zeros((2, 2, 0, 4), np.float32) for name in KV.split(", ")}
     seen = {}
     session.engine.execute(
-        state._variant,
+        state._variant(True),
         feeds,
         on_step=lambda plan, i, _, ys: seen.update({plan.steps[i].op_type: ys[0].shape}),
     )
@@ -272,3 +272,39 @@ def test_bad_feeds(feeds, message):
     with pytest.raises(onnx_light.OnnxLightError, match=message):
         state.run(feeds)
     assert state.length == 3
+
+
+@pytest.mark.parametrize("kind", DECODERS)
+@pytest.mark.parametrize("options", [{}, {"libraries": ["onnx_light"]}])
+def test_dropped_positions_leave_no_trace_and_spare_a_copy(kind, options):
+    session = decoder(kind, **options)
+    expected, state = whole(session, TOKENS[:, :12]), session.state()
+    for start in range(0, 12, 3):
+        wrong = (TOKENS[:, start + 1 : start + 5] + 1) % 11
+        fed = np.concatenate([TOKENS[:, start : start + 1], wrong], 1)
+        state.run({"input_ids": fed})
+        fork = copy.copy(state)
+        state.drop(4)
+        assert state.length == start + 1
+        close(
+            state.run({"input_ids": TOKENS[:, start + 1 : start + 3]})[0], expected[:, start + 1 : start + 3]
+        )
+        forked = np.concatenate([TOKENS[:, :start], fed, TOKENS[:, :1]], 1)
+        close(fork.run({"input_ids": TOKENS[:, :1]})[0], whole(session, forked)[:, -1:])
+    for count in -1, 13, 1.0:
+        with pytest.raises(onnx_light.InputError, match="from 0 to 12"):
+            state.drop(count)
+
+
+@pytest.mark.parametrize("kind", DECODERS)
+@pytest.mark.parametrize("options", [{}, {"libraries": ["onnx_light"]}, {"optimize": False}])
+def test_a_float16_cache_is_half_the_size_and_only_rounds(kind, options):
+    session = decoder(kind, **options)
+    expected, state = whole(session, TOKENS), session.state(cache_dtype="float16")
+    for count in 5, 1, 1, 20, 1, 100, 1, 3:
+        start, end = state.length, state.length + count
+        (logits,) = state.run({"input_ids": TOKENS[:, start:end]})
+        np.testing.assert_allclose(logits, expected[:, start:end], atol=1e-2)
+    assert {cache.dtype for cache in state.__getstate__()["values"].values()} == {np.dtype(np.float16)}
+    restored = pickle.loads(pickle.dumps(state))
+    close(restored.run({"input_ids": TOKENS[:, :1]})[0], state.run({"input_ids": TOKENS[:, :1]})[0])

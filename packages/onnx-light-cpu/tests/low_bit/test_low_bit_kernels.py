@@ -80,6 +80,21 @@ def test_products_of_every_size(bits, zeros, level):
             assert_close(session.run(None, {"x0": x})[0], matrix.times(x) + bias, 1e-5)
 
 
+@pytest.mark.parametrize("level", [0, 4])
+@pytest.mark.parametrize("last_scale", [0.5, 2.0**-20, 0.5 + 2.0**-13, 1e5])
+def test_scales_are_halved_only_if_all_are_float16(level, last_scale):
+    g = Graph()
+    matrix = Matrix(g, 96, 67, zeros="packed", level=level)
+    matrix.scales = np.float32(np.float16(matrix.scales))
+    matrix.scales[-1] = 0, 0, last_scale
+    session = g.session(matrix.node(g.input((1, 96), ["rows", 96])))
+    for rows in 1, 2, 5, 20:
+        x = g.normal(rows, 96)
+        got, wanted = session.run(None, {"x0": x})[0], matrix.times(x)
+        assert_close(got[:, :-1], wanted[:, :-1], 1e-5)
+        assert_close(got[:, -1] / last_scale, wanted[:, -1] / last_scale, 1e-5)
+
+
 @pytest.mark.parametrize("level", range(4))
 def test_only_level_four_rounds(level):
     g = Graph()

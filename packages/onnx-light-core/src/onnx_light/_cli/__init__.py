@@ -14,6 +14,7 @@ from .._base.errors import OnnxLightError
 
 COMMANDS = {
     "run": "run a model and print its outputs",
+    "generate": "answer a prompt or hold a conversation with a language model",
     "explain": "show the kernel of each step of a model, and why",
     "profile": "time each step of a model",
     "bench": "measure a model's latency, load time and memory",

@@ -78,3 +78,17 @@ def download(name: str) -> str:
             raise ModelError(f"{name}: its external data {location!r} is outside the model's folder")
         fetch(posixpath.normpath(posixpath.join(posixpath.dirname(file), location)), commit)
     return path
+
+
+def download_if_present(name: str) -> str | None:
+    """Fetches one file into Hugging Face's cache and returns its path, or None if the repository lacks it."""
+    kind, repo, revision, file = parse_address(name)
+    where = {} if kind == "model" else {"repo_type": kind}
+    try:
+        return str(_ask(name, f"fetch {file}", "hf_hub_download", repo, file, revision=revision, **where))
+    except NoSuchFile as error:
+        from huggingface_hub.errors import EntryNotFoundError
+
+        if isinstance(error.__cause__, EntryNotFoundError):
+            return None
+        raise

@@ -25,6 +25,7 @@ from .._plugins.registry import Registry
 from .._rewrite import Allowance, Context, apply_rewrites
 from .._rewrite.lower import Body, lower
 from . import blas
+from .half_cache import store_as_float16
 from .last_position import last_position
 from .plan import Plan
 from .shared_weights import SharedWeights
@@ -43,6 +44,8 @@ class Variant:
     any_shape: frozenset[str] = frozenset()
     last_position: int | None = None
     """The output of which only the last position is needed; the plan may still give all."""
+    half_cache: tuple[tuple[str, int], ...] = ()
+    """Float32 inputs that come as float16, each with the position of an output that goes as float16."""
 
 
 @dataclass(frozen=True)
@@ -175,6 +178,8 @@ class Builder:
             trust_names=variant.trust_names,
             any_shape=variant.any_shape,
         )
+        if variant.half_cache:
+            store_as_float16(model, variant.half_cache)
         inference = Inference(self.registry.schemas, model.graph.inputs if variant.trust_names else ())
         # Folding has the threads of a run, and a pool of its own that goes when the plan is built.
         folding = Resources(self.resources.threads, 0, self.resources.flush_denormals)

@@ -201,9 +201,15 @@ class InferenceSession(OrtMethods):
 
         return InnerSession(self.__copy__())  # Holding this session would be a cycle, and keep the weights.
 
-    def state(self, pairs: Mapping[str, str] | None = None, *, last_logits: bool = False) -> State:
+    def state(
+        self,
+        pairs: Mapping[str, str] | None = None,
+        *,
+        last_logits: bool = False,
+        cache_dtype: str | None = None,
+    ) -> State:
         """A series of runs in which outputs come back as inputs, such as a key-value cache."""
-        return State(self, pairs, last_logits=last_logits)
+        return State(self, pairs, last_logits=last_logits, cache_dtype=cache_dtype)
 
     def explain(self) -> list[Step]:
         """The steps of the plan, in running order."""

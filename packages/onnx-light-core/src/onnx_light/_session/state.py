@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .session import InferenceSession
 
 _MASK, _POSITIONS = "attention_mask", "position_ids"
+_CACHE_BRANCH = "use_cache_branch"  # Optimum's merged decoders take it, to tell a first run from the others.
 _TOKENS = ("input_ids", "inputs_embeds", "decoder_input_ids")
 
 
@@ -115,10 +116,16 @@ class State:
     Args:
         pairs: From input names to the outputs that feed them. By default `past*` gets `present*`.
         last_logits: Gives the output `logits`, or else the first unpaired one, for the last position only.
+        cache_dtype: "float16" keeps float32 caches in half the memory, and rounds them.
     """
 
     def __init__(
-        self, session: InferenceSession, pairs: Mapping[str, str] | None = None, *, last_logits: bool = False
+        self,
+        session: InferenceSession,
+        pairs: Mapping[str, str] | None = None,
+        *,
+        last_logits: bool = False,
+        cache_dtype: str | None = None,
     ) -> None:
         self._session = session
         self._engine = engine = session.engine
@@ -128,18 +135,34 @@ class State:
         # These three hold positions among the model's outputs.
         self._kept = {past: engine.output_positions[present] for past, present in self._pairs.items()}
         self._shown = [i for i, name in enumerate(engine.output_names) if name not in self._pairs.values()]
-        self._logits = self._find_logits() if last_logits else None
-        self._variant = Variant(last_position=self._logits if engine.builder.optimize else None)
+        self._last_logits = last_logits
+        # Cross attention's cache is made from the encoder's output in the first run, and then stays.
+        self._cross = {name for name in self._pairs if ".encoder." in name}
 
-        plan = engine.plan_for(self._variant)
-        shapes = {value.name: value.shape for node in plan.nodes for value in node.outputs}
+        if cache_dtype not in (None, "float16"):
+            raise InputError(f"cache_dtype must be None or 'float16', not {cache_dtype!r}")
+        self._cache_dtype = cache_dtype
+        self._halved = {
+            name: position
+            for name, position in self._kept.items()
+            if cache_dtype and interface.inputs[name].dtype == DType.FLOAT and name not in self._cross
+        }
+
+        plan = engine.plan_for(self._variant(last_logits))
         batch_names: set[object] = {declared.shape[0] for declared in self._inputs.values() if declared.shape}
         self._starts = {
-            past: _Start.of(interface.inputs[past], shapes.get(present), batch_names - {None})
-            for past, present in self._pairs.items()
+            past: _Start.of(interface.inputs[past], plan.outputs[position].shape, batch_names - {None})
+            for past, position in self._kept.items()
         }
         self._counts_mask = counts_only(plan, [value for value in plan.inputs if value.name == _MASK])
         self.reset()
+
+    def _variant(self, last_logits: bool) -> Variant:
+        logits = self._find_logits() if last_logits else None
+        return Variant(
+            last_position=logits if self._engine.builder.optimize else None,
+            half_cache=tuple(self._halved.items()),
+        )
 
     def _find_logits(self) -> int:
         if not self._shown:
@@ -158,6 +181,29 @@ class State:
         self._mask: Array | None = None
         self._length = 0
 
+    def drop(self, count: int) -> None:
+        """Forgets the last `count` positions, as if they had never been fed. It copies nothing."""
+        if (
+            isinstance(count, bool)
+            or not isinstance(count, int | np.integer)
+            or not 0 <= count <= self._length
+        ):
+            raise InputError(f"count must be a whole number from 0 to {self._length}, not {count!r}")
+        if count == 0:
+            return
+        length, values = self._length - int(count), dict(self._values)
+        if length == 0:
+            self.reset()
+            return
+        for name in values.keys() - self._cross:
+            value, axis = values[name], self._starts[name].growing_axis
+            if axis is None or value.shape[axis] != self._length:
+                raise InputError(f"cannot drop positions, because {name!r} does not have an entry for each")
+            is_array = isinstance(value, np.ndarray)
+            values[name] = value.take(range(length), axis) if is_array else value.shortened(axis, length)
+        self._values, self._length = values, length
+        self._mask = None if self._mask is None else self._mask[:, :length]
+
     def __copy__(self) -> Self:
         """Runs never change what a state holds, so the two can share it."""
         other = object.__new__(type(self))
@@ -171,7 +217,8 @@ class State:
         return {
             "session": self._session,
             "pairs": self._pairs,
-            "last_logits": self._logits is not None,
+            "last_logits": self._last_logits,
+            "cache_dtype": self._cache_dtype,
             "values": {
                 name: v if isinstance(v, np.ndarray) else v.numpy() for name, v in self._values.items()
             },
@@ -180,13 +227,20 @@ class State:
         }
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
-        State.__init__(self, state["session"], state["pairs"], last_logits=state["last_logits"])
+        State.__init__(
+            self,
+            state["session"],
+            state["pairs"],
+            last_logits=state["last_logits"],
+            cache_dtype=state.get("cache_dtype"),
+        )
         self._values, self._mask, self._length = state["values"], state["mask"], state["length"]
 
-    def run(self, feeds: Mapping[str, Any]) -> list[Any]:
+    def run(self, feeds: Mapping[str, Any], *, last_logits: bool | None = None) -> list[Any]:
         """Gives the outputs that are not paired, in the model's order. If it fails, the state is as before.
 
         `attention_mask` and `position_ids` may be left out. A paired input that is fed replaces what is kept.
+        `last_logits` overrides the state's own setting for this run.
         """
         engine = self._engine
         if not isinstance(feeds, Mapping):
@@ -200,21 +254,33 @@ class State:
             name: start.zeros(name, batch) for name, start in self._starts.items() if name not in given
         }
         complete = {**kept, **feeds, **given}
+        for name in self._halved:
+            if isinstance(complete.get(name), np.ndarray):
+                complete[name] = complete[name].astype(np.float16, copy=False)
         mask = self._whole_mask(given.get(_MASK), batch, length, count)
         if mask is not None:
             complete[_MASK] = mask
         if _POSITIONS in self._inputs and _POSITIONS not in given and _is_matrix(self._inputs[_POSITIONS]):
             complete[_POSITIONS] = self._positions(mask, batch, length, count)
-        results = engine.execute(self._variant, complete, kept=list(self._kept.values()))[1]
+        if _CACHE_BRANCH in self._inputs:
+            complete.setdefault(
+                _CACHE_BRANCH, np.full([1] * len(self._inputs[_CACHE_BRANCH].shape or ()), length > 0)
+            )
+        last_logits = self._last_logits if last_logits is None else last_logits
+        results = engine.execute(self._variant(last_logits), complete, kept=list(self._kept.values()))[1]
 
-        if self._logits is not None:
-            logits = results[self._logits]
+        if last_logits:
+            position = self._find_logits()
+            logits = results[position]
             if np.ndim(logits) == 3 and logits.shape[1] > 1:  # The plan could not cut the last position out.
-                results[self._logits] = logits[:, -1:].copy()
+                results[position] = logits[:, -1:].copy()
         outputs = [results[position] for position in self._shown]
         if engine.has_run_hooks:
             engine.hooks.onnx_light_after_run(session=self._session, feeds=feeds, outputs=outputs)
         values = {name: results[position] for name, position in self._kept.items()}
+        for name in self._cross:  # From the second run on, a merged decoder gives an empty stand-in.
+            if 0 in values[name].shape:
+                values[name] = np.array(given[name]) if name in given else kept[name]
         self._values, self._mask, self._length = values, mask, length + count
         return outputs
 
@@ -225,7 +291,7 @@ class State:
             # The engine sees to it that an input which is declared as a scalar takes any shape.
             name: replace(kind, shape=None) if kind.shape == () else kind
             for name, kind in interface.inputs.items()
-            if name in feeds or (name in self._inputs and name not in (_MASK, _POSITIONS))
+            if name in feeds or (name in self._inputs and name not in (_MASK, _POSITIONS, _CACHE_BRANCH))
         }
         fed = {name: value for name, value in feeds.items() if name not in interface.defaulted}
         with Computing(self._engine.builder.resources):  # Numbers in lists are rounded.
@@ -242,7 +308,7 @@ class State:
     def _past_length(self, given: Mapping[str, Any]) -> int:
         """Returns the length of a past that is fed, or else of the one that is kept."""
         for name, start in self._starts.items():
-            if name in given and start.growing_axis is not None:
+            if name in given and name not in self._cross and start.growing_axis is not None:
                 return int(given[name].shape[start.growing_axis])
         return self._length
 

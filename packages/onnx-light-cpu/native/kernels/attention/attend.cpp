@@ -23,10 +23,11 @@ constexpr int64_t kKeyRun = 128;
 constexpr int64_t kRunTasksPerThread = 8;
 
 bool AllFinite(const Heads& x, int64_t b, int64_t head, Span positions, int64_t features) {
-  const int64_t run = x.position_step == features ? positions.last - positions.first : 1;
+  const int64_t run = x.position_step == features && !x.halves ? positions.last - positions.first : 1;
   double total = 0;
+  float widened[kMostHalfFeatures];
   for (int64_t position = positions.first; position < positions.last; position += run)
-    total += Arrays().sum(x.At(b, head, position), run * features);
+    total += Arrays().sum(FloatsOf(x, b, head, position, features, widened), run * features);
   return std::isfinite(total);
 }
 
@@ -115,8 +116,15 @@ class DecodeAttention {
         const Problem::Row row = RowOf(b, head, first + r);
         queries[r] = p_.query.At(b, row.head, row.query);
       }
-      Gemm().dots(queries, rows, p_.key.At(b, head, start), p_.key.position_step, count, p_.depth,
-                  p_.ScaleBeforeCap(), scores + first * kKeyRun, kKeyRun);
+      const auto score = [&](const auto dots, const auto* keys) {
+        dots(queries, rows, keys, p_.key.position_step, count, p_.depth, p_.ScaleBeforeCap(),
+             scores + first * kKeyRun, kKeyRun);
+      };
+      if (p_.key.halves) {
+        score(DecodeLoops().dots_with_halves, p_.key.HalvesAt(b, head, start));
+      } else {
+        score(Gemm().dots, p_.key.At(b, head, start));
+      }
     }
     for (int64_t r = 0; r < rows_; ++r) {
       const Problem::Row row = RowOf(b, head, r);
@@ -125,9 +133,15 @@ class DecodeAttention {
       OnlineSoftmax& softmax = softmaxes_[item * rows_ + r] = {};
       softmax.Update(own, p_.Hide(row, own, start, count), count);
     }
-    DecodeLoops().weighted_sum(scores, kKeyRun, rows_, p_.value.At(b, head, start), p_.value.position_step,
-                               count, p_.value_depth, results_ + item * rows_ * p_.value_depth,
-                               p_.value.At(b, head, start + count));
+    const auto add_up = [&](const auto weighted_sum, const auto* values) {
+      weighted_sum(scores, kKeyRun, rows_, values, p_.value.position_step, count, p_.value_depth,
+                   results_ + item * rows_ * p_.value_depth, values + count * p_.value.position_step);
+    };
+    if (p_.value.halves) {
+      add_up(DecodeLoops().weighted_sum_of_halves, p_.value.HalvesAt(b, head, start));
+    } else {
+      add_up(DecodeLoops().weighted_sum, p_.value.At(b, head, start));
+    }
   }
 
   void MergeRuns(int64_t group, float* factors) const {
@@ -269,6 +283,19 @@ class TiledAttention {
   Blocking blocking_;
 };
 
+// Returns a float copy of the keys or the values of a float16 cache.
+Heads Widened(KernelCall& call, const Problem& p, const Heads& x, int64_t features) {
+  const int64_t heads = p.heads / p.group, head_floats = CheckedProduct(p.keys, features);
+  const Heads copy{call.Scratch<float>(CheckedProduct(p.batch * heads, head_floats)), heads * head_floats,
+                   head_floats, features};
+  call.ParallelRanges(p.batch * heads * p.keys, GrainFor(features), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row)
+      FloatsOf(x, row / p.keys / heads, row / p.keys % heads, row % p.keys, features,
+               copy.data + row * features);
+  });
+  return copy;
+}
+
 }  // namespace
 
 void Attend(KernelCall& call, const AttentionProblem& problem) {
@@ -281,8 +308,14 @@ void Attend(KernelCall& call, const AttentionProblem& problem) {
     }
     return;
   }
-  if (p.visible && p.skips_hidden) p.skips_hidden = MaySkipHidden(call, p);
   const bool few = p.queries == 1 || p.group * p.queries <= kFewQueries;
+  const auto fills_vectors = [](int64_t features) {
+    return features % kMaxLanes == 0 && features <= kMostHalfFeatures;
+  };
+  if (p.key.halves && !(few && fills_vectors(p.depth))) p.key = Widened(call, p, p.key, p.depth);
+  if (p.value.halves && !(few && fills_vectors(p.value_depth)))
+    p.value = Widened(call, p, p.value, p.value_depth);
+  if (p.visible && p.skips_hidden) p.skips_hidden = MaySkipHidden(call, p);
   if (few && p.key.feature_step == 1 && p.value.feature_step == 1) {
     DecodeAttention(call, p).Run(call);
   } else if (!AttendIfNarrow(call, p)) {

@@ -14,7 +14,11 @@ constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 struct Heads {
   float* data = nullptr;
   int64_t batch_step = 0, head_step = 0, position_step = 0, feature_step = 1;
+  uint16_t* halves = nullptr;  // A float16 cache has its elements here, and no `data`.
 
+  uint16_t* HalvesAt(int64_t batch, int64_t head, int64_t position) const {
+    return halves + batch * batch_step + head * head_step + position * position_step;
+  }
   float* At(int64_t batch, int64_t head, int64_t position) const {
     return data + batch * batch_step + head * head_step + position * position_step;
   }

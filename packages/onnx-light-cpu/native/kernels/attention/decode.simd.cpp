@@ -1,6 +1,8 @@
 #include "kernels/attention/decode.simd.h"
 
-#include "simd/vec.h"
+#include "gemm/gemm.simd.h"
+#include "gemm/prefetch.simd.h"
+#include "simd/half.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 namespace {
@@ -39,16 +41,18 @@ void Rotate(const float* x, float* y, int64_t pairs, const RotaryAngles& angles,
 // 3 x 4 sums, 3 weights and a vector of values fit 16 registers.
 constexpr int kTileRows = 3, kTileVectors = 4;
 
-template <int kRows, int kVectors>
-OL_INLINE void WeightedSumTile(const float* weights, int64_t weight_step, const float* values,
-                               int64_t value_step, int64_t count, int64_t columns, float* y, int64_t y_step,
-                               uintptr_t ahead) {
+OL_INLINE Vec LoadValues(const float* from, int64_t count) { return LoadUpTo(from, count); }
+OL_INLINE Vec LoadValues(const uint16_t* from, int64_t) { return LoadHalves(from); }
+
+template <int kRows, int kVectors, class T>
+OL_INLINE void WeightedSumTile(const float* weights, int64_t weight_step, const T* values, int64_t value_step,
+                               int64_t count, int64_t columns, float* y, int64_t y_step, uintptr_t ahead) {
   Vec sums[kRows][kVectors] = {};
-  for (int64_t k = 0; k < count; ++k, values += value_step, ahead += 4 * value_step) {
+  for (int64_t k = 0; k < count; ++k, values += value_step, ahead += sizeof(T) * value_step) {
     OL_UNROLL for (int v = 0; v < kVectors; ++v) {
-      if (v * kLanes % 16 == 0)
-        __builtin_prefetch(reinterpret_cast<const void*>(ahead + 4 * v * kLanes), 0, 2);
-      const Vec value = kVectors == 1 ? LoadUpTo(values, columns) : Load(values + v * kLanes);
+      if (v * kLanes * sizeof(T) % kCacheLine == 0)
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead + sizeof(T) * v * kLanes), 0, 2);
+      const Vec value = LoadValues(values + v * kLanes, kVectors == 1 ? columns : kLanes);
       OL_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] =
           Fma(value, weights[r * weight_step + k], sums[r][v]);
     }
@@ -59,32 +63,52 @@ OL_INLINE void WeightedSumTile(const float* weights, int64_t weight_step, const 
   }
 }
 
-template <int kRows>
-void WeightedSumRows(const float* weights, int64_t weight_step, const float* values, int64_t value_step,
+template <int kRows, class T>
+void WeightedSumRows(const float* weights, int64_t weight_step, const T* values, int64_t value_step,
                      int64_t count, int64_t width, float* y, uintptr_t ahead) {
   int64_t j = 0;
   for (; j + kTileVectors * kLanes <= width; j += kTileVectors * kLanes) {
     WeightedSumTile<kRows, kTileVectors>(weights, weight_step, values + j, value_step, count, 0, y + j, width,
-                                         ahead + 4 * j);
+                                         ahead + sizeof(T) * j);
   }
   for (; j < width; j += kLanes)
     WeightedSumTile<kRows, 1>(weights, weight_step, values + j, value_step, count, width - j, y + j, width,
-                              ahead + 4 * j);
+                              ahead + sizeof(T) * j);
 }
 
-void WeightedSum(const float* weights, int64_t weight_step, int64_t rows, const float* values,
-                 int64_t value_step, int64_t count, int64_t width, float* y, const float* upcoming) {
+template <class T>
+void WeightedSum(const float* weights, int64_t weight_step, int64_t rows, const T* values, int64_t value_step,
+                 int64_t count, int64_t width, float* y, const T* upcoming) {
   for (int64_t r = 0; r < rows; r += kTileRows) {
-    auto sum = WeightedSumRows<kTileRows>;
-    if (rows - r == 2) sum = WeightedSumRows<2>;
-    if (rows - r == 1) sum = WeightedSumRows<1>;
+    auto sum = WeightedSumRows<kTileRows, T>;
+    if (rows - r == 2) sum = WeightedSumRows<2, T>;
+    if (rows - r == 1) sum = WeightedSumRows<1, T>;
     sum(weights + r * weight_step, weight_step, values, value_step, count, width, y + r * width,
         reinterpret_cast<uintptr_t>(upcoming));
   }
 }
 
+// It converts a few keys at a time, which then stay in the first-level cache for all the queries.
+void DotsWithHalves(const float* const* queries, int64_t rows, const uint16_t* keys, int64_t key_step,
+                    int64_t count, int64_t depth, float alpha, float* y, int64_t y_step) {
+  constexpr int64_t kKeysAhead = 32;  // Their memory has arrived by the time that they are needed.
+  alignas(64) float widened[kLanes * kMostHalfFeatures];
+  for (int64_t first = 0; first < count; first += kLanes) {
+    const int64_t taken = Least(kLanes, count - first);
+    for (int64_t k = 0; k < taken; ++k, keys += key_step) {
+      const uintptr_t ahead = reinterpret_cast<uintptr_t>(keys) + kKeysAhead * key_step * sizeof *keys;
+      for (int64_t j = 0; j < depth; j += kLanes) {
+        if (j * sizeof *keys % kCacheLine == 0)
+          __builtin_prefetch(reinterpret_cast<const void*>(ahead + j * sizeof *keys));
+        Store(widened + k * depth + j, LoadHalves(keys + j));
+      }
+    }
+    kGemm.dots(queries, rows, widened, depth, taken, depth, alpha, y + first, y_step);
+  }
+}
+
 }  // namespace
 
-extern const DecodeTable kDecodeLoops = {Rotate, WeightedSum};
+extern const DecodeTable kDecodeLoops = {Rotate, WeightedSum<float>, WeightedSum<uint16_t>, DotsWithHalves};
 
 }  // namespace onnx_light_cpu::OL_TARGET

@@ -22,7 +22,8 @@ struct FusedAttention : KernelBase {
         zero_undefined(context.Int("zero_undefined", 0) != 0),
         heads{context.Int("query_heads", 0), context.Int("key_heads", 0), context.Int("value_heads", 0),
               context.Int("output_heads", 0)} {
-    NeedFloats(context);
+    NeedFloatsAt(context, {0, 1, 2, 3});
+    NeedCacheAt(context, kCache.past);
     DeclineUnless(group >= 1 && group <= kMostGroup, "the group is out of range");
     int i = 0;
     for (const char* name : {"query_perm", "key_perm", "value_perm", "output_perm"}) {

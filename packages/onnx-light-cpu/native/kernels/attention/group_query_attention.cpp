@@ -141,8 +141,9 @@ struct GroupQueryAttention : KernelBase {
                       context.Int("kv_cache_bit_width", 0) == 0 && !context.has_input(kKeyScale) &&
                       !context.has_input(kValueScale),
                   "it takes no quantised cache");
-    NeedFloatsAt(context,
-                 {kKey, kValue, kPastKey, kPastValue, kCos, kSin, kBias, kSinks, kQueryNorm, kKeyNorm});
+    NeedFloatsAt(context, {kKey, kValue, kCos, kSin, kBias, kSinks, kQueryNorm, kKeyNorm});
+    NeedCacheAt(context, kPastKey);
+    if (windowed_cache) NeedFloatsAt(context, {kPastKey});
   }
 
   void Run(KernelCall& call) const override {

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "simd/arrays.h"
+
 namespace onnx_light_cpu {
 namespace {
 
@@ -22,12 +24,25 @@ struct CacheHalf {
     const auto copy = [&](const HeadView& view, int64_t origin, int64_t from, int64_t until) {
       const Heads source = view.heads();
       const int64_t run = source.position_step == width ? until - from : 1;
-      for (int64_t row = from; row < until; row += run)
-        std::copy_n(source.At(b, h, row - origin), run * width, to.At(b, h, row));
+      for (int64_t row = from; row < until; row += run) {
+        if (source.halves) {
+          std::copy_n(source.HalvesAt(b, h, row - origin), run * width, to.HalvesAt(b, h, row));
+        } else if (to.halves) {
+          Arrays().narrow(source.At(b, h, row - origin), to.HalvesAt(b, h, row), run * width);
+        } else {
+          std::copy_n(source.At(b, h, row - origin), run * width, to.At(b, h, row));
+        }
+      }
     };
     if (!grown && first < held) copy(past, 0, first, std::min(last, held));
     copy(fresh, held, std::max(first, held), std::min(last, end));
-    for (int64_t row = std::max(first, end); row < last; ++row) std::fill_n(to.At(b, h, row), width, 0.0f);
+    for (int64_t row = std::max(first, end); row < last; ++row) {
+      if (to.halves) {
+        std::fill_n(to.HalvesAt(b, h, row), width, 0);
+      } else {
+        std::fill_n(to.At(b, h, row), width, 0.0f);
+      }
+    }
   }
 };
 
@@ -65,13 +80,20 @@ HeadView HeadView::Of(const Tensor& tensor, const char* name) {
   return {tensor.AsFloat(), tensor.shape(), tensor.strides()};
 }
 
+HeadView HeadView::OfCache(const Tensor& tensor, const char* name) {
+  if (tensor.dtype() != kFloat16) return Of(tensor, name);
+  Require(tensor.rank() == 4 && (tensor.dim(3) < 2 || tensor.strides()[3] == 1), name,
+          " must have rank 4 and dense rows, got shape ", tensor.shape());
+  return {nullptr, tensor.shape(), tensor.strides(), static_cast<uint16_t*>(tensor.data())};
+}
+
 HeadView HeadView::Scratch(KernelCall& call, const Shape& shape) {
   return {call.Scratch<float>(shape.Product()), shape, shape.Strides()};
 }
 
 Heads HeadView::heads() const {
   const auto step = [&](int axis) { return shape[axis] == 1 ? 0 : strides[axis]; };
-  return {data, step(0), step(1), step(2), shape[3] == 1 ? 1 : strides[3]};
+  return {data, step(0), step(1), step(2), shape[3] == 1 ? 1 : strides[3], halves};
 }
 
 HeadView HeadView::SomeHeads(int64_t first, int64_t count) const {
@@ -115,7 +137,7 @@ void RequireShape(const Shape& shape, const char* name, const Shape& expected) {
 int64_t PastLength(const KernelCall& call, CachePorts ports) {
   const Tensor key = call.Input(ports.past);
   Require(!key == !call.Input(ports.past + 1), "past_key and past_value must be given together");
-  return key ? HeadView::Of(key, "past_key").shape[2] : 0;
+  return key ? HeadView::OfCache(key, "past_key").shape[2] : 0;
 }
 
 void ExtendCache(KernelCall& call, CachePorts ports, HeadView& key, HeadView& value, int64_t rows,
@@ -139,16 +161,19 @@ void ExtendCache(KernelCall& call, CachePorts ports, HeadView& key, HeadView& va
     half.fresh = operand.Compact(call);
     Shape shape = operand.shape;
     if (has_past) {
-      half.past = HeadView::Of(call.Input(input), name).Compact(call);
+      half.past = HeadView::OfCache(call.Input(input), name);
+      if (!half.past.halves) half.past = half.past.Compact(call);
       RequireShape(half.past.shape, name, {shape[0], shape[1], length, shape[3]});
     }
     shape[2] = rows;
+    const DataType dtype = has_past ? call.Input(input).dtype() : kFloat;
     half.grown = all_stay && call.IsState(input) && output < call.num_outputs();
     if (half.grown) {
-      half.present = HeadView::Of(call.OutputGrown(output, input, /*axis=*/2, rows - length), name);
+      half.present = HeadView::OfCache(call.OutputGrown(output, input, /*axis=*/2, rows - length), name);
     } else if (output < call.num_outputs()) {
-      half.present = HeadView::Of(call.Output(output, kFloat, shape), name);
+      half.present = HeadView::OfCache(call.Output(output, dtype, shape), name);
     } else {
+      Require(dtype == kFloat, "a float16 past needs a present");
       half.present = HeadView::Scratch(call, shape);
     }
     operand = half.present;

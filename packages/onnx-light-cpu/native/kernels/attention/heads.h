@@ -17,10 +17,17 @@ inline void NeedFloatsAt(const KernelContext& context, std::initializer_list<siz
     DeclineUnless(!context.has_input(i) || context.input_dtype(i) == kFloat, "it takes float operands only");
 }
 
+// Declines unless the past keys at this input, and the values after them, are both float or both float16.
+inline void NeedCacheAt(const KernelContext& context, size_t past) {
+  if (context.input_dtype(past) != kFloat16 || context.input_dtype(past + 1) != kFloat16)
+    NeedFloatsAt(context, {past, past + 1});
+}
+
 // A view of floats as [batch, head, position, feature], with any strides.
 struct HeadView {
   float* data;
   Shape shape, strides;
+  uint16_t* halves = nullptr;  // See Heads::halves.
 
   // Views the tensor's axes in this order, or in their own, after as many of size 1 as make four.
   static HeadView Permuted(const Tensor& tensor, const Shape& order);
@@ -29,6 +36,8 @@ struct HeadView {
   static HeadView Split(const Tensor& tensor, int64_t heads, const char* name);
   // Views a tensor that has this layout already.
   static HeadView Of(const Tensor& tensor, const char* name);
+  // Does the same for a past or a present, which may be float16.
+  static HeadView OfCache(const Tensor& tensor, const char* name);
   // Allocates dense, uninitialised memory that lasts until the kernel returns.
   static HeadView Scratch(KernelCall& call, const Shape& shape);
 
@@ -74,7 +83,7 @@ int64_t PastLength(const KernelCall& call, CachePorts ports);
 
 // Sets the present outputs to the past rows, the new ones and then zeros, `rows` in all, and points `key` and
 // `value` at them. Sequence b keeps held[b] past rows, or all if `held` is null. If all stay, a cache that is
-// state grows in place.
+// state grows in place. If the past is float16, so is the present.
 void ExtendCache(KernelCall& call, CachePorts ports, HeadView& key, HeadView& value, int64_t rows,
                  const int64_t* held = nullptr);
 

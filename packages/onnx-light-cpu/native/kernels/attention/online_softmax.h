@@ -6,6 +6,7 @@
 
 #include "gemm/threading.h"
 #include "kernels/attention/attend.h"
+#include "kernels/attention/decode.simd.h"
 #include "kernels/elementwise/activation.h"
 #include "kernels/softmax/softmax.simd.h"
 #include "simd/arrays.h"
@@ -14,6 +15,14 @@ namespace onnx_light_cpu::attention {
 
 // The softmax of one score costs about as much as this many multiply-adds.
 constexpr int64_t kSoftmaxCost = 16;
+
+// Returns the features at one position. Those of a float16 cache are converted into `widened`.
+inline const float* FloatsOf(const Heads& x, int64_t b, int64_t head, int64_t position, int64_t features,
+                             float* widened) {
+  if (!x.halves) return x.At(b, head, position);
+  Arrays().widen(x.HalvesAt(b, head, position), widened, features);
+  return widened;
+}
 
 // An AttentionProblem with the operations on one query's row of scores.
 struct Problem : AttentionProblem {
@@ -78,7 +87,8 @@ struct Problem : AttentionProblem {
   void MultiplyValuesByZero(const Row& row, float* result) const {
     std::fill_n(result, value_depth, 0.0f);
     for (int64_t k = 0; k < keys; ++k) {
-      const float* features = value.At(row.batch, row.head / group, k);
+      float widened[kMostHalfFeatures];
+      const float* features = FloatsOf(value, row.batch, row.head / group, k, value_depth, widened);
       for (int64_t j = 0; j < value_depth; ++j) result[j] += 0.0f * features[j * value.feature_step];
     }
   }

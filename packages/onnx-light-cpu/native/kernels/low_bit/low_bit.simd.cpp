@@ -2,6 +2,7 @@
 
 #include "gemm/gemm_narrow.simd.h"
 #include "kernels/low_bit/dot.simd.h"
+#include "simd/half.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 namespace {
@@ -16,6 +17,33 @@ OL_INLINE IVec IntegerZeroPoints(const LowBitPanel& b, int64_t at) {
 OL_INLINE Vec ZeroPoints(const LowBitPanel& b, int64_t at) {
   return b.float_zero_points ? Load(b.float_zero_points + at)
                              : __builtin_convertvector(IntegerZeroPoints(b, at), Vec);
+}
+
+OL_INLINE Vec Scales(const LowBitPanel& b, int64_t at) {
+  return b.half_scales ? LoadHalves(b.half_scales + at) : Load(b.scales + at);
+}
+
+OL_INLINE void ReadScalesAhead(const LowBitPanel& b, int64_t at) {
+  if (b.half_scales) {
+    ReadAhead<kPanelWidth * sizeof(uint16_t)>(b.half_scales + at);
+  } else {
+    ReadAhead<kPanelWidth * sizeof(float)>(b.scales + at);
+  }
+}
+
+bool FitHalves(const float* numbers, int64_t count) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    float some[kLanes] = {};
+    uint16_t halves[kLanes];
+    __builtin_memcpy(some, numbers + i, Least(int64_t{kLanes}, count - i) * sizeof(float));
+    StoreHalves(halves, Load(some));
+    if (Sum(Abs(LoadHalves(halves) - Load(some))) != 0) return false;
+  }
+  return true;
+}
+
+void ToHalves(const float* from, int64_t count, uint16_t* to) {
+  for (int64_t i = 0; i < count; i += kLanes) StoreHalves(to + i, Load(from + i));
 }
 
 void Interleave(void* memory, int64_t count) {
@@ -114,7 +142,7 @@ void QuantizedTile(const PanelProduct& p, int64_t first, const QuantizedGroup* a
     } else {
       ReadAhead<32 / kPerWord * kPanelWidth * 4>(words);
     }
-    ReadAhead<kPanelWidth * 4>(b.scales + block);
+    ReadScalesAhead(b, block);
 
     IVec dots[kRows][kPanelVectors], high[kRows][kPanelVectors];
     const auto add = [&](int shift) OL_LAMBDA {
@@ -130,7 +158,7 @@ void QuantizedTile(const PanelProduct& p, int64_t first, const QuantizedGroup* a
     add(0);
     OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
       const IVec zero_points = IntegerZeroPoints(b, block + v * kLanes);
-      const Vec scales = Load(b.scales + block + v * kLanes);
+      const Vec scales = Scales(b, block + v * kLanes);
       OL_UNROLL for (int r = 0; r < kRows; ++r) {
         IVec total = Dot::Total(dots[r][v]) + ShortProduct(zero_points, IVec{} + a[r].negated_sum);
         if constexpr (kSplit) total += high[r][v];
@@ -254,7 +282,7 @@ void Dequantize(const LowBitPanel& b, int64_t start, int64_t depth, float* to) {
     for (int j = 0; j < kPanelWidth; j += kLanes) {
       Decoder decode;
       decode.Start(b, block + j);
-      const Vec scales = Load(b.scales + block + j);
+      const Vec scales = Scales(b, block + j);
       const UVec word = Read<UVec>(words + j);
       OL_UNROLL for (int i = 0; i < kPerWord; ++i) Store(to + i * kPanelWidth + j, decode(word, i) * scales);
     }
@@ -273,7 +301,7 @@ void FloatRow(const PanelProduct& p, int64_t row, const LowBitPanel& b) {
     Decoder decoders[kPanelVectors];
     Vec chains[kChains][kPanelVectors] = {};
     OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) decoders[v].Start(b, block + v * kLanes);
-    ReadAhead<kPanelWidth * 4>(b.scales + block);
+    ReadScalesAhead(b, block);
     for (int64_t k = start; k < Least(start + length, p.depth); k += kPerWord, words += kPanelWidth) {
       const float* x = p.a + row * p.a_step + k;
       if (__builtin_expect(p.depth - k < kPerWord, 0)) {
@@ -288,7 +316,7 @@ void FloatRow(const PanelProduct& p, int64_t row, const LowBitPanel& b) {
     }
     OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
       OL_UNROLL for (int c = 1; c < kChains; ++c) chains[0][v] += chains[c][v];
-      sums[0][v] = Fma(chains[0][v], Load(b.scales + block + v * kLanes), sums[0][v]);
+      sums[0][v] = Fma(chains[0][v], Scales(b, block + v * kLanes), sums[0][v]);
     }
   }
   Finish(p, row, sums);
@@ -310,6 +338,6 @@ void MultiplyFloats(const PanelProduct& p, const LowBitPanel& b) {
 
 }  // namespace
 
-extern const LowBitTable kLowBit = {Interleave, Quantize, MultiplyQuantized, MultiplyFloats};
+extern const LowBitTable kLowBit = {Interleave, FitHalves, ToHalves, Quantize, MultiplyQuantized, MultiplyFloats};
 
 }  // namespace onnx_light_cpu::OL_TARGET

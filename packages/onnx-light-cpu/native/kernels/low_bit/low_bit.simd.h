@@ -9,7 +9,9 @@ namespace onnx_light_cpu {
 struct LowBitPanel {
   // A word holds 4 weights of a column, or 8: then the first 4 are its low nibbles.
   const uint32_t* words;
-  const float* scales;  // a row for each block
+  // One of these is set, and has a row for each block. Scales that are all exactly float16 are kept so.
+  const float* scales;
+  const uint16_t* half_scales;
   // The zero points also have a row for each block. If both are null, they are the middle of the range.
   const uint8_t* zero_points;
   const float* float_zero_points;
@@ -31,6 +33,10 @@ constexpr int kQuantizedRows = 4;
 struct LowBitTable {
   // Brings 4-bit words from the order of the file into that of LowBitPanel.
   void (*interleave)(void* words, int64_t count);
+  // Returns whether float16 holds each of the numbers exactly.
+  bool (*fit_halves)(const float* numbers, int64_t count);
+  // Converts whole rows of a panel to float16.
+  void (*to_halves)(const float* from, int64_t count, uint16_t* to);
   // Quantizes one row in groups of 16 or 32, which go kQuantizedRows apart. The last is filled up with zeros.
   void (*quantize)(const float* x, int64_t depth, int group, QuantizedGroup* to);
   // These ignore the product's `b`. The first takes no table or float zero points, and a scratch byte for

@@ -17,7 +17,9 @@ void LowBitWeights::Pack(KernelCall& call, const LowBitSource& source) {
   const int64_t width = gemm.panel_columns, words = format_.words(), blocks = format_.blocks();
   const int bits = static_cast<int>(format_.bits);
   float* packed = call.Keep<float>(panels() * width * words);
-  float* scales = call.Keep<float>(panels() * width * blocks);
+  const bool halves = LowBit().fit_halves(source.scales, columns_ * blocks);
+  float* scales = halves ? nullptr : call.Keep<float>(panels() * width * blocks);
+  uint16_t* half_scales = halves ? call.Keep<uint16_t>(panels() * width * blocks) : nullptr;
   float* float_zero_points = source.float_zero_points ? call.Keep<float>(panels() * width * blocks) : nullptr;
   uint8_t* byte_zero_points = source.zero_points ? call.Keep<uint8_t>(panels() * width * blocks) : nullptr;
   float* copies = call.Scratch<float>(call.threads() * width * words);
@@ -40,7 +42,8 @@ void LowBitWeights::Pack(KernelCall& call, const LowBitSource& source) {
       if (bits == 4) LowBit().interleave(copy, count * words);
       gemm.pack(copy, 1, words, words, count, packed + column * words, width);
       const int64_t at = column * blocks;
-      gemm.pack(source.scales + at, 1, blocks, blocks, count, scales + at, width);
+      gemm.pack(source.scales + at, 1, blocks, blocks, count, halves ? copy : scales + at, width);
+      if (halves) LowBit().to_halves(copy, blocks * width, half_scales + at);
       if (float_zero_points)
         gemm.pack(source.float_zero_points + at, 1, blocks, blocks, count, float_zero_points + at, width);
       for (int j = 0; byte_zero_points && j < count; ++j) {
@@ -51,6 +54,7 @@ void LowBitWeights::Pack(KernelCall& call, const LowBitSource& source) {
   });
   first_.words = reinterpret_cast<uint32_t*>(packed);
   first_.scales = scales;
+  first_.half_scales = half_scales;
   first_.zero_points = byte_zero_points;
   first_.float_zero_points = float_zero_points;
   first_.table = source.table;
@@ -62,7 +66,8 @@ LowBitPanel LowBitWeights::PanelFrom(int64_t column) const {
   LowBitPanel panel = first_;
   const int64_t blocks = (format_.depth + format_.block - 1) >> panel.block_shift, at = column * blocks;
   panel.words += (at << panel.block_shift) * panel.bits / 32;
-  panel.scales += at;
+  if (panel.scales) panel.scales += at;
+  if (panel.half_scales) panel.half_scales += at;
   if (panel.zero_points) panel.zero_points += at;
   if (panel.float_zero_points) panel.float_zero_points += at;
   return panel;

@@ -37,7 +37,7 @@ _PHASES: dict[Phase, list[Rewrite]] = {
         microsoft_attention.projecting_attention,
         microsoft_attention.quantized_attention,
     ],
-    Phase.ATTENTION: [attention.attention, decoder.attention_operands],
+    Phase.ATTENTION: [attention.attention, decoder.attention_operands, decoder.float16_cache],
     Phase.QUANTIZED: [
         qdq_operators.qlinear_operator,
         qdq_operators.qlinear_selection,

@@ -146,7 +146,8 @@ def attention(editor: Editor, match: Match) -> None:
 def _infer(node: Node) -> OutputTypes:
     """Gives only types and ranks. The sizes come from the values that the node replaces."""
     rank = 3 if node.attributes.get("output_heads") else len(node.attributes["output_perm"])
-    cache = DType.FLOAT, [None] * 4
+    past = node.optional(4)
+    cache = past.dtype if past else DType.FLOAT, [None] * 4
     return [(DType.FLOAT, [None] * rank), cache, cache]
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from onnx_light import Editor, Node, Value, pattern
+from onnx_light import DType, Editor, Node, Value, pattern
 
-from ..matching import DOMAIN, only_reader, permutation, source
+from ..matching import DOMAIN, is_float, only_reader, permutation, private_source, source
 
 BY_HEADS = [0, 2, 1, 3]  # It swaps [batch, position, head, feature] and [batch, head, position, feature].
 _OPERANDS = ("query", "key", "value")
@@ -29,18 +29,49 @@ def merged_heads(value: Value) -> tuple[Value, int] | None:
     return (reshape.input(0), heads) if reshape and heads else None
 
 
-def _cache_parts(node: Node, index: int) -> tuple[Value, Value] | None:
-    """Returns the past and the new positions, if this input of attention is a Concat of them."""
-    cache = node.input(index)
-    concat = source(cache, "Concat")
-    if concat is None or len(concat.inputs) != 2 or concat.attribute("axis") not in (2, -2):
-        return None
+class _Cache(NamedTuple):
+    past: Value
+    new: Value
+    present: Value
+
+
+def _widened_from(value: Value | None) -> Value | None:
+    """Returns the float16 value that this one is a Cast of."""
+    cast = source(value, "Cast")
+    return (
+        cast.input(0) if cast and value and is_float(value) and cast.input(0).dtype == DType.FLOAT16 else None
+    )
+
+
+def _cache_parts(node: Node, index: int) -> _Cache | None:
+    """Finds that this input of attention is a Concat of past and new positions, perhaps kept as float16."""
+    cache = present = node.input(index)
     # If another node read the cache, fusing could make a cycle.
     if cache.consumers != [node] or node.inputs.count(cache) > 1:
         return None
-    past, new = concat.input(0), concat.input(1)
+    concat = source(cache, "Concat")
+    if (rounded := _widened_from(cache)) and not cache.is_output and len(rounded.consumers) == 1:
+        rounding, present = source(rounded, "Cast"), rounded
+        concat = private_source(rounding.input(0), "Concat") if rounding else None
+    if concat is None or len(concat.inputs) != 2 or concat.attribute("axis") not in (2, -2):
+        return None
+    past = concat.input(0) if present is cache else _widened_from(concat.input(0))
+    new = concat.input(1)
     is_untransposed = node.attributes[f"{_OPERANDS[index]}_perm"] == [0, 1, 2, 3]
-    return (past, new) if is_untransposed and past.rank == new.rank == 4 else None
+    return _Cache(past, new, present) if past and is_untransposed and past.rank == new.rank == 4 else None
+
+
+@pattern("com.microsoft:GroupQueryAttention")
+def float16_cache(editor: Editor, node: Node) -> None:
+    """Takes in the Casts around a float16 cache, so that it grows in place and is read as it is."""
+    pasts = [_widened_from(node.optional(index)) for index in (3, 4)]
+    roundings = [only_reader(present, "Cast") for present in node.outputs[1:]]
+    presents = [cast.outputs[0] for cast in roundings if cast and cast.outputs[0].dtype == DType.FLOAT16]
+    if None in pasts or len(presents) != 2 or len(roundings) != 2:
+        return
+    fused = editor.like(node, *node.inputs[:3], *pasts, *node.inputs[5:]).producer
+    if fused and (kernel := editor.kernel(fused)) and kernel.library == DOMAIN:
+        editor.replace([node.outputs[0], *presents], fused.outputs)
 
 
 @pattern(f"{DOMAIN}:FusedAttention")
@@ -52,9 +83,14 @@ def attention_operands(editor: Editor, node: Node) -> None:
         return
     operands, replaced, pasts = [node.input(i) for i in range(3)], [node.outputs[0]], []
     keys, values = _cache_parts(node, 1), _cache_parts(node, 2)
-    if keys and values and (keys[1].shape or ())[2] == (values[1].shape or ())[2]:
-        for index, (past, new) in (1, keys), (2, values):
-            replaced.append(operands[index])
+    if (
+        keys
+        and values
+        and (keys.new.shape or ())[2] == (values.new.shape or ())[2]
+        and keys.past.dtype == values.past.dtype
+    ):
+        for index, (past, new, present) in (1, keys), (2, values):
+            replaced.append(present)
             pasts.append(past)
             operands[index] = new
             transpose = source(new, "Transpose")

@@ -60,13 +60,19 @@ class _Widening:
             return False
         if any(x and not x.dtype for x in node.inputs):  # An input of unknown type might be float16 too.
             return False
-        if is_op(node, *_WIDENED):
+        if is_op(node, *_WIDENED) or self._extends_cache(node):
             return True
         if Trait.MOVEMENT in node.traits or node.outputs[0].dtype == DType.BOOL:
             # These only follow the nodes before them, so that a Reshape is no reason to round.
             variables = [x for x in halves if x.constant is None]
             return bool(variables) and all(x in self._unrounded for x in variables)
         return _is_half(node.outputs[0]) and bool(node.traits & (Trait.ELEMENT_WISE | Trait.ROW_WISE))
+
+    def _extends_cache(self, node: Node) -> bool:
+        """The nodes between a cache and its attention must be float too, or they would not fuse with it."""
+        if not is_op(node, "Concat") or len(node.inputs) != 2 or not node.outputs[0].is_output:
+            return False
+        return node.input(0).producer is None and node.input(0).rank == 4 and node.input(1) in self._unrounded
 
     def _operand(self, node: Node, index: int) -> Value | Array | None:
         x = node.inputs[index]

@@ -1,0 +1,1 @@
+"""Text generation: a thin layer on `State`."""
