@@ -61,7 +61,8 @@ class Draft:
     def resize(self, name: str, shape: list[int]) -> None:
         if math.prod(shape) <= _LARGEST and math.prod(filter(None, shape)) < 2**56:
             old = self.tensors[name]
-            self.tensors[name] = np.resize(old, shape) if old.size else np.zeros(shape, old.dtype)
+            blank = "" if old.dtype == object else 0
+            self.tensors[name] = np.resize(old, shape) if old.size else np.full(shape, blank, old.dtype)
 
     def any_tensor(self) -> str:
         return self.random.choice(list(self.tensors))
