@@ -142,9 +142,9 @@ class NgramCounter : public ObjectKernel {
   };
 
   // `tokens` numbers the strings or integers of the pool from 0 on. Each of `grams` lists the numbers of its
-  // tokens, and has its column in `columns`. The result is multiplied by `weights` unless that is None.
+  // tokens, and has its column in `columns`. `weights` maps some columns to their factors.
   NgramCounter(py::dict tokens, const py::list& grams, const py::list& columns, int64_t width,
-               py::object weights, const Options& options)
+               const py::dict& weights, const Options& options)
       : ObjectKernel(1, core::runtime::kFloat), tokens_(std::move(tokens)), width_(width), options_(options) {
     for (size_t i = 0; i < grams.size(); ++i) {
       int64_t state = 0;
@@ -154,10 +154,11 @@ class NgramCounter : public ObjectKernel {
       columns_[state] = columns[i].cast<int64_t>();
       if (columns_[state] < 0 || columns_[state] >= width) throw py::value_error("a column is out of range");
     }
-    if (weights.is_none()) return;
-    const py::array_t<float, py::array::c_style> given(weights);
-    if (given.size() != width) throw py::value_error("expected a weight for each column");
-    weights_.assign(given.data(), given.data() + width);
+    for (const auto& [column, weight] : weights) {
+      weights_.emplace_back(column.cast<int64_t>(), weight.cast<float>());
+      if (weights_.back().first < 0 || weights_.back().first >= width)
+        throw py::value_error("a column is out of range");
+    }
   }
 
  private:
@@ -191,7 +192,7 @@ class NgramCounter : public ObjectKernel {
       float* counts = static_cast<float*>(result.mutable_data()) + row * width_;
       for (int64_t skip = 0; skip <= options_.skips && skip < length; ++skip)
         Count(numbers.data() + row * length, length, skip + 1, counts);
-      for (size_t column = 0; column < weights_.size(); ++column) counts[column] *= weights_[column];
+      for (const auto& [column, weight] : weights_) counts[column] *= weight;
     }
     return std::move(result);
   }
@@ -217,7 +218,7 @@ class NgramCounter : public ObjectKernel {
   Options options_;
   std::unordered_map<int64_t, int64_t> edges_;
   std::vector<int64_t> columns_;  // It has an entry for each state.
-  std::vector<float> weights_;
+  std::vector<std::pair<int64_t, float>> weights_;
 };
 
 // The 32-bit MurmurHash3 of each string's UTF-8, or of each number's bytes.
@@ -276,9 +277,9 @@ inline void DefineTextKernels(py::module_& m) {
       .def(py::init<py::object, int64_t, py::tuple, py::str>());
   py::class_<NgramCounter, ObjectKernel>(m, "NgramCounter")
       .def(py::init([](py::dict tokens, const py::list& grams, const py::list& columns, int64_t width,
-                       py::object weights, int64_t shortest, int64_t longest, int64_t skips,
+                       const py::dict& weights, int64_t shortest, int64_t longest, int64_t skips,
                        bool counts_once) {
-             return new NgramCounter(std::move(tokens), grams, columns, width, std::move(weights),
+             return new NgramCounter(std::move(tokens), grams, columns, width, weights,
                                      {shortest, longest, skips, counts_once});
            }),
            py::arg("tokens"), py::arg("grams"), py::arg("columns"), py::arg("width"), py::arg("weights"),

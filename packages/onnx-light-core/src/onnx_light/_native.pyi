@@ -124,7 +124,7 @@ class NgramCounter(ObjectKernel):
         grams: list[list[int]],
         columns: list[int],
         width: int,
-        weights: Array | None,
+        weights: dict[int, float],
         shortest: int,
         longest: int,
         skips: int,

@@ -131,14 +131,14 @@ class TfIdfVectorizer:
         weights = given.get("weights") or [1.0] * len(columns)
         if not len(grams) == len(columns) == len(weights):
             raise ValueError(f"expected an index and a weight for each of the {len(grams)} n-grams")
-        by_column = np.ones(checked_shape([max(columns) + 1], 8), np.float32)
-        by_column[columns] = weights
+        (width,) = checked_shape([max(columns) + 1], 4)
+        by_column = {} if mode == "TF" else dict(zip(columns, weights, strict=True))
         self.compiled = _native.NgramCounter(
             tokens,
             grams,
             columns,
-            width=len(by_column),
-            weights=None if mode == "TF" else by_column,
+            width=width,
+            weights={column: weight for column, weight in by_column.items() if weight != 1},
             shortest=shortest,
             longest=longest,
             skips=skips,
