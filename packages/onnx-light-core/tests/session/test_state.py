@@ -51,6 +51,24 @@ DECODERS = {
             com.microsoft.Attention<num_heads = 2, unidirectional = 1>(x, wqkv, "", mask, past_0)""",
     ),
 }
+STACKED_AGAIN = f"""{MASK}
+    y, keys, values =
+        Attention<is_causal = 1, q_num_heads = 2, kv_num_heads = 2>(x, k, v, mask, past_k, past_v)
+    lifted_keys = Unsqueeze(keys, first)
+    lifted_values = Unsqueeze(values, first)
+    present_0 = Concat<axis = 0>(lifted_keys, lifted_values)"""
+UNSTACKINGS = {
+    "gathered": """zero = Constant<value_int = 0>()
+        one = Constant<value_int = 1>()
+        past_k = Gather(past_0, zero)
+        past_v = Gather(past_0, one)""",
+    "split": """upper, lower = Split<num_outputs = 2>(past_0)
+        past_k = Squeeze(upper, first)
+        past_v = Squeeze(lower, first)""",
+}
+for name, unstacking in UNSTACKINGS.items():
+    body = f"first = Constant<value_ints = [0]>() {unstacking} {STACKED_AGAIN}"
+    DECODERS[name] = *DECODERS["stacked"][:2], body
 WEIGHTS = {
     "words": (11, 8),
     "order": (200, 8),
@@ -308,3 +326,24 @@ def test_a_float16_cache_is_half_the_size_and_only_rounds(kind, options):
     assert {cache.dtype for cache in state.__getstate__()["values"].values()} == {np.dtype(np.float16)}
     restored = pickle.loads(pickle.dumps(state))
     close(restored.run({"input_ids": TOKENS[:, :1]})[0], state.run({"input_ids": TOKENS[:, :1]})[0])
+
+
+@pytest.mark.parametrize("kind", ["stacked", *UNSTACKINGS])
+def test_a_stacked_cache_is_neither_taken_apart_nor_stacked_again(kind):
+    session = decoder(kind)
+    session.state()
+    (plan,) = session.engine.further_plans.values()
+    assert [value.name for value in plan.inputs[-2:]] == ["past_0[0]", "past_0[1]"]
+    assert all(value.rank < 5 for node in plan.nodes for value in node.outputs)
+
+
+@pytest.mark.parametrize("kind", ["stacked", *UNSTACKINGS])
+def test_a_stacked_cache_is_fed_and_pickled_whole(kind):
+    session = decoder(kind)
+    first, second = session.state(), session.state()
+    first.run({"input_ids": TOKENS[:, :5]})
+    cache = first.__getstate__()["values"]["past_0"]
+    assert cache.shape == (2, 2, 2, 5, 4)
+    (logits,) = second.run({"input_ids": TOKENS[:, 5:6], "past_0": cache})
+    close(logits, whole(session, TOKENS[:, :6])[:, 5:])
+    assert second.length == 6

@@ -29,6 +29,7 @@ from .half_cache import store_as_float16
 from .last_position import last_position
 from .plan import Plan
 from .shared_weights import SharedWeights
+from .stacked_cache import unstack
 
 if TYPE_CHECKING:
     from .._load import LoadedModel, Source
@@ -44,6 +45,8 @@ class Variant:
     any_shape: frozenset[str] = frozenset()
     last_position: int | None = None
     """The output of which only the last position is needed; the plan may still give all."""
+    stacked_cache: tuple[tuple[str, int], ...] = ()
+    """Stacked inputs that come as keys and values, each with the position of the output that feeds it."""
     half_cache: tuple[tuple[str, int], ...] = ()
     """Float32 inputs that come as float16, each with the position of an output that goes as float16."""
 
@@ -148,7 +151,7 @@ class Builder:
 
     def _build(self, variant: Variant) -> tuple[Plan, Interface]:
         model, chooser, inference = self._prepare(variant)
-        outputs = model.inferred_outputs() if variant.outputs is None else model.outputs
+        outputs = model.inferred_outputs() if variant == Variant() else model.outputs
         plan = Plan(
             model.graph,
             chooser,
@@ -178,6 +181,8 @@ class Builder:
             trust_names=variant.trust_names,
             any_shape=variant.any_shape,
         )
+        if variant.stacked_cache:
+            unstack(model, variant.stacked_cache)
         if variant.half_cache:
             store_as_float16(model, variant.half_cache)
         inference = Inference(self.registry.schemas, model.graph.inputs if variant.trust_names else ())

@@ -15,6 +15,7 @@ from .._graph import Shape, ValueType
 from .._native import Computing
 from .._plan.build import Interface, Variant
 from .._plan.feeds import coerce_feeds
+from .._plan.stacked_cache import halves, is_stacked
 from .masks import check_countable, counts_only
 
 if TYPE_CHECKING:
@@ -132,12 +133,14 @@ class State:
         interface = engine.interface
         self._pairs = _checked_pairs(interface, pairs)
         self._inputs = {name: kind for name, kind in interface.inputs.items() if name not in self._pairs}
-        # These three hold positions among the model's outputs.
+        # These two hold positions among the outputs.
         self._kept = {past: engine.output_positions[present] for past, present in self._pairs.items()}
         self._shown = [i for i, name in enumerate(engine.output_names) if name not in self._pairs.values()]
         self._last_logits = last_logits
         # Cross attention's cache is made from the encoder's output in the first run, and then stays.
         self._cross = {name for name in self._pairs if ".encoder." in name}
+        declared = {name: interface.inputs[name] for name in self._pairs}
+        self._stacked = self._keep_halves_of_stacks(declared)
 
         if cache_dtype not in (None, "float16"):
             raise InputError(f"cache_dtype must be None or 'float16', not {cache_dtype!r}")
@@ -145,22 +148,47 @@ class State:
         self._halved = {
             name: position
             for name, position in self._kept.items()
-            if cache_dtype and interface.inputs[name].dtype == DType.FLOAT and name not in self._cross
+            if cache_dtype and declared[name].dtype == DType.FLOAT and name not in self._cross
         }
 
         plan = engine.plan_for(self._variant(last_logits))
-        batch_names: set[object] = {declared.shape[0] for declared in self._inputs.values() if declared.shape}
+        batch_names: set[object] = {kind.shape[0] for kind in self._inputs.values() if kind.shape}
         self._starts = {
-            past: _Start.of(interface.inputs[past], plan.outputs[position].shape, batch_names - {None})
+            past: _Start.of(declared[past], plan.outputs[position].shape, batch_names - {None})
             for past, position in self._kept.items()
         }
         self._counts_mask = counts_only(plan, [value for value in plan.inputs if value.name == _MASK])
         self.reset()
 
+    def _keep_halves_of_stacks(self, declared: dict[str, ValueType]) -> dict[str, int]:
+        """Replaces each stacked cache by its keys and its values, and returns the pairs that it replaced."""
+        engine = self._engine
+        stacked = {
+            name: position
+            for name, position in self._kept.items()
+            if engine.builder.optimize
+            and name not in self._cross
+            and is_stacked(declared[name].shape)
+            and is_stacked(engine.interface.outputs[position][1].shape)
+        }
+        for last_position, name in enumerate(stacked, len(engine.output_names)):
+            keys, values = halves(name)
+            self._kept[keys], self._kept[values] = self._kept.pop(name), last_position
+            whole = declared.pop(name)
+            declared[keys] = declared[values] = replace(whole, shape=(whole.shape or ())[1:])
+        return stacked
+
+    def _unstacked(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        result = dict(arrays)
+        for name in self._stacked.keys() & arrays.keys():
+            result.update(zip(halves(name), result.pop(name), strict=True))
+        return result
+
     def _variant(self, last_logits: bool) -> Variant:
         logits = self._find_logits() if last_logits else None
         return Variant(
             last_position=logits if self._engine.builder.optimize else None,
+            stacked_cache=tuple(self._stacked.items()),
             half_cache=tuple(self._halved.items()),
         )
 
@@ -214,14 +242,15 @@ class State:
         return self.__copy__()
 
     def __getstate__(self) -> dict[str, Any]:
+        arrays = {name: v if isinstance(v, np.ndarray) else v.numpy() for name, v in self._values.items()}
+        for name in self._stacked if arrays else ():
+            arrays[name] = np.stack([arrays.pop(half) for half in halves(name)])
         return {
             "session": self._session,
             "pairs": self._pairs,
             "last_logits": self._last_logits,
             "cache_dtype": self._cache_dtype,
-            "values": {
-                name: v if isinstance(v, np.ndarray) else v.numpy() for name, v in self._values.items()
-            },
+            "values": arrays,
             "mask": self._mask,
             "length": self._length,
         }
@@ -234,7 +263,11 @@ class State:
             last_logits=state["last_logits"],
             cache_dtype=state.get("cache_dtype"),
         )
-        self._values, self._mask, self._length = state["values"], state["mask"], state["length"]
+        self._values, self._mask, self._length = (
+            self._unstacked(state["values"]),
+            state["mask"],
+            state["length"],
+        )
 
     def run(self, feeds: Mapping[str, Any], *, last_logits: bool | None = None) -> list[Any]:
         """Gives the outputs that are not paired, in the model's order. If it fails, the state is as before.
@@ -247,13 +280,14 @@ class State:
             raise InputError(f"the feeds must map input names to values, and are a {type(feeds).__name__}")
         if engine.has_run_hooks:
             engine.hooks.onnx_light_before_run(session=self._session, feeds=feeds)
-        given = self._coerced(feeds)
+        given = self._unstacked(self._coerced(feeds))
         batch, count = self._extent(given)
         length = self._past_length(given)
         kept = self._values or {
             name: start.zeros(name, batch) for name, start in self._starts.items() if name not in given
         }
-        complete = {**kept, **feeds, **given}
+        others = {name: value for name, value in feeds.items() if name not in self._stacked}
+        complete = {**kept, **others, **given}
         for name in self._halved:
             if isinstance(complete.get(name), np.ndarray):
                 complete[name] = complete[name].astype(np.float16, copy=False)

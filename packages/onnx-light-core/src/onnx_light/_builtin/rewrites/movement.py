@@ -1,6 +1,8 @@
-"""Shorter ways through chains of Transposes and Reshapes. Each function returns a new value or None."""
+"""Shorter ways through Transposes, Reshapes and stacks. Each function returns a new value or None."""
 
 from __future__ import annotations
+
+from typing import TypeGuard
 
 from onnx_light import Editor, Node, Trait, Value
 from onnx_light.patterns import op, value
@@ -14,7 +16,7 @@ _SWAPPED = op("Transpose", _FLATTENED, perm=[0, 2, 1], shared=True)
 
 def _permutation(node: Node | None) -> list[int] | None:
     """Returns the order of the axes if the node is a valid Transpose."""
-    if node is None or node.domain or node.op_type != "Transpose":
+    if not _is_standard(node, "Transpose"):
         return None
     rank = node.input(0).rank
     order: list[int] | None = node.attributes.get("perm")
@@ -68,4 +70,38 @@ def _batch_of_swapped_matrices(node: Node) -> Value | None:
     for flat in (match["flat"].shape, match["target"].elements):
         if flat is not None and flat[1:] == (rows, columns):
             return match["whole"]
+    return None
+
+
+def _is_standard(node: Node | None, op_type: str) -> TypeGuard[Node]:
+    return node is not None and not node.domain and node.op_type == op_type
+
+
+def _stacked_operands(stack: Value) -> list[Value]:
+    """Returns the tensors that were stacked along a new first axis to make this one, or nothing."""
+    concat = stack.producer
+    if not _is_standard(concat, "Concat") or concat.attribute("axis") != 0:
+        return []
+    operands = []
+    for part in concat.inputs:
+        lifting = part.producer if part else None
+        if not _is_standard(lifting, "Unsqueeze") or lifting.ints("axes", 1) != [0]:
+            return []
+        operands.append(lifting.input(0))
+    return operands
+
+
+def operand_of_stack(node: Node) -> Value | None:
+    """Returns the tensor that a Gather, or a Squeeze after a Split, takes back out of a stack."""
+    x = node.input(0)
+    if node.op_type == "Gather" and node.attribute("axis") == 0:
+        operands, index = _stacked_operands(x), node.input(1).constant
+        if index is not None and index.ndim == 0 and -len(operands) <= index < len(operands):
+            return operands[int(index)]
+    split = x.producer
+    if node.op_type == "Squeeze" and node.ints("axes", 1) == [0] and _is_standard(split, "Split"):
+        operands = _stacked_operands(split.input(0))
+        is_one_each = all(part.shape and part.shape[0] == 1 for part in split.outputs)
+        if split.attribute("axis") == 0 and is_one_each and len(operands) == len(split.outputs):
+            return operands[split.outputs.index(x)]
     return None

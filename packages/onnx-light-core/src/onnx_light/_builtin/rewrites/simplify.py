@@ -11,7 +11,7 @@ from onnx_light import DType, Editor, Node, Symbolic, Trait, Value
 from .dims import DOMAIN, DimensionSource
 from .expand import expand_to_native
 from .fold import Folder, has_constant_inputs
-from .movement import simpler_transpose, simpler_view
+from .movement import operand_of_stack, simpler_transpose, simpler_view
 
 _SHAPE_TYPES = frozenset([DType.INT64, DType.BOOL])
 _LARGEST_COMPARED = 16  # Constants with more elements count as equal only if they are the same value.
@@ -125,6 +125,8 @@ def _simpler(editor: Editor, node: Node, dimensions: DimensionSource) -> Value |
         return x
     if op_type == "Transpose":
         return simpler_transpose(editor, node)
+    if op_type in ("Gather", "Squeeze") and (operand := operand_of_stack(node)):
+        return operand
     if Trait.VIEW in node.traits:
         return simpler_view(editor, node, dimensions)
     return None
