@@ -12,7 +12,7 @@ from .files import Files
 
 try:
     import jinja2.sandbox
-    import tokenizers
+    import tokenizers  # Its interface changed in 1.0, with which transformers does not install.
 except ImportError as error:
     raise OnnxLightError(f"generating text needs the extra `text`: pip install {error.name}") from None
 
