@@ -13,9 +13,10 @@ os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
 @pytest.fixture(scope="session", autouse=True)
 def own_tuning_cache():
-    """The user's tuned values neither reach the tests nor are changed by them."""
+    """The user's tuned values and plans neither reach the tests nor are changed by them."""
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("ONNX_LIGHT_TUNING_CACHE", os.path.join(folder, "tuning.json"))
+        patch.delenv("ONNX_LIGHT_PLAN_CACHE", raising=False)
         yield
 
 

@@ -20,6 +20,7 @@ nav:
       - Inspecting a model: inspecting.md
       - Simplifying a model: optimizing.md
       - Tuning: tuning.md
+      - The plan cache: plan-cache.md
       - Language models: language-models.md
       - Quantized models: quantized.md
       - Low-bit weights: low-bit-weights.md

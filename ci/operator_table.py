@@ -1,19 +1,29 @@
-"""Write the table in docs/operators.md from the registered kernels; with --check, fail if it is stale."""
+"""Write the three files that list operators; with --check, fail if one is stale.
+
+They are the table in docs/operators.md, the index of the core's families, and the facts that ONNX defines.
+"""
 
 from __future__ import annotations
 
 import argparse
+import inspect
+import json
 import sys
 import textwrap
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import onnx
 
 import onnx_light
-from onnx_light._builtin.operators import SCHEMAS
+from onnx_light._builtin import operators
+from onnx_light._builtin.operators import _records
+from onnx_light._graph import definitions
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
+ROOT = Path(__file__).resolve().parent.parent
+PAGE = ROOT / "docs" / "operators.md"
+CORE = ROOT / "packages" / "onnx-light-core" / "src" / "onnx_light"
 MARKER = "<!-- ci/operator_table.py writes everything below this line. -->\n"
 LIBRARIES = ("onnx_light", "onnx_light_cpu", "yaourt")
 OLDEST_OPSET = 7
@@ -63,7 +73,7 @@ def table() -> str:
             dtypes = ", ".join(dtype.name.lower() for dtype in sorted(kernel.dtypes or ())) or "any"
             library = f"`{kernel.library}` ({'C++' if kernel.native else 'Python'})"
             served[key][library, dtypes].append((first, kernel.until))
-    expanded = {(schema.domain, schema.op_type) for schema in SCHEMAS if schema.expand}
+    expanded = {(schema.domain, schema.op_type) for schema in operators.all_schemas() if schema.expand}
     native = {key for key, kernels in served.items() if any("C++" in library for library, _ in kernels)}
     left = sorted(name for domain, name in served.keys() - native - expanded if not domain)
     lines = [
@@ -82,17 +92,71 @@ def table() -> str:
     return "\n".join(lines) + "\n"
 
 
+def one_operator_a_line(entries: dict[tuple[str, str], Any]) -> str:
+    domains: dict[str, list[str]] = defaultdict(list)
+    for (domain, op_type), entry in sorted(entries.items()):
+        domains[domain].append(f'"{op_type}": {json.dumps(entry, separators=(",", ":"))}')
+    blocks = [f'"{domain}": {{\n' + ",\n".join(lines) + "\n}" for domain, lines in domains.items()]
+    return "{\n" + ",\n".join(blocks) + "\n}\n"
+
+
+def family_index() -> str:
+    """It watches the families being imported, so nothing may have imported one before."""
+    owners: dict[tuple[str, str], set[str]] = defaultdict(set)
+
+    class Watched(dict[tuple[str, str], Any]):
+        def setdefault(self, operator: tuple[str, str], default: Any = None) -> Any:
+            importing = next(caller for caller in inspect.stack(0) if caller.function == "<module>")
+            owners[operator].add(importing.frame.f_globals["__name__"])
+            return super().setdefault(operator, default)
+
+    _records.RECORDS = Watched()
+    families, seen = operators.all_families(), set()
+    # Modules are listed as their import ends, so a kernel's own family precedes those that import it.
+    for family in [module for module in sys.modules.values() if module in families]:
+        for operator, entries in (
+            *operators.kernels_in(family).items(),
+            *operators.schemas_in(family).items(),
+        ):
+            if not seen.issuperset(map(id, entries)):
+                owners[operator].add(family.__name__)
+            seen.update(map(id, entries))
+    prefix = f"{operators.__name__}."
+    return one_operator_a_line(
+        {operator: sorted(name.removeprefix(prefix) for name in names) for operator, names in owners.items()}
+    )
+
+
+def onnx_definitions() -> str:
+    versions = defaultdict(list)
+    for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda schema: -schema.since_version):
+        if schema.since_version <= definitions.WRITTEN_FOR.get(schema.domain, 0):
+            versions[schema.domain, schema.name].append(
+                [schema.since_version, *definitions.from_schema(schema)]
+            )
+    return "".join(
+        f"{op_type}\t{domain}\t{json.dumps(entry, separators=(',', ':'))}\n"
+        for (domain, op_type), entry in sorted(versions.items())
+    )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="compare instead of writing")
     check = parser.parse_args().check
-    old = PAGE.read_text(encoding="utf-8")
-    new = old[: old.index(MARKER)] + MARKER + table()
-    if not check:
-        PAGE.write_text(new, encoding="utf-8")
-    elif new != old:
-        print("docs/operators.md is stale: run python ci/operator_table.py", file=sys.stderr)
-        return 1
+    page = PAGE.read_text(encoding="utf-8")
+    writers = {
+        CORE / "_builtin" / "operators" / operators.INDEX.name: family_index,
+        CORE / "_graph" / definitions.TABLE.name: onnx_definitions,
+        PAGE: lambda: page[: page.index(MARKER)] + MARKER + table(),
+    }
+    for path, writer in writers.items():
+        text = writer()
+        if not check:
+            path.write_text(text, encoding="utf-8")
+        elif text != path.read_text(encoding="utf-8"):
+            print(f"{path.relative_to(ROOT)} is stale: run python ci/operator_table.py", file=sys.stderr)
+            return 1
     return 0
 
 

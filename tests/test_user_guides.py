@@ -34,7 +34,16 @@ def without_onnxruntime(monkeypatch):
 
 @pytest.mark.filterwarnings("error::onnx_light.OnnxLightWarning")
 @pytest.mark.parametrize(
-    "page", ["index.md", "sessions.md", "onnxruntime.md", "inspecting.md", "optimizing.md", "batch.md"]
+    "page",
+    [
+        "index.md",
+        "sessions.md",
+        "plan-cache.md",
+        "onnxruntime.md",
+        "inspecting.md",
+        "optimizing.md",
+        "batch.md",
+    ],
 )
 def test_the_examples(page, tmp_path, monkeypatch, capsys, request):
     if page == "onnxruntime.md":

@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 import onnx_light
 from onnx_light import Array, DType
 from onnx_light._load.protos import node_proto
-from onnx_light._plan.build import Variant
+from onnx_light._plan.builder import Variant
 
 _HEADER = """<ir_version: 10,
     opset_import: ["" : 21, "ai.onnx.ml" : 3, "com.microsoft" : 1, "onnx_light_cpu" : 1, "local" : 1]>"""

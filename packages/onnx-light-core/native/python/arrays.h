@@ -20,9 +20,19 @@ static_assert(sizeof(Py_intptr_t) == sizeof(int64_t), "onnx-light needs a 64-bit
 // NumPy's dtypes, indexed by ONNX's numbers. They are never freed.
 inline PyObject* numpy_dtypes[kDtypeCount] = {};
 
-inline void SetDtypes(const py::dict& table) {
+inline PyObject* set_other_dtypes = nullptr;
+
+// `set_others` calls this again for the types that NumPy lacks, whose module is slow to import.
+inline void SetDtypes(const py::dict& table, const py::object& set_others) {
   for (const auto item : table)
     numpy_dtypes[item.first.cast<size_t>() % kDtypeCount] = item.second.inc_ref().ptr();
+  set_other_dtypes = set_others.inc_ref().ptr();
+}
+
+inline PyObject* NumpyDtype(int32_t code) {
+  if (!numpy_dtypes[code] && set_other_dtypes) py::handle{set_other_dtypes}();
+  Require(numpy_dtypes[code] != nullptr, "ONNX element type ", code, " has no NumPy form");
+  return numpy_dtypes[code];
 }
 
 // Messages may quote a model's bytes, or be cut in the middle of a character.
@@ -69,8 +79,7 @@ inline ValueRef ToValue(py::handle object) {
 }
 
 inline py::object NewArray(const Value& value, void* data, int flags) {
-  PyObject* dtype = numpy_dtypes[value.dtype];
-  Require(dtype != nullptr, "ONNX element type ", value.dtype, " has no NumPy form");
+  PyObject* dtype = NumpyDtype(value.dtype);
   Py_INCREF(dtype);
   auto* shape = reinterpret_cast<Py_intptr_t*>(const_cast<int64_t*>(value.shape));
   PyObject* array = Npy::get().PyArray_NewFromDescr_(Npy::get().PyArray_Type_, dtype, value.rank, shape,

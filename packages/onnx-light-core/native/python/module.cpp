@@ -23,7 +23,7 @@ py::object DescribeTuning(const OlTuning* tuning) {
     for (size_t k = 0; k < p.num_candidates; ++k) candidates.append(p.candidates[k]);
     parameters.append(py::make_tuple(p.name, p.default_value, p.minimum, p.maximum, py::tuple(candidates)));
   }
-  return py::make_tuple(tuning->abi, parameters, tuning->workloads ? tuning->workloads : "[]",
+  return py::make_tuple(tuning->abi, py::tuple(parameters), tuning->workloads ? tuning->workloads : "[]",
                         tuning->shared_with ? tuning->shared_with : "");
 }
 
@@ -45,6 +45,19 @@ py::object Offer(const py::capsule& kernel, py::handle node, py::handle tuning) 
   std::string reason;
   auto prepared = Prepared::Offer(*kernel.get_pointer<const OlKernel>(), DescribeNode(node, tuning), reason);
   return prepared ? py::cast(std::move(prepared)) : py::object(Text(reason));
+}
+
+py::list KeptBy(const Prepared& kernel) {
+  py::list views;
+  for (const KeptMemory& kept : kernel.kept())
+    views.append(py::memoryview::from_memory(kept.data, static_cast<py::ssize_t>(kept.bytes), true));
+  return views;
+}
+
+void Restore(Prepared& kernel, py::handle arrays) {
+  std::vector<ValueRef> stored;
+  for (const py::handle array : arrays) stored.push_back(ToValue(array));
+  kernel.Restore(std::move(stored));
 }
 
 // A `with` block in which Python code computes as the steps of a run do.
@@ -117,7 +130,10 @@ PYBIND11_MODULE(_native, m) {
   m.def("offer", &Offer);
   m.def("set_usable_cores", &SetUsableCores);
 
-  py::class_<Prepared, std::shared_ptr<Prepared>>(m, "Prepared");
+  py::class_<Prepared, std::shared_ptr<Prepared>>(m, "Prepared")
+      .def_property_readonly("restores", &Prepared::restores)
+      .def("kept", &KeptBy)
+      .def("restore", &Restore);
   py::class_<Resources, std::shared_ptr<Resources>>(m, "Resources")
       .def(py::init<int, size_t, bool>(), py::arg("threads"), py::arg("memory_limit"),
            py::arg("flush_denormals") = false)
@@ -139,6 +155,7 @@ PYBIND11_MODULE(_native, m) {
       .def("add_input", &PythonPlan::AddInput)
       .def("require_nonzero", &PythonPlan::RequireNonzero)
       .def("report_shapes", &PythonPlan::ReportShapes)
+      .def("watch", &PythonPlan::Watch)
       .def("add_constant", &PythonPlan::AddConstant)
       .def("pack", &PythonPlan::Pack)
       .def("add_step", &PythonPlan::AddStep)

@@ -51,6 +51,9 @@ class PythonPlan {
   // step: (dtype, shape), or None if that is not a tensor of numbers.
   void ReportShapes(py::object callback) { on_shapes_ = std::move(callback); }
 
+  // Makes runs fail once this MappedFile, which holds weights, has been truncated and reads as zeros.
+  void Watch(py::object file) { watched_.push_back(std::move(file)); }
+
   int AddConstant(py::handle value) { return plan_.AddConstant(ToValue(value)); }
 
   // Returns the positions of the inputs that the kernel no longer needs, and of those that it holds on to.
@@ -82,7 +85,12 @@ class PythonPlan {
       if (!ReadFeeds(feeds, inputs)) CoerceFeeds(feeds, inputs);
       CheckNamedSizes(inputs);
       plan_.resources().pool->BeginRun();
-      return HandOver(Execute(inputs, extras, allocator_), extras.kept);
+      std::vector<ValueRef> results = Execute(inputs, extras, allocator_);
+      for (const py::object& file : watched_) {
+        Require(!file.attr("truncated").cast<bool>(),
+                "the session's file in the plan cache has been truncated; make a new session");
+      }
+      return HandOver(std::move(results), extras.kept);
     } catch (const core::runtime::Error& error) {
       RaiseFailure(kWholeRun, error.what());
     }
@@ -199,8 +207,8 @@ class PythonPlan {
       if (found == expected || ElementSize(expected) == 0) continue;
       const WithGil gil;
       return py::str("input {!r}: expected {}, got {}")
-          .format(inputs_[i].name, py::handle(numpy_dtypes[expected]),
-                  found ? py::str(numpy_dtypes[found]) : py::str("no tensor of numbers"));
+          .format(inputs_[i].name, py::handle(NumpyDtype(expected)),
+                  found ? py::str(NumpyDtype(found)) : py::str("no tensor of numbers"));
     }
     return "";
   }
@@ -275,6 +283,7 @@ class PythonPlan {
   Plan plan_;
   std::shared_ptr<Arena> arena_ = std::make_shared<Arena>();
   py::object coerce_, own_, allocator_, on_shapes_;
+  std::vector<py::object> watched_;
   std::vector<Input> inputs_;
   size_t name_count_ = 0;
   std::vector<size_t> nonzero_names_;

@@ -92,10 +92,16 @@ void* Scratch(OlCall* call, size_t bytes) {
   });
 }
 
-void* Keep(OlCall* call, size_t bytes) {
+void* Keep(OlCall* packing, size_t bytes) {
   return OrNull([&] {
-    Require(Of(call).arena != nullptr, "memory can be kept only while packing");
-    return Of(call).arena->Take(bytes, call->threads);
+    Call& call = Of(packing);
+    Require(call.arena != nullptr, "memory can be kept only while packing");
+    const size_t next = call.kept.size();
+    Require(!call.stored || (next < call.stored->size() && (*call.stored)[next]->bytes() == bytes),
+            "it keeps other memory than when it was stored");
+    void* data = call.stored ? (*call.stored)[next]->data : call.arena->Take(bytes, call.threads);
+    call.kept.push_back({data, bytes});
+    return data;
   });
 }
 
@@ -123,6 +129,7 @@ const OlApi kApi = {
     [](OlCall* call, size_t input) {
       if (Of(call).arena && InputExists(call, input)) Of(call).released.push_back(input);
     },
+    [](OlCall* call) -> int { return Of(call).stored != nullptr; },
 };
 
 }  // namespace onnx_light::internal

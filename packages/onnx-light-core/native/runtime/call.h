@@ -20,6 +20,11 @@ class Positions {
   uint64_t bits_ = 0;
 };
 
+struct KeptMemory {
+  void* data;
+  size_t bytes;
+};
+
 struct Call : OlCall {
   Call(const std::shared_ptr<BufferPool>& buffers, int thread_count) : OlCall{}, pool(buffers) {
     struct_size = sizeof(OlCall);
@@ -39,8 +44,10 @@ struct Call : OlCall {
   Positions last_reads;      // No later step reads these inputs, so the kernel may overwrite them.
   std::vector<Block> scratch;
 
-  // These two are used only while packing.
+  // These are used only while packing.
   Arena* arena = nullptr;
+  const std::vector<ValueRef>* stored = nullptr;  // If it is set, `keep` returns these in turn.
+  std::vector<KeptMemory> kept;
   std::vector<size_t> released;
 };
 

@@ -86,8 +86,11 @@ std::vector<size_t> Prepared::Pack(const Resources& resources, const std::shared
   call.inputs = inputs.data();
   arena_ = arena;
   call.arena = arena.get();
+  if (!stored_.empty()) call.stored = &stored_;
   const FloatingPointScope mode(resources.floating_point);
   if (kernel_.pack(state_, &call) != OL_OK) Fail(kApi.last_error());
+  Require(call.kept.size() >= stored_.size(), "it keeps less memory than when it was stored");
+  kept_ = std::move(call.kept);
   resources.pool->Expect(arena->total_bytes());
   return call.released;
 }

@@ -57,6 +57,10 @@ class Prepared {
   // Takes one entry for each input, empty unless constant. Returns the inputs no longer needed.
   std::vector<size_t> Pack(const Resources& resources, const std::shared_ptr<Arena>& arena,
                            const std::vector<ValueRef>& constants);
+  // Call it before Pack, with a copy of what `kept()` held after an earlier one.
+  void Restore(std::vector<ValueRef> stored) { stored_ = std::move(stored); }
+  const std::vector<KeptMemory>& kept() const { return kept_; }
+  bool restores() const { return (kernel_.flags & OL_KERNEL_RESTORES) != 0; }
   int Run(Call& call) const { return kernel_.run(state_, &call); }
   bool takes_strides() const { return (kernel_.flags & OL_KERNEL_STRIDED_INPUTS) != 0; }
 
@@ -64,6 +68,8 @@ class Prepared {
   const OlKernel& kernel_;
   void* state_;
   std::shared_ptr<Arena> arena_;
+  std::vector<KeptMemory> kept_;
+  std::vector<ValueRef> stored_;
 };
 
 // Throws unless this runtime can use the list.

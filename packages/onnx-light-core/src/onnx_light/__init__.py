@@ -9,14 +9,11 @@ from ._base.errors import Decline, InputError, KernelError, ModelError, OnnxLigh
 from ._base.seed import set_seed
 from ._contract.kernel import Kernel, kernel
 from ._contract.native_kernels import get_include, native_kernels
-from ._contract.schema import Schema
 from ._contract.tuning import Parameter, Tuning, Workload
-from ._export.rewriting import rewrite_model
 from ._graph import Dim, Node, Symbolic, Trait, Value
 from ._graph.dims import broadcast
 from ._limits import Limits
 from ._ort.alias import replace_onnxruntime
-from ._ort.descriptions import ModelMetadata, NodeArg
 from ._ort.environment import (
     create_and_register_allocator,
     create_and_register_allocator_v2,
@@ -43,12 +40,13 @@ from ._plugins import discovery as _discovery
 from ._plugins.discovery import register_plugin
 from ._plugins.hookspecs import hookimpl
 from ._plugins.registry import register_kernel, registered_kernels, unregister_kernel
-from ._rewrite import Editor, Phase, Rewrite, pattern
 from ._session.session import InferenceSession
-from ._session.state import State
 
 if _typing.TYPE_CHECKING:
+    from ._contract.schema import Schema
+    from ._export.rewriting import rewrite_model
     from ._ort.binding import IOBinding
+    from ._ort.descriptions import ModelMetadata, NodeArg
     from ._ort.devices import (
         OrtAllocatorType,
         OrtArenaCfg,
@@ -64,6 +62,8 @@ if _typing.TYPE_CHECKING:
         get_ep_devices,
     )
     from ._ort.values import OrtValue, copy_tensors
+    from ._rewrite import Editor, Phase, Rewrite, pattern
+    from ._session.state import State
 
 __version__ = "0.1.0"
 
@@ -149,21 +149,37 @@ __all__ = [
 ]
 
 
-# Pickles name classes and functions by their module, which must therefore be one that will not move.
-for _item in map(globals().get, __all__):
-    if isinstance(_item, type | _types.FunctionType) and _item.__module__.startswith("onnx_light."):
-        _item.__module__ = __name__
+# A program that runs a cached plan needs none of these modules, so they wait for the use of a name.
+_LATE_NAMES = {
+    "_contract.schema": ["Schema"],
+    "_export.rewriting": ["rewrite_model"],
+    "_rewrite": ["Editor", "Phase", "Rewrite", "pattern"],
+    "_session.state": ["State"],
+    "_ort.binding": ["IOBinding"],
+    "_ort.descriptions": ["ModelMetadata", "NodeArg"],
+    "_ort.values": ["OrtValue", "copy_tensors"],
+}
+
+
+def _publish(members: dict[str, object], names: list[str]) -> None:
+    for name in names:
+        item = globals()[name] = members[name]
+        # Pickles name classes and functions by their module, which must therefore be one that will not move.
+        if isinstance(item, type | _types.FunctionType) and item.__module__.startswith("onnx_light."):
+            item.__module__ = __name__
+
+
+_publish(globals(), [name for name in __all__ if name in globals()])
+_LATE_NAMES["_ort.devices"] = sorted(set(__all__).difference(globals(), *_LATE_NAMES.values()))
 
 
 def __getattr__(name: str) -> object:
-    """The public modules, and the names that few programs use, wait for their first use to be imported."""
     if name in ("backend", "batch", "patterns", "testing", "text", "tools"):
         return _importlib.import_module(f".{name}", __name__)
-    if name in __all__:
-        for module in "devices", "values", "binding":
-            members = vars(_importlib.import_module(f"._ort.{module}", __name__))
-            if name in members:
-                return globals().setdefault(name, members[name])
+    for module, names in _LATE_NAMES.items():
+        if name in names:
+            _publish(vars(_importlib.import_module(f".{module}", __name__)), names)
+            return globals()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

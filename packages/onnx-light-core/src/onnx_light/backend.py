@@ -17,7 +17,7 @@ from onnx.backend.base import BackendRep, namedtupledict
 from ._base.dtypes import DType
 from ._base.errors import InputError
 from ._graph import canonical_domain
-from ._graph.attributes import newest_opset
+from ._graph.definitions import newest_opset
 from ._session.session import InferenceSession
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]

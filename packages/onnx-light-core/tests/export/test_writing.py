@@ -8,7 +8,7 @@ from text_models import f32, model
 
 import onnx_light
 from onnx_light._export.writer import write_model
-from onnx_light._plan.build import Variant
+from onnx_light._plan.builder import Variant
 from onnx_light._session.settings import configure
 
 X = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)

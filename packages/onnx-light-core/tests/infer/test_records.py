@@ -11,9 +11,10 @@ from operator_samples import SAMPLES
 
 import onnx_light
 from onnx_light import Trait
-from onnx_light._builtin.operators import KERNELS, SCHEMAS
-from onnx_light._plan.build import Variant
+from onnx_light._builtin.operators import all_kernels, all_schemas
+from onnx_light._plan.builder import Variant
 
+KERNELS, SCHEMAS = all_kernels(), all_schemas()
 RECORDS = {(schema.domain, schema.op_type): schema for schema in SCHEMAS}
 ELEMENT_WISE = {schema.op_type for schema in SCHEMAS if Trait.ELEMENT_WISE in schema.traits}
 # The loader turns a Constant into a value, and Gradient has no kernel.

@@ -15,9 +15,9 @@ from operator_helpers import BUILT_IN
 from operator_samples import SAMPLES
 
 import onnx_light
-from onnx_light._builtin.operators import SCHEMAS
+from onnx_light._builtin.operators import all_schemas
 
-INFERRED = {schema.op_type for schema in SCHEMAS if not schema.domain}
+INFERRED = {schema.op_type for schema in all_schemas() if not schema.domain}
 
 
 def probed(model, feeds, symbolic):

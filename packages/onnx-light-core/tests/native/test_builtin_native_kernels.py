@@ -53,7 +53,7 @@ def agree(op_type, *inputs, outputs=1, opset=21, rtol=0, **attributes):
     )
     made = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
     native = outcome(made, feeds, [])
-    numpy = outcome(made, feeds, [kernel for kernel in _operators.KERNELS if kernel.op_type == op_type])
+    numpy = outcome(made, feeds, [kernel for kernel in _operators.all_kernels() if kernel.op_type == op_type])
     case = f"{op_type} {attributes} of {[x if x.size < 9 else x.shape for x in feeds.values()]}"
     assert isinstance(native, list) == isinstance(numpy, list), f"{case}: {native!r}, {numpy!r}"
     if isinstance(native, list):

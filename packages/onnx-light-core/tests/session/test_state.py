@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 import onnx_light
+from onnx_light._plan.builder import Variant
 
 HEADER = '<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>'
 CACHE = ", ".join(f"float[batch, 2, past, {{size}}] past_key_values.0.{part}" for part in ("key", "value"))
@@ -240,6 +241,29 @@ def test_last_logits_computes_only_what_it_must(ending, rows):
         on_step=lambda plan, i, _, ys: seen.update({plan.steps[i].op_type: ys[0].shape}),
     )
     assert seen["LayerNormalization"] == (2, rows, 8)
+
+
+def test_last_logits_takes_over_the_first_plan():
+    session = decoder()
+    expected = whole(session, TOKENS[:, :6])[:, -1:]
+    state = session.state(last_logits=True)
+    (plan,) = session.engine.further_plans.values()
+    taken = {id(choice.prepared) for choice in session.engine.plan.choices}
+    new = [
+        step.op_type for step, c in zip(plan.steps, plan.choices, strict=True) if id(c.prepared) not in taken
+    ]
+    assert set(new) == {"Slice"}
+    close(state.run({"input_ids": TOKENS[:, :6]})[0], expected)
+
+
+def test_the_most_recently_used_plans_stay():
+    session = decoder()
+    names = ["tokens", "places", "x", "k", "v", "seen", "mask", "y", "hidden", "normal"]
+    plans = [session.engine.plan_for(Variant(outputs=(name,))) for name in names[:8]]
+    assert session.engine.plan_for(Variant(outputs=("tokens",))) is plans[0]
+    for name in names[8:]:
+        session.engine.plan_for(Variant(outputs=(name,)))
+    assert {variant.outputs[0] for variant in session.engine.further_plans} == set(names) - {"places", "x"}
 
 
 def test_a_mapping_and_state_of_fixed_size():

@@ -11,12 +11,12 @@ from model_builder import normal as normal
 from model_builder import strings as strings
 
 import onnx_light
-from onnx_light._builtin.operators import KERNELS
+from onnx_light._builtin.operators import all_kernels
 
 NEWEST = onnx.defs.onnx_opset_version()
 BUILT_IN = {"libraries": ["onnx_light"]}
 # The C++ built-ins would otherwise take the common operators.
-NUMPY = {**BUILT_IN, "kernels": KERNELS, "optimize": False}
+NUMPY = {**BUILT_IN, "kernels": all_kernels(), "optimize": False}
 SETTINGS = {"optimized": {}, "unoptimized": {"optimize": False}, "built_in": BUILT_IN, "numpy": NUMPY}
 
 

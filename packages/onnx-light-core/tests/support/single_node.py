@@ -15,7 +15,7 @@ from onnx_light._infer import Inference
 
 # With every installed library, so that native kernels are covered, and with the built-ins alone.
 LIBRARIES = (None, ["onnx_light"])
-SCHEMAS = {(schema.domain, schema.op_type): schema for schema in operators.SCHEMAS}
+SCHEMAS = {(schema.domain, schema.op_type): schema for schema in operators.all_schemas()}
 TYPED_BY_MAPS = ("DictVectorizer", "ZipMap")
 SHAPED_BY_VALUES = ("CastMap", "GroupQueryAttention", "Range", "Tokenizer", "Unique")
 
@@ -121,7 +121,7 @@ class SingleNode:
         outputs = [Value(f"y{index}") for index in range(max(self.outputs) + 1)]
         inputs = [describe(x) for x in self.inputs]
         node = Node("node", self.domain, self.op_type, self.opset, inputs, outputs, self.attributes)
-        Inference(SCHEMAS).infer(node)
+        Inference(SCHEMAS.get).infer(node)
         return [(value.dtype, value.shape) for value in outputs]
 
     def fails(self, match):

@@ -63,18 +63,17 @@ void PrefetchBytes(const Int8Result& result, int64_t row, int64_t begin, int64_t
 void MultiplyBlock(const Int8Products& p, const Int8Product& item, const Block& a, int64_t first_panel,
                    int64_t last_panel) {
   const Int8Method& method = ActiveInt8Method();
-  const Int8Panel* panels = p.b.panels + item.matrix * p.b.panels_each;
   const int64_t width = method.panel_columns, rows = a.rows.count;
   alignas(64) int32_t sums[kMostRows * kStripColumns];
   for (int64_t panel = first_panel; panel < last_panel;) {
     const int64_t column = panel * width, term = item.first_term + column;
     int64_t done = 0;
     for (; done < kStripColumns && panel < last_panel; done += width, ++panel) {
-      const Int8Panel& next = panels[panel + 1 < last_panel ? panel + 1 : first_panel];
+      const Int8Panel own = p.b.Panel(item.matrix, panel);
+      const Int8Panel next = p.b.Panel(item.matrix, panel + 1 < last_panel ? panel + 1 : first_panel);
       PrefetchBytes(p.result, item.row + a.first, rows * done / kStripColumns,
                     rows * (done + width) / kStripColumns, item.column + column);
-      method.multiply(
-          {a.rows, a.norms, panels[panel], next.chunks, p.terms.start + term + done, sums + done});
+      method.multiply({a.rows, a.norms, own, next.chunks, p.terms.start + term + done, sums + done});
     }
     const int64_t columns = std::min(done, p.b.columns - column);
     for (int64_t r = 0; p.terms.weight_zero_points && r < rows; ++r) {

@@ -128,11 +128,13 @@ Int8Weights Int8Weights::Pack(KernelCall& call, const Int8Source& source, bool k
   const int64_t header = RoundUp(chunks * sizeof(Int8Chunk), kLineBytes),
                 line = RoundUp(steps * kStepDepth, kLineBytes);
   const int64_t bytes = header + (steps + chunks) * step_bytes;
-  auto* panels = static_cast<Int8Panel*>(allocate(count, sizeof(Int8Panel), keep));
   auto* sums = static_cast<int32_t*>(allocate(source.count * source.columns, sizeof(int32_t), keep));
   auto* memory = static_cast<int8_t*>(allocate(count, bytes, keep));
-  auto* lines = static_cast<uint8_t*>(allocate(call.threads(), line, false));
+  const Int8Weights packed{source.depth, source.columns, each,   memory,
+                           sums,         bytes,          header, header + steps * step_bytes};
+  if (call.Restoring()) return packed;
 
+  auto* lines = static_cast<uint8_t*>(allocate(call.threads(), line, false));
   const int64_t share = GrainFor(bytes + kLineBytes) + 1;
   call.ParallelFor(CeilDiv(count, share), [&](int64_t task, int thread) {
     for (int64_t i = task * share; i < std::min(count, (task + 1) * share); ++i) {
@@ -148,10 +150,9 @@ Int8Weights Int8Weights::Pack(KernelCall& call, const Int8Source& source, bool k
         bounds[c] = BoundChunk(weights + step * step_bytes, std::min<int64_t>(kChunkSteps, steps - step),
                                step_bytes, half_sums + c * step_bytes / 2);
       }
-      panels[i] = {weights, bounds, half_sums};
     }
   });
-  return {source.depth, source.columns, each, panels, sums};
+  return packed;
 }
 
 }  // namespace onnx_light_cpu

@@ -23,8 +23,16 @@ struct Int8Source {
 
 struct Int8Weights {
   int64_t depth = 0, columns = 0, panels_each = 0;
-  const Int8Panel* panels = nullptr;  // by matrix
-  const int32_t* sums = nullptr;      // of each column of each matrix
+  const int8_t* memory = nullptr;  // It holds the panels, by matrix.
+  const int32_t* sums = nullptr;   // of each column of each matrix
+  // A panel has the bounds of its chunks, then its weights, and then their sums.
+  int64_t panel_bytes = 0, weights_offset = 0, half_sums_offset = 0;
+
+  Int8Panel Panel(int64_t matrix, int64_t panel) const {
+    const int8_t* start = memory + (matrix * panels_each + panel) * panel_bytes;
+    return {start + weights_offset, reinterpret_cast<const Int8Chunk*>(start),
+            reinterpret_cast<const int16_t*>(start + half_sums_offset)};
+  }
 
   // Packs into memory that lasts as long as the kernel if `keep`, and else as long as the call.
   static Int8Weights Pack(KernelCall& call, const Int8Source& source, bool keep);

@@ -55,6 +55,7 @@ Panels Panels::Narrowed(KernelCall& call, const Tensor& matrix, bool transposed,
   b.row_step = bfloat16 ? width : width / 2;
   b.panel_step = b.depth * b.row_step;
   b.data = call.Keep<float>(CheckedProduct(b.count(), b.panel_step));
+  if (call.Restoring()) return b;
 
   const auto pack_piece = [&](int64_t panel, int64_t k) {
     float widened[kPieceRows * kWidestPanel], piece[kPieceRows * kWidestPanel];

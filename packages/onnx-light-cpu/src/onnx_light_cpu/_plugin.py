@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_light
 
-from . import _cpu, _fusions
+from . import _cpu
 
 
 @onnx_light.hookimpl
@@ -14,11 +14,15 @@ def onnx_light_kernels() -> list[onnx_light.Kernel]:
 
 @onnx_light.hookimpl
 def onnx_light_schemas() -> list[onnx_light.Schema]:
+    from . import _fusions  # A plan from the cache needs none of them.
+
     return _fusions.SCHEMAS
 
 
 @onnx_light.hookimpl
 def onnx_light_rewrites() -> list[onnx_light.Rewrite]:
+    from . import _fusions
+
     return _fusions.REWRITES
 
 

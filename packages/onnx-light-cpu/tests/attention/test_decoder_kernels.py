@@ -62,6 +62,21 @@ def test_group_query_attention_with_positions_bias_sinks_and_norms(sizes):
     g.check(*grouped(g, sizes, extra=extra, do_rotary=1, softcap=5.0), steps=["GroupQueryAttention"])
 
 
+@pytest.mark.parametrize("options", [{}, {"local_window_size": 150}])
+@pytest.mark.parametrize("past", [3, 124, 380])
+def test_eight_new_tokens_get_the_bits_that_each_gets_alone(past, options):
+    """Checking guesses relies on it, in a model that rounds its activations to bytes."""
+    g = Graph()
+    together = g.session(*grouped(g, (1, 8, 2, 8, past, 32), **options)).run(None, g.feeds)
+    new = [g.feeds[f"x{i}"] for i in range(3)]
+    for token in range(8):
+        one = Graph()
+        session = one.session(*grouped(one, (1, 8, 2, 1, past + token, 32), **options))
+        caches = [np.ascontiguousarray(cache[:, :, : past + token]) for cache in together[1:]]
+        feeds = one.feeds | {f"x{i}": x for i, x in enumerate([*(x[:, [token]] for x in new), *caches])}
+        np.testing.assert_array_equal(session.run(None, feeds)[0], together[0][:, [token]])
+
+
 @pytest.mark.parametrize("length", [-1, 9, 2**31 - 1])
 def test_lengths_outside_the_cache_are_refused(length):
     g = Graph()

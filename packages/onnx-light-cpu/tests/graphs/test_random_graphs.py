@@ -28,6 +28,15 @@ def test_every_setting_stays_within_the_bounds(seed):
     np.testing.assert_equal(feeds, g.feeds)
 
 
+@pytest.mark.parametrize("seed", seeds()[::4])
+def test_a_plan_from_the_cache_gives_the_same_bits(seed, tmp_path):
+    network = Network(seed)
+    g, outputs = network.g, network.build()
+    cached = g.session(*outputs, plan_cache=tmp_path)
+    assert cached.engine.cache.status.startswith("stored")
+    np.testing.assert_equal(cached.run(None, g.feeds), g.session(*outputs).run(None, g.feeds))
+
+
 def test_the_formulas_without_slips_are_fused():
     seen = collections.Counter()
     for seed in range(60):

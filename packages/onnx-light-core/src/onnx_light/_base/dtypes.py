@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import enum
 import functools
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
 
-Array: TypeAlias = NDArray[Any]
+from .._native import set_dtypes
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+Array: TypeAlias = np.ndarray[tuple[Any, ...], np.dtype[Any]]
 
 
 class DType(enum.IntEnum):
@@ -98,11 +102,16 @@ def numpy_dtypes() -> dict[DType, np.dtype[Any]]:
     """Returns the dtype of every type. It imports ml_dtypes late, since some releases take a second."""
     import ml_dtypes
 
-    return _PLAIN | {
+    others = {
         code: np.dtype(getattr(ml_dtypes, _SPELLINGS.get(code, code.name.lower())))
         for code in DType
         if code >= DType.BFLOAT16
     }
+    set_dtypes(others, numpy_dtypes)
+    return _PLAIN | others
+
+
+set_dtypes({code: dtype for code, dtype in _PLAIN.items() if code != DType.STRING}, numpy_dtypes)
 
 
 @functools.cache
@@ -127,3 +136,11 @@ def dense(array: Array) -> Array:
     if flags.c_contiguous and flags.aligned and array.dtype.isnative and type(array) is np.ndarray:
         return array
     return np.array(array, array.dtype.newbyteorder("="), order="C")
+
+
+def as_runtime_value(value: Any) -> Any:
+    """Returns an array in the form that slots hold, and a sequence, a map or None as it is."""
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    array = np.asarray(value)
+    return array.astype(str).astype(object) if array.dtype.kind in "UST" else dense(array)

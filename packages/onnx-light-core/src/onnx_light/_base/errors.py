@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -90,6 +89,8 @@ def describe(error: BaseException) -> str:
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """Returns a sentence to append to a message about an unknown name, or nothing."""
+    import difflib
+
     spelled = {candidate.lower(): candidate for candidate in sorted(known)}
     close = difflib.get_close_matches(name.lower(), spelled, n=3)
     return f" Did you mean {' or '.join(repr(spelled[match]) for match in close)}?" if close else ""

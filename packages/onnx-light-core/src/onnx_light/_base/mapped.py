@@ -13,6 +13,10 @@ _PIECE = 4 << 20  # A weight is copied this many bytes at a time, so that it is 
 _EVICT_FROM = 256 << 10  # The pages of a smaller weight are left for a later eviction, which is not free.
 
 
+class LastingFile(MappedFile):
+    """A file of the plan cache. Such a file is only ever replaced whole, so plans do keep views of it."""
+
+
 def owner_of(array: Array) -> object:
     """Returns the object whose memory the array is a view of, or None if that is an array."""
     owner: Any = array
@@ -22,12 +26,12 @@ def owner_of(array: Array) -> object:
 
 
 def is_mapped(array: Array) -> bool:
-    return isinstance(owner_of(array), MappedFile)
+    return type(owner_of(array)) is MappedFile
 
 
 def evict(*arrays: Array) -> None:
     """Takes the pages of the arrays' files out of this process's memory. They come back when read."""
-    for file in {owner for owner in map(owner_of, arrays) if isinstance(owner, MappedFile)}:
+    for file in {owner for owner in map(owner_of, arrays) if type(owner) is MappedFile}:
         file.evict()
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from .._base.dtypes import DType
 from .._base.errors import Decline
 from .._contract.kernel import Kernel
+from .._contract.libraries import BUILTIN
 from .._graph import Node, Value
 from .._native import Prepared, if_step, loop_step, scan_step
 
@@ -79,6 +80,6 @@ def _offer_scan(node: Node) -> Callable[[], Prepared]:
 
 
 KERNELS = [
-    Kernel(offer, op_type, implementation="portable", since=since, native=True)
+    Kernel(offer, op_type, library=BUILTIN, implementation="portable", since=since, native=True)
     for offer, op_type, since in [(_offer_if, "If", 1), (_offer_loop, "Loop", 1), (_offer_scan, "Scan", 9)]
 ]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
@@ -22,11 +21,12 @@ from .._contract.kernel import Kernel
 from .._contract.libraries import BUILTIN, REFERENCE
 from .._graph import Node, Trait, Value
 from .._graph.attribute_forms import as_kind, kind_of
+from .._graph.definitions import WRITTEN_FOR, definition
 from .._infer import Inference
-from .._infer.signatures import signature
 from .._native import Prepared, Resources, offer
 from .._plugins.registry import Registry
 from . import meanings
+from .choice import Choice
 from .folding import run_on_constants
 from .missing import missing_kernel_message
 from .python_kernels import PythonKernels, by_dtype, with_checks
@@ -35,15 +35,6 @@ _NO_NUMBERS = frozenset([DType.UNDEFINED, DType.STRING])
 _CORE = (BUILTIN, REFERENCE)
 # Every kernel gives the same bits for these. NumPy folds them fastest, and often without a copy.
 _EXACT = Trait.MOVEMENT | Trait.SHAPE_ONLY
-
-
-@dataclass(frozen=True)
-class Choice:
-    kernel: Kernel
-    prepared: Prepared | Callable[..., tuple[Any, ...]]
-    declined: tuple[str, ...]
-    """Why each kernel ahead of it did not take the node."""
-    tuning: dict[str, int]
 
 
 class Chooser:
@@ -92,7 +83,7 @@ class Chooser:
         self._reserved[node] = kernel or Kernel(_last_resort, node.op_type, node.domain, REFERENCE)
 
     def _admit_attributes(self, node: Node) -> None:
-        schema = self._registry.schemas.get((node.domain, node.op_type))
+        schema = self._registry.schema_of((node.domain, node.op_type))
         known: Collection[str] | None
         if schema is not None and schema.attributes is not None:
             known = schema.attributes
@@ -124,7 +115,7 @@ class Chooser:
         if any(meanings.opsets_with(node, name) for name in unknown):
             # A library that stands in for the core reads the attributes of all opsets alike.
             return [kernel for kernel in kernels if kernel.library in self._registry.protected]
-        schema = self._registry.schemas.get((node.domain, node.op_type))
+        schema = self._registry.schema_of((node.domain, node.op_type))
         if schema is not None and schema.attributes is not None and not self._is_core_operator(node):
             return []  # The operator's own plugin has listed them all.
         return kernels
@@ -136,7 +127,7 @@ class Chooser:
         if declined:
             raise UnsupportedNode(f"no kernel takes {node}: {'; '.join(declined)}")
         unknown = UnknownCustomOperator if node.domain else UnknownOperator
-        raise unknown(missing_kernel_message(node, self._registry.kernels))
+        raise unknown(missing_kernel_message(node, self._registry.operators()))
 
     def _first(self, kernels: Iterator[Kernel], node: Node) -> tuple[Choice | None, list[str]]:
         """Returns the first of these kernels that takes the node, and the reasons of those before it."""
@@ -203,7 +194,7 @@ class Chooser:
             ahead = rank.get(library, 0) if library != BUILTIN else 0
             self._guards[key] = [
                 kernel
-                for kernel in self._registry.kernels.get(key[:2], ())
+                for kernel in self._registry.kernels_of(key[:2])
                 if kernel.library != library and (kernel.library in protected or rank[kernel.library] < ahead)
             ]
         guards = self._guards[key]
@@ -237,7 +228,7 @@ class Chooser:
         if key not in self._covering:
             self._covering[key] = [
                 kernel
-                for kernel in self._registry.kernels.get(key[:2], ())
+                for kernel in self._registry.kernels_of(key[:2])
                 if kernel.covers(node.opset) and self._knows_version(kernel, node)
             ]
         return self._covering[key]
@@ -247,14 +238,16 @@ class Chooser:
         if key not in self._doubts:
             doubt = meanings.version_doubt(*key)
             # An operator that neither ONNX nor the core defines means what its own kernels say.
-            if doubt and not signature(*key) and not self._is_core_operator(node):
+            if doubt and not definition(*key) and not self._is_core_operator(node):
                 doubt = None
             self._doubts[key] = doubt
         return self._doubts[key]
 
     def _is_core_operator(self, node: Node) -> bool:
-        kernels = self._registry.builtin.kernels
-        return any((kernel.domain, kernel.op_type) == (node.domain, node.op_type) for kernel in kernels)
+        return bool(self._core_kernels(node))
+
+    def _core_kernels(self, node: Node) -> Sequence[Kernel]:
+        return self._registry.builtin.kernel_catalog.of((node.domain, node.op_type))
 
     def _knows_version(self, kernel: Kernel, node: Node) -> bool:
         """A library with a negative priority stands in for the core, and so shares its limits."""
@@ -262,22 +255,21 @@ class Chooser:
             return True
         if kernel.library == REFERENCE:
             return meanings.is_described(node.domain, node.opset)
-        names_it = kernel.until is not None or kernel.since > meanings.WRITTEN_FOR[node.domain]
+        names_it = kernel.until is not None or kernel.since > WRITTEN_FOR[node.domain]
         return names_it or kernel.library in self._registry.protected
 
     def _candidates(self, node: Node) -> Iterator[Kernel]:
         """Yields the kernels of the node's operator in order, whatever their opsets."""
         rank = self._registry.rank
-        kernels = self._registry.kernels.get((node.domain, node.op_type), ())
+        kernels = self._registry.kernels_of((node.domain, node.op_type))
         last = rank.get(REFERENCE)
         yield from (kernel for kernel in kernels if last is None or rank[kernel.library] < last)
         if last is not None:
-            if signature(node.domain, node.op_type, node.opset) and not _is_control_flow(node):
+            if definition(node.domain, node.op_type, node.opset) and not _is_control_flow(node):
                 yield Kernel(_last_resort, node.op_type, node.domain, REFERENCE)
             yield from (kernel for kernel in kernels if rank[kernel.library] > last)
         if _is_control_flow(node):  # The core runs these even if `libraries` leaves it out.
-            builtin = self._registry.builtin.kernels
-            yield from (k for k in builtin if k.op_type == node.op_type and k not in kernels)
+            yield from (kernel for kernel in self._core_kernels(node) if kernel not in kernels)
 
     def _offer(self, kernel: Kernel, node: Node, *, remember: bool = True) -> Any:
         """Returns the prepared kernel, or its reason for declining."""
@@ -327,6 +319,8 @@ class Chooser:
 def _last_resort(node: Node) -> Callable[..., Any]:
     from .reference import LastResort
 
+    if node.domain in WRITTEN_FOR and not meanings.is_described(node.domain, node.opset):
+        raise Decline(f"the installed onnx does not describe opset {node.opset}")
     return LastResort(node)
 
 
@@ -346,7 +340,7 @@ def _require_numbers(node: Node) -> None:
 
 def _hint_for_type(value: Value) -> str:
     source = value.producer
-    if source is None or signature(source.domain, source.op_type, source.opset):
+    if source is None or definition(source.domain, source.op_type, source.opset):
         return ""
     return f" (give {source.domain}:{source.op_type} a Schema, or the value a type in the model)"
 

@@ -8,16 +8,8 @@ from typing import Any
 
 from .._base.errors import suggest
 from .._graph import Node
-from .._graph.attributes import newest_opset, onnx_definition
+from .._graph.definitions import WRITTEN_FOR, definition, newest_opset, onnx_schema
 
-# The newest opset of each domain that the core's kernels, records and rewrites were written for.
-WRITTEN_FOR = {
-    "": 29,
-    "ai.onnx.ml": 5,
-    "ai.onnx.preview": 1,
-    "ai.onnx.preview.training": 1,
-    "com.microsoft": 1,
-}
 # The definitions of these allow attributes that they do not list. Python cannot read that flag from onnx.
 ALLOW_OTHER_ATTRIBUTES = frozenset([("", "LayerNormalization"), ("", "SimplifiedLayerNormalization")])
 
@@ -30,7 +22,7 @@ def is_described(domain: str, opset: int) -> bool:
 def version_doubt(domain: str, op_type: str, opset: int) -> str | None:
     """Returns why the operator may mean something else at this opset than the core takes it to, or None."""
     written_for = WRITTEN_FOR.get(domain)
-    if written_for is None:
+    if written_for is None or opset <= written_for:
         return None
     name, newest = domain or "ai.onnx", newest_opset(domain)
     if newest is not None and opset > newest:
@@ -38,9 +30,7 @@ def version_doubt(domain: str, op_type: str, opset: int) -> str | None:
             f"the installed onnx describes {name} only up to opset {newest}; "
             "upgrade onnx and onnx-light, or export the model at an older opset"
         )
-    if opset <= written_for:
-        return None
-    before, now = (onnx_definition(domain, op_type, version) for version in (written_for, opset))
+    before, now = (onnx_schema(domain, op_type, version) for version in (written_for, opset))
     if now is None or _meaning(before) != _meaning(now):
         return (
             f"onnx-light knows this operator only up to opset {written_for} of {name}; "
@@ -49,27 +39,29 @@ def version_doubt(domain: str, op_type: str, opset: int) -> str | None:
     return None
 
 
-def _meaning(definition: Any) -> object:
+def _meaning(schema: Any) -> object:
     """Returns all of an operator's definition but the element types that it allows."""
-    if definition is None:
+    if schema is None:
         return None
     operands = [
         [(operand.name, operand.option, operand.description) for operand in side]
-        for side in (definition.inputs, definition.outputs)
+        for side in (schema.inputs, schema.outputs)
     ]
     attributes = {
         name: (found.type, found.required, found.description, found.default_value.SerializeToString())
-        for name, found in definition.attributes.items()
+        for name, found in schema.attributes.items()
     }
-    return definition.doc, operands, attributes
+    return schema.doc, operands, attributes
 
 
 @functools.lru_cache(maxsize=4096)
 def onnx_attributes(domain: str, op_type: str, opset: int) -> frozenset[str] | None:
     """Returns the names of the operator's attributes, or None if ONNX does not define it."""
     # Optimizers write some operators into models of an opset from before ONNX had them.
-    definition = onnx_definition(domain, op_type, opset) or onnx_definition(domain, op_type, 2**31 - 1)
-    return None if definition is None else frozenset(definition.attributes)
+    found = definition(domain, op_type, opset) or definition(
+        domain, op_type, WRITTEN_FOR.get(domain, 2**31 - 1)
+    )
+    return None if found is None else frozenset(found.kinds)
 
 
 def is_ignored(node: Node, attribute: str) -> bool:
@@ -80,8 +72,8 @@ def is_ignored(node: Node, attribute: str) -> bool:
 def opsets_with(node: Node, attribute: str) -> list[int]:
     """Returns the opsets at which ONNX gives the node's operator this attribute."""
     opsets = range(1, (newest_opset(node.domain) or 0) + 1)
-    definitions = {opset: onnx_definition(node.domain, node.op_type, opset) for opset in opsets}
-    return [opset for opset, found in definitions.items() if found and attribute in found.attributes]
+    definitions = {opset: definition(node.domain, node.op_type, opset) for opset in opsets}
+    return [opset for opset, found in definitions.items() if found and attribute in found.kinds]
 
 
 def unknown_attribute_message(node: Node, attribute: str, known: Collection[str]) -> str:

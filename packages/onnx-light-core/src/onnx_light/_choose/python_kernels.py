@@ -6,12 +6,11 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base.dtypes import DType, dense
+from .._base.dtypes import DType, as_runtime_value, dense
 from .._base.errors import Decline
 from .._base.mapped import settle
 from .._contract.kernel import Kernel, is_op_run
@@ -21,8 +20,7 @@ from .._native import ObjectKernel
 from .meanings import onnx_attributes
 
 
-@dataclass(frozen=True)
-class _Parameters:
+class _Parameters(NamedTuple):
     positional: tuple[str, ...]
     any_inputs: bool
     keywords: frozenset[str]
@@ -113,14 +111,6 @@ def _settle_constants(node: Node) -> None:
     for value in node.inputs:
         if value is not None and value.constant is not None:
             value.constant = settle(value.constant)
-
-
-def as_runtime_value(value: Any) -> Any:
-    """Returns an array in the form that slots hold, and a sequence, a map or None as it is."""
-    if not isinstance(value, np.ndarray | np.generic):
-        return value
-    array = np.asarray(value)
-    return array.astype(str).astype(object) if array.dtype.kind in "UST" else dense(array)
 
 
 def _checked(index: int, value: Any, expected: DType, shape: Shape | None) -> Any:

@@ -9,6 +9,7 @@ import contextlib
 import json
 import os
 import stat
+import sys
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -47,6 +48,9 @@ def warn_once(message: str) -> None:
 
 
 def _default_path() -> str:
+    # Importing platformdirs would add a tenth to a short start, so its usual answer is spelled out.
+    if sys.platform == "linux" and not {"XDG_CACHE_HOME", "ANDROID_DATA"} & os.environ.keys():
+        return "~/.cache/onnx-light/tuning.json"
     import platformdirs
 
     return os.path.join(platformdirs.user_cache_dir("onnx-light", appauthor=False), "tuning.json")

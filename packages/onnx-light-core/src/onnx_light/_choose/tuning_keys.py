@@ -7,7 +7,6 @@ import itertools
 import sys
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._base.dtypes import DType
@@ -46,8 +45,7 @@ class Key(NamedTuple):
     tuning_abi: int
 
 
-@dataclass(frozen=True)
-class Tunable:
+class Tunable(NamedTuple):
     """One tuning schema: a kernel's parameters for one element type."""
 
     kernel: Kernel
@@ -99,19 +97,32 @@ def describe_processor(cpuinfo: str) -> tuple[str, str]:
 
 
 @functools.cache
-def _processor() -> tuple[str, str]:
+def _cpuinfo() -> str | None:
+    """Returns the first block of /proc/cpuinfo, or None if this is not Linux."""
     try:
         with open("/proc/cpuinfo", errors="replace") as lines:
-            return describe_processor("".join(itertools.takewhile(str.strip, lines)))
+            return "".join(itertools.takewhile(str.strip, lines))
     except OSError:
-        import platform
-        import subprocess
+        return None
 
-        name = ""
-        if sys.platform == "darwin":
-            command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
-            name = subprocess.run(command, capture_output=True, text=True).stdout.strip()
-        return f"{name or platform.processor()} {platform.machine()}".strip(), "unknown"
+
+@functools.cache
+def _processor() -> tuple[str, str]:
+    if (cpuinfo := _cpuinfo()) is not None:
+        return describe_processor(cpuinfo)
+    import platform
+    import subprocess
+
+    name = ""
+    if sys.platform == "darwin":
+        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        name = subprocess.run(command, capture_output=True, text=True).stdout.strip()
+    return f"{name or platform.processor()} {platform.machine()}".strip(), "unknown"
+
+
+def processor_features() -> list[str]:
+    """Returns the lines that list them. A virtual machine may hide some of those that its processor has."""
+    return [line for line in (_cpuinfo() or "").splitlines() if line.startswith(("flags", "Features"))]
 
 
 def this_machine(threads: int) -> Machine:

@@ -24,6 +24,7 @@ COMMANDS = {
     "batch": "score a dataset",
     "kernel": "list, inspect and tune kernels",
     "tune": "tune the kernels that a model uses, on its own shapes",
+    "plan-cache": "show or clear a folder of stored plans",
     "plugins": "list the plugins, and why any did not load",
     "new-plugin": "write a new kernel package",
     "check": "test a library's kernels against the reference",

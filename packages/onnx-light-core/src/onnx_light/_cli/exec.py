@@ -9,12 +9,15 @@ import subprocess
 import sys
 
 from .._ort.alias import STAND_IN_FOLDER
+from .._session.settings import PLAN_CACHE_VARIABLE, cache_folder
+from .options import add_plan_cache_argument
 
 _CANNOT_EXECUTE, _NOT_FOUND = 126, 127  # A shell exits with these.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [-h] -- COMMAND [ARGUMENT ...]"
+    parser.usage = "%(prog)s [-h] [--plan-cache FOLDER] -- COMMAND [ARGUMENT ...]"
+    add_plan_cache_argument(parser)
     parser.add_argument(
         "command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the program, and then its arguments"
     )
@@ -27,6 +30,8 @@ def main(arguments: argparse.Namespace) -> int:
         arguments.parser.error("expected a command, as in: onnx-light exec -- python app.py")
     path = os.pathsep.join(filter(None, [STAND_IN_FOLDER, os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, "PYTHONPATH": path}
+    if arguments.plan_cache is not None:
+        environment[PLAN_CACHE_VARIABLE] = cache_folder(arguments.plan_cache)
     try:
         if sys.platform == "win32":  # There, exec starts another process and does not wait for it.
             return subprocess.call(command, env=environment)

@@ -50,6 +50,8 @@ def _show(result: Explanation) -> None:
         display.table(title, ["Name", "Type", "Shape"], rows)
     if not result.unsupported:
         _show_steps(list(display.numbered(result.steps)))
+        if result.plan_cache:
+            display.say(f"Plan cache: {result.plan_cache}.")
         return
     display.table(
         "Unsupported operators",

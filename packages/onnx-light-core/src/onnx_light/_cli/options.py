@@ -64,6 +64,13 @@ def add_session_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--precision", choices=PRECISIONS, default="float32", help="of matrix products")
     group.add_argument("--no-optimize", action="store_true", help="turn folding and fusion off")
+    add_plan_cache_argument(group)
+
+
+def add_plan_cache_argument(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--plan-cache", metavar="FOLDER", help="keep plans and packed weights there, for a quicker start"
+    )
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
@@ -98,6 +105,7 @@ def session_options(arguments: argparse.Namespace) -> dict[str, Any]:
         "libraries": arguments.library,
         "precision": arguments.precision,
         "optimize": not arguments.no_optimize,
+        "plan_cache": arguments.plan_cache,
     }
 
 

@@ -10,7 +10,8 @@ from typing import Any
 from .. import __version__
 from .._base.errors import OnnxLightError, OnnxLightWarning, describe
 from .._contract.libraries import BUILTIN
-from .._plugins.discovery import GLOBAL_GROUP, SESSION_GROUP, Library, plugins
+from .._plugins.discovery import GLOBAL_GROUP, SESSION_GROUP, plugins
+from .._plugins.library import Library
 from . import display
 
 _COLUMNS = ("name", "package", "version", "scope", "priority", "kernels", "schemas", "rewrites", "status")
@@ -22,16 +23,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _entry(name: str, group: str, found: Library | None, error: str | None = None) -> dict[str, Any]:
     point = plugins().entry_points.get(group, {}).get(name)
-    package = point.dist if point else None
+    package = point.package if point else None
     core = ("onnx-light-core", __version__) if found and name == BUILTIN else (None, None)
     return {
         "name": name,
-        "package": package.name if package else core[0],
-        "version": package.version if package else core[1],
+        "package": package.field("Name") if package else core[0],
+        "version": package.field("Version") if package else core[1],
         "scope": {GLOBAL_GROUP: "global", SESSION_GROUP: "session"}.get(group),
         "priority": found.priority if found and found.name != BUILTIN else None,
-        "kernels": len(found.kernels) if found else None,
-        "schemas": len(found.schemas) if found else None,
+        "kernels": len(list(found.kernels)) if found else None,
+        "schemas": len(list(found.schemas)) if found else None,
         "rewrites": len(found.rewrites) if found else None,
         "status": "loaded" if found else "failed" if error else "disabled",
         "error": error,

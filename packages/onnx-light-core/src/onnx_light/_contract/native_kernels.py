@@ -25,7 +25,8 @@ def _dtypes(mask: int) -> tuple[DType, ...] | None:
     return tuple(dtype for dtype in DType if mask & (1 << dtype)) or None
 
 
-def _tuning(abi: int, parameters: list[tuple[Any, ...]], workloads: str, shared_with: str) -> Tuning:
+@functools.cache  # Most kernels are tuned like another.
+def _tuning(abi: int, parameters: tuple[tuple[Any, ...], ...], workloads: str, shared_with: str) -> Tuning:
     return Tuning(
         tuple(Parameter(*fields) for fields in parameters),
         tuple(Workload(**fields) for fields in json.loads(workloads)),

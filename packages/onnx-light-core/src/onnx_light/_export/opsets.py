@@ -9,14 +9,14 @@ import onnx
 from onnx import helper, version_converter
 
 from .._base.errors import ModelError
-from .._graph.attributes import onnx_defaults, onnx_definition
+from .._graph.definitions import onnx_defaults, onnx_schema
 from .reader import subgraphs
 
 
 @functools.lru_cache(maxsize=4096)
 def _interface(op_type: str, opset: int) -> object:
     """Most new versions of an operator only add element types, which leaves this the same."""
-    definition = onnx_definition("", op_type, opset)
+    definition = onnx_schema("", op_type, opset)
     if definition is None:
         return None
     inputs = [formal.name for formal in definition.inputs]

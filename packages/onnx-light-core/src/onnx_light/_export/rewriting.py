@@ -56,7 +56,8 @@ def rewrite_model(
     if not isinstance(model, onnx.ModelProto):
         raise InputError(f"expected an onnx.ModelProto (see onnx.load), got a {type(model).__name__}")
     given = {(canonical_domain(schema.domain), schema.op_type): schema for schema in schemas}
-    inference = Inference(Registry().schemas | given)
+    registry = Registry()
+    inference = Inference(lambda operator: given.get(operator) or registry.schema_of(operator))
     reader = VerbatimReader(model, inference)
     graphs = [reader.read(model.graph), *map(reader.read, model.functions)]
     owners: list[Owner] = [model, *model.functions]

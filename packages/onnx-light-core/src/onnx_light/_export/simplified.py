@@ -17,13 +17,16 @@ import onnx
 from onnx import helper, numpy_helper
 
 from .._base.dtypes import DType
-from .._choose import Chooser
+from .._choose.chooser import Chooser
+from .._contract.catalog import Operator
 from .._contract.kernel import Kernel
 from .._contract.libraries import BUILTIN
+from .._contract.schema import Schema
 from .._graph import Graph, Node, Trait, Value, canonical_domain
 from .._infer import Inference
 from .._limits import Limits
-from .._load import Source, load
+from .._load import Source
+from .._load.model import load
 from .._load.old_operators import FIRST_MODERN_OPSET
 from .._load.tensors import TensorReader
 from .._native import Resources
@@ -150,20 +153,24 @@ def simplified(
 
     Without `follows_shapes`, arithmetic on a shape stays as it was exported unless the whole shape is fixed.
     """
+    registry.complete()
     original, weights = source.parse()
     defaults = _input_defaults(original)
-    schemas = dict(registry.schemas)
-    if not follows_shapes:
-        for key, schema in schemas.items():
-            if Trait.SHAPE_ONLY not in schema.traits:
-                schemas[key] = replace(schema, elements=None)
+
+    @functools.cache
+    def schema_of(operator: Operator) -> Schema | None:
+        schema = registry.schema_of(operator)
+        if schema and not follows_shapes and Trait.SHAPE_ONLY not in schema.traits:
+            return replace(schema, elements=None)
+        return schema
+
     before = _operators_of_proto(original.graph)
     # Shape arithmetic that is spelled anew is usually much shorter. Where it is longer, the old one stays.
     for shapes in (Shapes.RESPELLED, Shapes.FOLDED) if follows_shapes else (Shapes.KEPT,):
         graph = load(source, limits, overridden=defaults, trust_names=False).graph
         report = _Report(before)
         report.note("store constants as initializers", _operators_of_graph(graph))
-        inference = Inference(schemas)
+        inference = Inference(schema_of)
         kernels = _StandardKernels(registry, inference, tuned, resources)
         kernels.opset, kernels.shapes = standard_opset(original, original), shapes
         context = Context(inference, kernels, Allowance(min(limits.folded_bytes, _MOST_GROWTH)))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._base.errors import ModelError
-from .attributes import onnx_definition
+from .definitions import definition
 from .graph import Graph, Node
 
 # By ONNX's name for a kind of attribute: the Python type of its value, and that of its items if it is a list.
@@ -31,15 +31,11 @@ _ABSENT_IF_EMPTY = frozenset(
 @functools.lru_cache(maxsize=4096)
 def _defined(domain: str, op_type: str, opset: int) -> tuple[dict[str, str], frozenset[str]]:
     """Returns the kind of each attribute that ONNX defines, and the names of those that may be dropped."""
-    definition = onnx_definition(domain, op_type, opset)
-    if definition is None:
+    found = definition(domain, op_type, opset)
+    if found is None:
         return {}, _ABSENT_IF_EMPTY if domain == "com.microsoft" else frozenset()
-    attributes = definition.attributes
-    kinds = {name: attribute.type.name for name, attribute in attributes.items()}
-    optional = [
-        name for name, found in attributes.items() if not (found.required or found.default_value.type)
-    ]
-    return kinds, _ABSENT_IF_EMPTY.intersection(optional)
+    optional = found.kinds.keys() - {*found.required_attributes, *found.defaults}
+    return dict(found.kinds), _ABSENT_IF_EMPTY.intersection(optional)
 
 
 def normalize_attributes(node: Node) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._base.dtypes import Array, DType, dense
 from .._base.errors import ModelError
-from .attributes import NO_DEFAULTS, onnx_defaults
+from .definitions import NO_DEFAULTS, onnx_defaults
 from .dims import Dim, Shape
 from .traits import Trait
 
@@ -62,6 +62,11 @@ class Value:
         """How many nodes read it, plus one if it is an output of the graph."""
         return len(self.readers) + self.is_output
 
+    def mark_changed(self) -> None:
+        """Notes that more is known of it, so that its readers are inferred again."""
+        for reader in self.readers:
+            reader.is_inferred = False
+
     def __repr__(self) -> str:
         return f"Value({self.name!r}, {self.dtype.name}, {self.shape})"
 
@@ -76,6 +81,7 @@ class Node:
         "defaults",
         "domain",
         "inputs",
+        "is_inferred",
         "name",
         "notes",
         "op_type",
@@ -112,6 +118,8 @@ class Node:
         """Those of the operator's schema, where ONNX states none. Inference sets them."""
         self.traits = Trait.NONE
         """Those of the operator's schema. Inference sets them."""
+        self.is_inferred = False
+        """Whether inference has seen its inputs as they are now, so that it could add nothing."""
         self.captures = 0
         """How many of the last inputs are outer values that its subgraphs read."""
         self.tuning: dict[str, int] = {}
@@ -177,6 +185,8 @@ class Graph:
         self.empty_shapes: list[tuple[int, ...] | None] | None = None
         """In a Loop's body, the shape of one item of each scan output if there is no trip."""
         self.nodes: dict[Node, None] = {}
+        self.op_types: set[str] = set()
+        """Those of all nodes that it has had, which lets most rewrites pass it over at once."""
         self._is_sorted = True
 
     def set_outputs(self, outputs: Iterable[Value]) -> None:
@@ -187,8 +197,9 @@ class Graph:
             value.is_output = True
 
     def add(self, node: Node, position: int) -> None:
-        node.position = position
+        node.position, node.is_inferred = position, False
         self.nodes[node] = None
+        self.op_types.add(node.op_type)
         self._is_sorted = False
         for value in node.inputs:
             if value is not None:
@@ -208,6 +219,7 @@ class Graph:
             return
         for node in old.readers:
             node.inputs = [new if value is old else value for value in node.inputs]
+            node.is_inferred = False
             new.readers[node] = None
         old.readers = {}
         if new.producer is not None:

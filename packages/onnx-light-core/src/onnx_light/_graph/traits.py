@@ -27,3 +27,8 @@ class Trait(enum.Flag):
     """It reads only those elements of its inputs that it picks, as Gather and Slice do."""
     SHAPE_ONLY = enum.auto()
     """It reads the shapes of its inputs and none of their elements."""
+    PRODUCT = enum.auto()
+    """It multiplies by constant weights. A result's row depends on that row alone of the other inputs.
+
+    Those have the first input's shape, but for the last axis.
+    """

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from .._base.dtypes import DType
 from .._base.errors import ModelError, describe
+from .._contract.catalog import Operator
 from .._contract.schema import CANNOT_TELL, Schema
 from .._graph import Dim, Node, Shape, Symbolic, Trait, Value
+from .._graph.definitions import definition
 from . import elements
 from .guards import Guards, active_guards
-from .signatures import checked_dtypes, signature
+from .signatures import checked_dtypes
 
 _VARIADIC = 64  # An operator that allows this many outputs allows any number.
 
@@ -61,8 +63,10 @@ class Inference:
     `guardable` are the inputs whose sizes the plan can check before a run. See `guards.guard_nonzero`.
     """
 
-    def __init__(self, schemas: Mapping[tuple[str, str], Schema], guardable: Iterable[Value] = ()) -> None:
-        self.schemas = schemas
+    def __init__(
+        self, schema_of: Callable[[Operator], Schema | None], guardable: Iterable[Value] = ()
+    ) -> None:
+        self.schema_of = schema_of
         self._guards = Guards(guardable)
         self._output_counts: dict[tuple[str, str], int] = {}  # of the operators that ONNX does not define
 
@@ -73,14 +77,14 @@ class Inference:
 
     def max_outputs(self, node: Node) -> int:
         """Returns how many outputs a kernel may return for this node."""
-        declared = signature(node.domain, node.op_type, node.opset)
+        declared = definition(node.domain, node.op_type, node.opset)
         if declared is None:
             return max(len(node.outputs), self._output_counts.get((node.domain, node.op_type), 0))
         return declared.max_outputs if declared.max_outputs < _VARIADIC else len(node.outputs)
 
     def unsupported(self, node: Node) -> str | None:
         """Returns why the core cannot compute this node of an operator that it has, or None."""
-        schema = self.schemas.get((node.domain, node.op_type))
+        schema = self.schema_of((node.domain, node.op_type))
         return schema.unsupported(node) if schema and schema.unsupported else None
 
     def enter(self, node: Node) -> None:
@@ -100,14 +104,22 @@ class Inference:
             if node.op_type == "Scan" and node.opset >= 9 and len(own) == len(graph.inputs):
                 _shape_slices(node, own, graph.inputs)
 
+    def recall(self, node: Node) -> None:
+        """Learns what `infer` would of a node whose outputs are known already. It leaves those alone."""
+        outputs = [Value(value.name, value.dtype) for value in node.outputs]
+        twin = Node(node.name, node.domain, node.op_type, node.opset, node.inputs, outputs, node.attributes)
+        if not node.captures and not any(map(callable, node.attributes.values())):  # Bodies are plans by now.
+            self.infer(twin)
+            node.defaults = twin.defaults
+
     def infer(self, node: Node) -> None:
         """Sets what is known of the outputs. An annotated dtype stays where nothing else is known."""
-        declared = signature(node.domain, node.op_type, node.opset)
+        declared = definition(node.domain, node.op_type, node.opset)
         if declared is not None:
             for output, dtype in zip(node.outputs, checked_dtypes(node, declared), strict=True):
                 output.dtype = dtype or output.dtype
         key = node.domain, node.op_type
-        schema = self.schemas.get(key)
+        schema = self.schema_of(key)
         if schema is None:
             return
         node.traits = _traits(node, schema)

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .._base.snapshot import Snapshot
-from .lookalikes import lookalike
 
 _LFS_POINTER = b"version https://git"
 
@@ -57,6 +56,8 @@ class ExternalFiles:
         except OSError as error:
             raise ValueError(f"cannot read its external data file {str(path)!r}: {error.strerror}") from None
         if file.data[: len(_LFS_POINTER)] == _LFS_POINTER:
+            from .lookalikes import lookalike
+
             raise ValueError(f"its external data file {str(path)!r} is {lookalike(bytes(file.data[:64]))}")
         return file
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-
-import onnx
+from typing import TYPE_CHECKING
 
 from .._base.errors import ModelError
 from .._graph import canonical_domain
 from .._limits import Limits
+
+if TYPE_CHECKING:
+    import onnx
 
 
 class Functions:

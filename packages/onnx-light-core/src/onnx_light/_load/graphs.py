@@ -6,23 +6,25 @@ import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx
-from onnx import AttributeProto
 
 from .._base.dtypes import Array, DType
 from .._base.errors import ModelError
 from .._graph import Graph, Node, Value, canonical_domain
 from .._graph.attribute_forms import normalize_attributes
-from .._graph.attributes import newest_opset
+from .._graph.definitions import newest_opset
 from .._graph.graph import in_running_order
 from .._limits import Limits
 from .functions import Functions
+from .messages import AttributeProto, TypeProto
 from .old_operators import FIRST_MODERN_OPSET, prepare_upgrade
 from .tensors import TensorReader
 from .types import read_type, tensor_dtype
+
+if TYPE_CHECKING:
+    import onnx
 
 _CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 _CONSTANT_ATTRIBUTES = frozenset(
@@ -240,7 +242,7 @@ class GraphReader:
             case AttributeProto.SPARSE_TENSOR:
                 return self._tensors.read_sparse(proto.sparse_tensor)
             case AttributeProto.TYPE_PROTO:
-                return onnx.TypeProto.FromString(proto.tp.SerializeToString())
+                return TypeProto.FromString(proto.tp.SerializeToString())
             case AttributeProto.GRAPH:
                 return self._subgraph(proto.g, scope, captures, owner)
         raise ModelError(f"{owner}: attribute {proto.name!r} has the unsupported type {proto.type}")

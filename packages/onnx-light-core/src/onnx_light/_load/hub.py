@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 from .._base.errors import InputError, ModelError, NoSuchFile, OnnxLightError, describe
 from .external_files import external_files
 from .folders import only_model
-from .source import Source
+from .source import HUB_SCHEME, Source
 
-SCHEME = "hf://"
 # This is the grammar of `huggingface_hub.parse_hf_uri`, to which a test holds it. That function is missing
 # from the releases before 1.0, and transformers 4 installs beside no later one.
 _ADDRESS = re.compile(
@@ -36,7 +35,7 @@ def _stays_inside(path: str) -> bool:
 
 
 def parse_address(name: str) -> Address:
-    match = _ADDRESS.fullmatch(name.removeprefix(SCHEME))
+    match = _ADDRESS.fullmatch(name.removeprefix(HUB_SCHEME))
     if not match or not _stays_inside(match["path"] or ""):
         raise InputError(f"expected hf://OWNER/REPO[@REVISION][/FILE], got {name!r}")
     revision = urllib.parse.unquote(match["revision"]) if match["revision"] else None

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-
-import onnx
+from typing import TYPE_CHECKING
 
 from .._base.dtypes import DType
 from .._base.errors import Decline, InputError, ModelError, suggest
 from .._graph import Dim, Graph, Node, Symbolic, Value, ValueType
-from .._graph.attributes import onnx_definition
+from .._graph.definitions import definition, onnx_schema
 from .._limits import Limits
 from .graphs import GraphReader, Scope, read_opsets
-from .protos import input_types, node_proto
+from .messages import FunctionProto
 from .source import Source
 from .tensors import TensorReader
 from .types import read_type
+
+if TYPE_CHECKING:
+    import onnx
 
 
 @dataclass
@@ -40,9 +42,12 @@ class LoadedModel:
 
     def standard_body(self, node: Node) -> tuple[list[Node], list[Value]] | None:
         """Returns the nodes by which ONNX itself defines this operator, if it does."""
-        schema = onnx_definition(node.domain, node.op_type, node.opset)
+        operator = node.domain, node.op_type, node.opset
+        schema = definition(*operator) and onnx_schema(*operator)
         if schema is None:
             return None
+        from .protos import input_types, node_proto
+
         try:
             proto = node_proto(node, numbered=True)
         except Decline:
@@ -60,7 +65,7 @@ class LoadedModel:
         scope = Scope({**self.opsets, node.domain: opset})
         defaults = {name: a.default_value for name, a in schema.attributes.items() if a.default_value.type}
         given = {name: (a, scope) for name, a in (defaults | {a.name: a for a in proto.attribute}).items()}
-        return self._reader.instantiate(onnx.FunctionProto.FromString(data), node, given, scope)
+        return self._reader.instantiate(FunctionProto.FromString(data), node, given, scope)
 
 
 def _refined(declared: ValueType, value: Value) -> ValueType:

@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import onnx
-from onnx import numpy_helper
 
 from .._base.dtypes import PACKED_BITS, Array, DType
 from .._base.errors import InputError, suggest
 
+if TYPE_CHECKING:
+    import onnx
 
-@dataclass(frozen=True)
-class Overrides:
-    sizes_by_name: Mapping[str, int] = field(default_factory=dict)
-    sizes_by_denotation: Mapping[str, int] = field(default_factory=dict)
+_NONE: Mapping[str, Any] = MappingProxyType({})
+
+
+class Overrides(NamedTuple):
+    sizes_by_name: Mapping[str, int] = _NONE
+    sizes_by_denotation: Mapping[str, int] = _NONE
     """Its keys are in lower case."""
-    initializers: Mapping[str, Array] = field(default_factory=dict)
+    initializers: Mapping[str, Array] = _NONE
     """Those that the model lacks are passed over, since one set of options may serve several models."""
-    external_initializers: Mapping[str, Array] = field(default_factory=dict)
+    external_initializers: Mapping[str, Array] = _NONE
     """The model must have them all."""
-    files: Mapping[str, bytes] = field(default_factory=dict)
+    files: Mapping[str, bytes] = _NONE
     """The contents of external data files, by location."""
 
     def apply(self, model: onnx.ModelProto, weights: dict[int, memoryview]) -> None:
@@ -47,6 +50,9 @@ class Overrides:
                 dim.dim_value = size
 
     def _replace_initializers(self, graph: onnx.GraphProto, weights: dict[int, memoryview]) -> None:
+        import onnx
+        from onnx import numpy_helper
+
         given = {**self.external_initializers, **self.initializers}
         present = set()
         for name, tensor, index in _stored_tensors(graph, is_main=True):

@@ -10,14 +10,14 @@ from onnx import helper, numpy_helper
 
 from .._base.errors import Decline
 from .._graph import Graph, Node
-from .._graph.attributes import onnx_definition
+from .._graph.definitions import onnx_schema
 
 
 def _attribute(node: Node, name: str, value: Any) -> onnx.AttributeProto:
     if isinstance(value, Graph) or callable(value):
         raise Decline("it cannot be given a subgraph")
     if isinstance(value, list) and not value:
-        schema = onnx_definition(node.domain, node.op_type, node.opset)
+        schema = onnx_schema(node.domain, node.op_type, node.opset)
         declared = schema.attributes.get(name) if schema else None
         return onnx.AttributeProto(name=name, type=declared.type.value if declared else "INTS")
     if isinstance(value, np.ndarray):

@@ -7,25 +7,24 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
-import onnx
-from google.protobuf.message import DecodeError, EncodeError
+import xxhash
 
-from .._base.errors import InputError, InvalidProtobuf, ModelError, NoSuchFile
+from .._base.errors import ModelError, NoSuchFile
 from .._base.snapshot import Snapshot
 from .._graph import ValueType
 from .._native import MappedFile
 from .external import ExternalFiles
-from .external_files import external_files
-from .lookalikes import lookalike
 from .overrides import Overrides
-from .text import is_text, parse_text
-from .wire import serialize, split_weights
+
+if TYPE_CHECKING:
+    import onnx
 
 ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | Source"
 
-_HEAD = 4096  # This many bytes tell what kind of file it is.
+
+HUB_SCHEME = "hf://"
 
 
 class Source:
@@ -35,17 +34,9 @@ class Source:
         self.path: Path | None = None
         self.input_types: Mapping[str, ValueType] = {}
         """They replace the declared ones."""
-        self._overrides = Overrides()
+        self.overrides = Overrides()
         self._file: Snapshot | None = None
-        if isinstance(model, onnx.ModelProto):
-            try:
-                self.data = memoryview(serialize(model))
-            except (ValueError, EncodeError):
-                raise ModelError(
-                    "the model is too large for protobuf even without its initializers; "
-                    "save it with external data and open it by its path"
-                ) from None
-        elif isinstance(model, bytes | bytearray | memoryview):
+        if isinstance(model, bytes | bytearray | memoryview):
             self.data = memoryview(bytes(model))
         elif isinstance(model, str | os.PathLike):
             self.path = Path(os.fsdecode(model)).absolute()
@@ -57,7 +48,9 @@ class Source:
                 raise ModelError(f"{model}: {getattr(error, 'strerror', None) or error}") from None
             self.data = self._file.data
         else:
-            raise InputError(f"expected a path, bytes or an onnx.ModelProto, got {type(model).__name__}")
+            from .parsing import serialized
+
+            self.data = memoryview(serialized(model))
         self.external_folder = external_folder
         self.external = ExternalFiles(self.path, external_folder)
 
@@ -68,7 +61,7 @@ class Source:
 
     def with_overrides(self, overrides: Overrides) -> Source:
         other = copy.copy(self)
-        other._overrides = overrides
+        other.overrides = overrides
         other.external = copy.copy(self.external)
         other.external.in_memory = overrides.files
         return other
@@ -77,6 +70,8 @@ class Source:
         """Returns the model's file and those of its external data, which nothing may write over."""
         paths = [self.path] if self.path else []
         if self.external.folder:
+            from .external_files import external_files
+
             with self.reading():
                 paths += [self.external.folder / location for location in external_files(self._parse()[0])]
         return paths
@@ -103,11 +98,7 @@ class Source:
         def check() -> None:
             for file in self._files():
                 if not (watches.get(file) or file.watch()).unchanged():
-                    name = "the file" if file is self._file else f"its external data file {str(file.path)!r}"
-                    raise ModelError(
-                        f"{name} has changed since the session was made, or while it was being made; "
-                        "make a new session"
-                    ) from None
+                    raise self._changed(file) from None
 
         if any(watch.failed for watch in watches.values()):
             check()
@@ -117,6 +108,28 @@ class Source:
             check()
             raise
         check()
+
+    def digest(self) -> str:
+        """Returns that of the model's own bytes, as they were when the file was opened."""
+        return self._first_digest(self._file) if self._file else xxhash.xxh3_128_hexdigest(self.data)
+
+    def external_digest(self, location: str) -> str:
+        """Opens a file of external data, and returns the same for it. Raises ValueError if it cannot."""
+        self.external.read(location, 0, 0)
+        return self._first_digest(self.external.opened[location])
+
+    def _first_digest(self, file: Snapshot) -> str:
+        if file.mapping is None:
+            return file.digest()
+        if file.first_digest is None and not file.watch().unchanged():
+            raise self._changed(file)
+        return cast(str, file.first_digest)
+
+    def _changed(self, file: Snapshot) -> ModelError:
+        name = "the file" if file is self._file else f"its external data file {str(file.path)!r}"
+        return ModelError(
+            f"{name} has changed since the session was made, or while it was being made; make a new session"
+        )
 
     def contents(self) -> bytes:
         """Returns the model's own bytes, without its external data."""
@@ -128,26 +141,10 @@ class Source:
     def parse(self) -> tuple[onnx.ModelProto, dict[int, memoryview]]:
         """Returns the model, and the data of its large initializers by index."""
         model, weights = self._parse()
-        self._overrides.apply(model, weights)
+        self.overrides.apply(model, weights)
         return model, weights
 
     def _parse(self) -> tuple[onnx.ModelProto, dict[int, memoryview]]:
-        if not self.data:
-            raise InvalidProtobuf("it is empty")
-        try:
-            light, weights = split_weights(self.data)
-            return onnx.ModelProto.FromString(light), weights
-        except (ValueError, IndexError, DecodeError) as error:
-            too_deep = "depth" in str(error).lower()
-        head = bytes(self.data[:_HEAD])
-        suffix = self.path.suffix if self.path else ""
-        if kind := lookalike(head):
-            raise InvalidProtobuf(f"it is {kind}")
-        if is_text(head, suffix):
-            try:
-                return parse_text(bytes(self.data), suffix), {}
-            except ModelError as error:
-                raise InvalidProtobuf(*error.args) from None
-        if too_deep:
-            raise InvalidProtobuf("its subgraphs or types are nested deeper than protobuf reads")
-        raise InvalidProtobuf("it is not an ONNX model, or it is cut short")
+        from .parsing import parse  # A plan from the cache needs no protobuf.
+
+        return parse(self.data, self.path.suffix if self.path else "")

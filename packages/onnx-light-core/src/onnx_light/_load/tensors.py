@@ -3,17 +3,33 @@
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
-import onnx
-from onnx import numpy_helper
 
 from .._base.dtypes import PACKED_BITS, Array, DType
 from .._base.errors import ModelError
 from .._limits import Limits
 from .external import ExternalFiles
+from .messages import TensorProto
+
+if TYPE_CHECKING:
+    import onnx
 
 _LARGEST_EMPTY = 2**31  # NumPy loops over the other dimensions of an empty array, which could take hours.
+# The field in which a tensor without raw data lists its elements, and that field's type.
+_LISTS = {
+    DType.FLOAT: ("float_data", np.float32),
+    DType.DOUBLE: ("double_data", np.float64),
+    DType.INT64: ("int64_data", np.int64),
+    **dict.fromkeys([DType.INT32, DType.INT8, DType.UINT8, DType.BOOL], ("int32_data", np.int32)),
+}
+
+
+def _unpacked(tensor: TensorProto) -> Array:
+    from onnx import numpy_helper  # Only the rarer forms are worth its import.
+
+    return numpy_helper.to_array(tensor)
 
 
 class TensorReader:
@@ -24,7 +40,7 @@ class TensorReader:
         self._limits = limits
         self._sparse_bytes = 0
 
-    def read(self, tensor: onnx.TensorProto, raw: memoryview | bytes | None = None) -> Array:
+    def read(self, tensor: TensorProto, raw: memoryview | bytes | None = None) -> Array:
         try:
             return self._read(tensor, raw)
         except (ValueError, TypeError, KeyError, OverflowError, IndexError) as error:
@@ -47,14 +63,14 @@ class TensorReader:
             raise ModelError(f"sparse tensor {sparse.values.name!r}: {error}") from None
         return array
 
-    def _read(self, tensor: onnx.TensorProto, raw: memoryview | bytes | None) -> Array:
+    def _read(self, tensor: TensorProto, raw: memoryview | bytes | None) -> Array:
         dtype, shape = DType(tensor.data_type), tuple(tensor.dims[:])
         if min(shape, default=0) < 0:
             raise ValueError(f"its shape {list(shape)} has a negative dimension")
         if 0 in shape and math.prod(filter(None, shape)) >= _LARGEST_EMPTY:
             raise ValueError(f"its shape {list(shape)} is empty, yet too large")
         needed = (math.prod(shape) * PACKED_BITS.get(dtype, 8 * dtype.numpy.itemsize) + 7) // 8
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        if tensor.data_location == TensorProto.EXTERNAL:
             entries = {entry.key: entry.value for entry in tensor.external_data}
             offset, length = int(entries.get("offset", 0)), int(entries.get("length", needed))
             raw = self._external.read(entries.get("location", ""), offset, length)
@@ -67,9 +83,14 @@ class TensorReader:
                 )
             return np.array([item.decode() for item in tensor.string_data], object).reshape(shape)
         if raw is None:
-            return numpy_helper.to_array(tensor)
+            if dtype in _LISTS and not tensor.HasField("segment"):
+                field, listed_as = _LISTS[dtype]
+                return (
+                    np.array(getattr(tensor, field), listed_as).astype(dtype.numpy, copy=False).reshape(shape)
+                )
+            return _unpacked(tensor)
         if len(raw) != needed:
             raise ValueError(f"{dtype.name}{list(shape)} needs {needed} bytes, but it has {len(raw)}")
         if dtype in PACKED_BITS:
-            return numpy_helper.to_array(onnx.TensorProto(data_type=dtype, dims=shape, raw_data=bytes(raw)))
+            return _unpacked(TensorProto(data_type=dtype, dims=shape, raw_data=bytes(raw)))
         return np.frombuffer(raw, dtype.numpy).reshape(shape)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-import onnx
+from typing import TYPE_CHECKING
 
 from .._base.dtypes import DType
 from .._base.errors import ModelError
 from .._graph import ValueType
+
+if TYPE_CHECKING:
+    import onnx
 
 
 def _dtype(code: int) -> DType:

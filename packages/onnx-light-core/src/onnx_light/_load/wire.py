@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import onnx
 from google.protobuf.message import EncodeError
+
+if TYPE_CHECKING:
+    import onnx
 
 _MODEL_GRAPH, _GRAPH_INITIALIZER, _TENSOR_RAW_DATA = 7, 5, 9  # These are field numbers in onnx.proto.
 _VARINT, _LENGTH_DELIMITED = 0, 2  # These are wire types of protobuf.

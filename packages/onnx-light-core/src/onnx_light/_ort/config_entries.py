@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from .._base.errors import InputError
 
@@ -25,8 +25,7 @@ _REFUSED = {
 }
 
 
-@dataclass(frozen=True)
-class Effects:
+class Effects(NamedTuple):
     """What a session's entries ask for."""
 
     external_folder: Path | None

@@ -11,6 +11,8 @@ from .._graph import ValueType
 class NodeArg:
     """An input or output as the model declares it, and for an output with what inference adds."""
 
+    __module__ = "onnx_light"  # Pickles name it so, also where the public name was never used.
+
     name: str
     type: str
     """Such as `tensor(float)`."""
@@ -23,6 +25,8 @@ def node_arg(name: str, declared: ValueType) -> NodeArg:
 
 @dataclass(frozen=True)
 class ModelMetadata:
+    __module__ = "onnx_light"
+
     producer_name: str
     graph_name: str
     graph_description: str

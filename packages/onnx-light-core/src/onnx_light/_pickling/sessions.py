@@ -12,7 +12,7 @@ from .._base.errors import ModelError, OnnxLightError, OnnxLightWarning, describ
 from .._contract.kernel import Kernel
 from .._contract.libraries import USER
 from .._load import Source
-from .._plan.build import Builder
+from .._plan.builder import Builder
 from .._plan.plan import Step
 from .migration import loads
 from .writing import dumps

@@ -10,7 +10,7 @@ from .._base.dtypes import DType
 from .._graph import Node, Value
 
 if TYPE_CHECKING:
-    from .._load import LoadedModel
+    from .._load.model import LoadedModel
 
 _CAST_OPSET = 21
 

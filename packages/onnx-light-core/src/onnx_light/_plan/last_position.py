@@ -10,6 +10,17 @@ from .._rewrite import Editor, Phase, Rewrite
 _LAST_ROW = (-1, np.iinfo(np.int64).max, -2)  # Slice's start, end and axis
 
 
+def is_product(node: Node) -> bool:
+    return Trait.PRODUCT in node.traits or node.op_type in ("MatMul", "MatMulInteger", "MatMulNBits")
+
+
+def _rows_of_product(node: Node, matrices: list[int]) -> list[int] | None:
+    """Returns None unless the inputs with the first one's rows are just those that are not constant."""
+    rows = (node.input(0).shape or ())[:-1]
+    with_rows = [index for index in matrices if (node.input(index).shape or ())[:-1] == rows]
+    return with_rows if with_rows == [i for i in matrices if node.input(i).constant is None] else None
+
+
 def _row_inputs(node: Node) -> list[int] | None:
     """Returns the inputs whose last row gives the node's last row, or None unless it works row by row."""
     ranks = [value.rank if value else 0 for value in node.inputs]
@@ -20,6 +31,8 @@ def _row_inputs(node: Node) -> list[int] | None:
         return matrices
     if 0 not in matrices:
         return None
+    if Trait.PRODUCT in node.traits:
+        return _rows_of_product(node, matrices)
     last_axis = (-1, (ranks[0] or 0) - 1)
     if Trait.ROW_WISE in node.traits:
         has_weights = any(node.input(index).constant is not None for index in matrices[1:])
@@ -35,9 +48,12 @@ def _row_inputs(node: Node) -> list[int] | None:
     return None
 
 
-def _region(editor: Editor, result: Value) -> dict[Node, list[int]]:
+def last_row_region(editor: Editor, output: int) -> dict[Node, list[int]]:
     """Returns the nodes of whose results only the last row is needed, last first, with their row inputs."""
     region: dict[Node, list[int]] = {}
+    result = editor.outputs[output]
+    if result.rank != 3 or editor.outputs.count(result) != 1:
+        return region
 
     def needs_last_row_only(value: Value) -> bool:
         if value.is_output and value is not result:
@@ -55,7 +71,7 @@ def _region(editor: Editor, result: Value) -> dict[Node, list[int]]:
     return region
 
 
-def _cut_to_last_row(editor: Editor, region: dict[Node, list[int]]) -> None:
+def cut_to_last_row(editor: Editor, region: dict[Node, list[int]]) -> None:
     # A symbolic number of rows becomes 1, or stays 0. Equal ones stay equal, which fusions rely on.
     shortened: dict[Dim, Dim] = {}
     last_rows: dict[Value, Value] = {}
@@ -88,11 +104,8 @@ def last_position(output: int) -> Rewrite:
     """The output stays whole if its last node does not work row by row."""
 
     def apply(editor: Editor) -> None:
-        if editor.is_subgraph:
-            return
-        result = editor.outputs[output]
-        if result.rank == 3 and editor.outputs.count(result) == 1:
-            _cut_to_last_row(editor, _region(editor, result))
+        if not editor.is_subgraph:
+            cut_to_last_row(editor, last_row_region(editor, output))
 
     # It follows the first simplification, and precedes any fusion that would hide what a node does.
     return Rewrite("last_position", apply, Phase.SIMPLIFY)

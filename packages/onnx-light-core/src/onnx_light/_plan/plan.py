@@ -5,23 +5,21 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn, cast
 
 import numpy as np
 
-from .._base.dtypes import Array, DType, dense
+from .._base.dtypes import Array, DType, as_runtime_value, dense
 from .._base.errors import Fail, KernelError, ModelError, StepError, describe
 from .._base.mapped import evict, is_mapped, settle
-from .._choose import Choice, Chooser
-from .._choose.python_kernels import as_runtime_value
+from .._choose.choice import Choice, Choosing
 from .._graph import Dim, Graph, Node, Shape, Symbolic, Value, ValueType
 from .._graph.graph import SMALL
-from .._infer.empty_loops import best_guess
+from .._native import MappedFile, Prepared, Resources, StepFailed
 from .._native import Plan as NativePlan
-from .._native import Prepared, Resources, StepFailed
 from .feeds import coerce_feeds, own
-from .shared_weights import Packed, SharedWeights
+from .shared_weights import Packed, Weights
 
 _NO_SLOT = -1
 _FIRST_NAME = -2  # Native code takes the named size n as this minus n.
@@ -48,15 +46,6 @@ class Step:
     outputs: tuple[str, ...]
     subgraphs: Mapping[str, tuple[Step, ...]]
     """The steps of its bodies, by attribute."""
-
-
-def _output_types(graph: Graph) -> list[tuple[DType, Shape | None]]:
-    """Returns the types and shapes of a subgraph's outputs, for the result of a loop that never runs it."""
-    outputs = itertools.zip_longest(graph.outputs, graph.declared_shapes)
-    shapes = [best_guess(value.shape, declared) for value, declared in outputs]
-    if graph.empty_shapes:
-        shapes[-len(graph.empty_shapes) :] = graph.empty_shapes
-    return [(value.dtype, shape) for value, shape in zip(graph.outputs, shapes, strict=True)]
 
 
 def _describe(node: Node, choice: Choice, subgraphs: Mapping[str, Plan]) -> Step:
@@ -87,24 +76,28 @@ class Plan:
     def __init__(
         self,
         graph: Graph,
-        chooser: Chooser,
+        chooser: Choosing,
         resources: Resources,
-        weights: SharedWeights,
+        weights: Weights,
         declared: Mapping[str, ValueType] | None = None,
         defaulted: Collection[str] = (),
         nonzero: Collection[Symbolic] = (),
     ) -> None:
-        self._graph = graph
+        self.graph = graph
         self._weights = weights
-        self._packed: list[Packed] = []  # Other plans can share these while this one lives.
+        self.packed: dict[Node, Packed] = {}
+        """Other plans can share these while this one lives."""
+        self.declared, self.defaulted = declared or {}, defaulted
+        self.watched: list[MappedFile] = []
         self._slots: dict[Value, int] = {}
         self._evictable: list[Array] = []  # These are packed, and perhaps still in memory as pages of a file.
         self._arity = len(graph.inputs)
         self._captured = list(graph.captured)
-        self.native = NativePlan(resources, functools.partial(coerce_feeds, declared or {}, defaulted), own)
+        self.native = NativePlan(resources, functools.partial(coerce_feeds, self.declared, defaulted), own)
         self.inputs = [*graph.inputs, *graph.captured.values()]
         self.outputs = list(graph.outputs)
-        self.output_types = _output_types(graph)
+        self.nonzero = list(nonzero)
+        """The sizes of inputs that it takes not to be 0."""
         self.steps: list[Step] = []
         self.nodes: list[Node] = []
         """There is one for each step. They have lost the constants that were packed."""
@@ -119,9 +112,27 @@ class Plan:
         if Plan.on_built:
             Plan.on_built(self)
 
+    @property
+    def output_types(self) -> list[tuple[DType, Shape | None]]:
+        """The types and shapes of a subgraph's outputs, for the result of a loop that never runs it."""
+        from .._infer.empty_loops import best_guess
+
+        graph = self.graph
+        outputs = itertools.zip_longest(graph.outputs, graph.declared_shapes)
+        shapes = [best_guess(value.shape, declared) for value, declared in outputs]
+        if graph.empty_shapes:
+            shapes[-len(graph.empty_shapes) :] = graph.empty_shapes
+        return [(value.dtype, shape) for value, shape in zip(graph.outputs, shapes, strict=True)]
+
+    def watch(self, files: Sequence[MappedFile]) -> None:
+        """Makes runs fail once one of these files, which hold its weights, has been truncated."""
+        self.watched += files
+        for file in files:
+            self.native.watch(file)
+
     def __del__(self) -> None:
         """Nodes and values form cycles, which would keep the weights until the collector runs."""
-        for node in self._graph.nodes:
+        for node in self.graph.nodes:
             for value in (*node.inputs, *node.outputs):
                 if value is not None:
                     value.producer, value.readers = None, {}
@@ -138,10 +149,10 @@ class Plan:
         for size in nonzero:
             self.native.require_nonzero(numbers[size])
 
-    def _add_nodes(self, chooser: Chooser, resources: Resources) -> None:
+    def _add_nodes(self, chooser: Choosing, resources: Resources) -> None:
         """Raises one KernelError that names every operator without a kernel."""
         unsupported: dict[tuple[str, str], KernelError] = {}
-        for node in self._graph.nodes:
+        for node in self.graph.nodes:
             if (node.domain, node.op_type) in unsupported:
                 continue
             try:
@@ -159,11 +170,11 @@ class Plan:
         if errors:
             raise errors[0]
 
-    def _plan_subgraphs(self, node: Node, chooser: Chooser, resources: Resources) -> dict[str, Plan]:
+    def _plan_subgraphs(self, node: Node, chooser: Choosing, resources: Resources) -> dict[str, Plan]:
         graphs = {name: value for name, value in node.attributes.items() if isinstance(value, Graph)}
         plans = {name: Plan(graph, chooser, resources, self._weights) for name, graph in graphs.items()}
         node.attributes.update(plans)
-        return plans
+        return {name: value for name, value in node.attributes.items() if isinstance(value, Plan)}
 
     def _settle_offered(self, node: Node) -> None:
         """Copies the tensors that a kernel sees when it is offered the node, since it may keep them."""
@@ -185,19 +196,19 @@ class Plan:
             self._slots[value] = self.native.add_constant(value.constant)
         return self._slots[value]
 
-    def _add_step(self, node: Node, choice: Choice, subgraphs: Mapping[str, Plan], chooser: Chooser) -> None:
+    def _add_step(self, node: Node, choice: Choice, subgraphs: Mapping[str, Plan], chooser: Choosing) -> None:
         released: Collection[int] = ()
         if subgraphs and choice.kernel.native and callable(choice.prepared):
             try:
-                choice = replace(choice, prepared=cast(Prepared, choice.prepared()))
+                choice = choice._replace(prepared=cast(Prepared, choice.prepared()))
             except (RuntimeError, ValueError) as error:
                 raise KernelError(f"{node}, kernel {choice.kernel.name}: {error}") from None
         elif isinstance(choice.prepared, Prepared):
-            packed = self._weights.packed(choice.kernel, node, lambda: self._pack(node, choice, chooser))
-            self._packed.append(packed)
+            packed = self._weights.packed(choice, node, lambda: self._pack(node, choice, chooser))
+            self.packed[node] = packed
             released = packed.released
             if packed.prepared is not choice.prepared:
-                choice = replace(choice, prepared=packed.prepared)
+                choice = choice._replace(prepared=packed.prepared)
         slots = [
             _NO_SLOT if value is None or position in released else self._slot(value)
             for position, value in enumerate(node.inputs)
@@ -218,7 +229,7 @@ class Plan:
         self.choices.append(choice)
         self.steps.append(_describe(node, choice, subgraphs))
 
-    def _pack(self, node: Node, choice: Choice, chooser: Chooser) -> Packed:
+    def _pack(self, node: Node, choice: Choice, chooser: Choosing) -> Packed:
         prepared = cast(Prepared, choice.prepared)
         constants = [value.constant if value else None for value in node.inputs]
         operands = [None if constant is None else dense(constant) for constant in constants]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Collection, Hashable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from .._base.dtypes import Array
 from .._base.mapped import owner_of, settle
+from .._choose.choice import Choice
 from .._contract.kernel import Kernel
 from .._graph import Node, Value
 from .._graph.graph import SMALL, contents
@@ -17,12 +17,20 @@ from .._native import Prepared
 _STORED_PER_COPIED = 64  # A key may copy one byte for this many that sharing saves.
 
 
-@dataclass(frozen=True, eq=False)
 class Packed:
     """A native kernel after packing, and the inputs that it no longer reads."""
 
-    prepared: Prepared
-    released: Collection[int]
+    def __init__(self, prepared: Prepared, released: Collection[int]) -> None:
+        self.prepared = prepared
+        self.released = released
+
+
+class Weights(Protocol):
+    """Where a plan gets its constants in their lasting forms."""
+
+    def settled(self, array: Array) -> Array: ...
+
+    def packed(self, choice: Choice, node: Node, pack: Callable[[], Packed]) -> Packed: ...
 
 
 class SharedWeights:
@@ -39,8 +47,8 @@ class SharedWeights:
     def settled(self, array: Array) -> Array:
         return self._once(self._place(array), lambda: settle(array))
 
-    def packed(self, kernel: Kernel, node: Node, pack: Callable[[], Packed]) -> Packed:
-        return self._once(self._description(kernel, node), pack)
+    def packed(self, choice: Choice, node: Node, pack: Callable[[], Packed]) -> Packed:
+        return self._once(self._description(choice.kernel, node), pack)
 
     def _once(self, key: Hashable | None, make: Callable[[], object]) -> Any:
         if key is None:

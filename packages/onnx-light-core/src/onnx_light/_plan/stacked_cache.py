@@ -11,7 +11,7 @@ import numpy as np
 from .._graph import Node, Shape, Value
 
 if TYPE_CHECKING:
-    from .._load import LoadedModel
+    from .._load.model import LoadedModel
 
 _OPSET = 21
 _RANK = 5

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
-from .._contract.kernel import Kernel
-from .._contract.schema import Schema
-from .._rewrite import Rewrite
+if TYPE_CHECKING:
+    from .._contract.kernel import Kernel
+    from .._contract.schema import Schema
+    from .._rewrite import Rewrite
 
 hookspec = pluggy.HookspecMarker("onnx_light")
 hookimpl = pluggy.HookimplMarker("onnx_light")

@@ -5,16 +5,19 @@ from __future__ import annotations
 import functools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
 from .._base.errors import InputError, suggest
+from .._contract.catalog import Operator
 from .._contract.kernel import CPU, Kernel, as_kernel, as_kernels
 from .._contract.libraries import BUILTIN, BUILTIN_ALIAS, REFERENCE, SESSION, USER
-from .._contract.schema import Schema
-from .._graph import canonical_domain
-from .discovery import SESSION_GROUP, Library, library_of, new_manager, plugins
+from .discovery import SESSION_GROUP, plugins
+from .library import Library, library_of, new_manager
+
+if TYPE_CHECKING:
+    from .._contract.schema import Schema
 
 _explicit: dict[Any, Kernel] = {}  # The keys are the arguments of `register_kernel`, oldest first.
 
@@ -32,9 +35,9 @@ def unregister_kernel(kernel: Kernel | type) -> bool:
     return isinstance(kernel, Hashable) and _explicit.pop(kernel, None) is not None
 
 
-def _global_libraries() -> list[Library]:
+def _global_libraries(*, complete: bool = True) -> list[Library]:
     explicit = as_kernels(reversed(list(_explicit.values())))
-    return [Library(USER, kernels=tuple(explicit)), *plugins().active()]
+    return [Library(USER, kernels=tuple(explicit)), *plugins().active(complete=complete)]
 
 
 def registered_kernels() -> list[Kernel]:
@@ -109,16 +112,6 @@ def _no_hooks() -> pluggy.HookRelay:
     return _hooks(())
 
 
-def _schemas(libraries: Sequence[Library]) -> dict[tuple[str, str], Schema]:
-    """Returns the preferred schema of each operator, with the traits that any library gives the operator."""
-    found: dict[tuple[str, str], Schema] = {}
-    for library in reversed(libraries):
-        for schema in library.schemas:
-            key = canonical_domain(schema.domain), schema.op_type
-            found[key] = replace(schema, traits=schema.traits | found[key].traits) if key in found else schema
-    return found
-
-
 class Registry:
     """A snapshot: what is registered later does not reach it."""
 
@@ -132,14 +125,35 @@ class Registry:
         """`registered` stands in for the kernels of `register_kernel`, in order of preference."""
         own = as_kernels(_listed("kernels", kernels, "kernels"))
         self.own_kernels = tuple(replace(kernel, library=SESSION) for kernel in own)
-        first = [Library(SESSION, kernels=self.own_kernels), *_session_libraries(session_plugins)]
-        shared = {library.name: library for library in (*_global_libraries(), Library(REFERENCE))}
+        self._first = [Library(SESSION, kernels=self.own_kernels), *_session_libraries(session_plugins)]
+        self._names = libraries
+        self.plugins = plugins()
+        shared = {library.name: library for library in _global_libraries(complete=False)}
         if registered is not None:
             shared[USER] = Library(USER, kernels=tuple(registered))
+        self._arrange(shared | {REFERENCE: Library(REFERENCE)})
+
+    def complete(self) -> None:
+        """Reads the schemas and rewrites that are still missing, and drops a plugin that fails at that.
+
+        A build starts with this. A plan from the cache does without.
+        """
+        if any(library.unread for library in self._shared.values()):
+            now = {library.name: library for library in self.plugins.active()}
+            self._arrange(
+                {
+                    name: now[name] if library.unread else library
+                    for name, library in self._shared.items()
+                    if name in now or not library.unread
+                }
+            )
+
+    def _arrange(self, shared: dict[str, Library]) -> None:
+        first, self._shared = self._first, shared
         self.builtin = shared[BUILTIN]
         chosen = list(shared.values())
-        if libraries is not None:
-            chosen = _select(libraries, shared, [library.name for library in first])
+        if self._names is not None:
+            chosen = _select(self._names, shared, [library.name for library in first])
         # A plugin that is also asked for by this session moves to the front.
         moved = {id(library.plugin) for library in first if library.plugin is not None}
         self.libraries = [*first, *(library for library in chosen if id(library.plugin) not in moved)]
@@ -151,14 +165,11 @@ class Registry:
         }
         """The libraries whose kernels no other library's rewrite may displace."""
 
-        self.kernels: dict[tuple[str, str], list[Kernel]] = {}
-        for library in self.libraries:
-            for kernel in library.kernels:
-                if kernel.device == CPU:
-                    self.kernels.setdefault((kernel.domain, kernel.op_type), []).append(kernel)
         # The core's schemas and rewrites serve every library, so they stay when its kernels are left out.
         everything = list({id(library): library for library in (*self.libraries, self.builtin)}.values())
-        self.schemas = _schemas(everything)
+        self.all_libraries = everything
+        self._kernels: dict[Operator, list[Kernel]] = {}
+        self._schemas: dict[Operator, Schema | None] = {}
         self.rewrites = sorted(
             ((library.name, rewrite) for library in everything for rewrite in library.rewrites),
             key=lambda entry: entry[1].order,
@@ -166,3 +177,29 @@ class Registry:
         # A manager takes longer to fill than a small model to load, and most sessions need none.
         watchers = {id(library.plugin): library.plugin for library in everything if library.watches}
         self.hook = _hooks(watchers.values()) if watchers else _no_hooks()
+
+    def library(self, name: str) -> Library:
+        return next(library for library in self.all_libraries if library.name == name)
+
+    def kernels_of(self, operator: Operator) -> list[Kernel]:
+        """Returns its kernels for the CPU, in order of preference."""
+        if operator not in self._kernels:
+            listed = (kernel for library in self.libraries for kernel in library.kernel_catalog.of(operator))
+            self._kernels[operator] = [kernel for kernel in listed if kernel.device == CPU]
+        return self._kernels[operator]
+
+    def operators(self) -> list[Operator]:
+        """Returns all that have a kernel for the CPU."""
+        kernels = (kernel for library in self.libraries for kernel in library.kernels if kernel.device == CPU)
+        return list(dict.fromkeys((kernel.domain, kernel.op_type) for kernel in kernels))
+
+    def schema_of(self, operator: Operator) -> Schema | None:
+        """Returns its preferred schema, with the traits that any library gives the operator."""
+        if operator not in self._schemas:
+            self.complete()
+            found = None
+            for library in reversed(self.all_libraries):
+                for schema in library.schema_catalog.of(operator):
+                    found = replace(schema, traits=schema.traits | found.traits) if found else schema
+            self._schemas[operator] = found
+        return self._schemas[operator]

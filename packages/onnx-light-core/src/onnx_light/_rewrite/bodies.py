@@ -124,6 +124,7 @@ def share_with_bodies(node: Node) -> None:
                 body.redirect(inner, Value.of(outer.constant, inner.name))
             elif inner.shape is None:
                 inner.shape = outer.shape
+                inner.mark_changed()
         body.captured = {kept[old]: inner for old, inner in body.captured.items() if old in kept}
     node.inputs[first:] = [captures[position] for position in kept]
     node.captures = len(kept)

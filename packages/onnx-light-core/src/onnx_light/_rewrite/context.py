@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from .._contract.kernel import Kernel
 from .._graph import Node
@@ -42,8 +42,7 @@ class Allowance:
     folded_bytes: int
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(NamedTuple):
     inference: Inference
     kernels: Kernels
     allowance: Allowance

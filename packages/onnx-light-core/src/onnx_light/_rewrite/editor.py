@@ -65,6 +65,8 @@ class Editor:
 
     def nodes(self, op_types: Container[str] | None = None, *, reverse: bool = False) -> Iterator[Node]:
         """Yields the nodes in running order, without those that are added or removed on the way."""
+        if op_types is not None and not any(map(op_types.__contains__, self._graph.op_types)):
+            return
         self._graph.sort()
         nodes = [node for node in self._graph.nodes if op_types is None or node.op_type in op_types]
         for node in reversed(nodes) if reverse else nodes:
@@ -96,12 +98,12 @@ class Editor:
         return copy.outputs[0]
 
     def can_expand(self, node: Node) -> bool:
-        schema = self._inference.schemas.get((node.domain, node.op_type))
+        schema = self._inference.schema_of((node.domain, node.op_type))
         return schema is not None and schema.expand is not None
 
     def expand(self, node: Node) -> Sequence[Value] | None:
         """Returns the node's outputs as computed by new standard nodes, if its schema tells how."""
-        schema = self._inference.schemas.get((node.domain, node.op_type))
+        schema = self._inference.schema_of((node.domain, node.op_type))
         if schema is None or schema.expand is None or self._inference.unsupported(node):
             return None
         try:
@@ -115,7 +117,12 @@ class Editor:
 
     def infer(self, node: Node) -> None:
         """Infers the node's outputs again, from what is now known of its inputs."""
+        before = [(value.dtype, value.shape, value.elements) for value in node.outputs]
         self._inference.infer(node)
+        node.is_inferred = not node.captures and not node.subgraphs()  # Its bodies may still change.
+        for value, known in zip(node.outputs, before, strict=True):
+            if known != (value.dtype, value.shape, value.elements):
+                value.mark_changed()
         if node.outputs and node.outputs[0].elements and self._kernels.guard(node, BUILTIN):
             node.outputs[0].elements = None  # A user's kernel decides what it holds.
 
@@ -124,6 +131,7 @@ class Editor:
     ) -> None:
         """States a value's shape, and perhaps its `elements`, where the rewrite knows more than inference."""
         value.shape = tuple(shape)
+        value.mark_changed()
         if elements is not None:
             value.elements = tuple(elements)
 

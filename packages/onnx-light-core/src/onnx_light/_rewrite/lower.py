@@ -17,7 +17,7 @@ Body = tuple[list[Node], list[Value]]
 
 def _translation(node: Node, editor: Editor, context: Context) -> Body | None:
     """Returns the expansion of an operator that has one and no kernel."""
-    schema = context.inference.schemas.get((node.domain, node.op_type))
+    schema = context.inference.schema_of((node.domain, node.op_type))
     if schema is None or schema.expand is None or context.kernels.registered(node):
         return None
     if reason := context.inference.unsupported(node):

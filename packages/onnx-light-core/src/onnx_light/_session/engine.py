@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._base.errors import InputError
 from .._base.locks import ForkSafeLock
+from .._base.pausing import collector_paused
 from .._native import Control, DimensionsDiffer, StepFailed
-from .._ort.recorder import Recorder
-from .._plan.build import Builder, Variant
+from .._plan.builder import Builder, Interface, Variant
 from .._plan.feeds import InitializersFed, ScalarsWidened, own
 from .._plan.plan import Plan
 from .settings import Settings
+
+if TYPE_CHECKING:
+    from .._cache.cache import PlanCache
+    from .._ort.recorder import Recorder
 
 StepObserver: TypeAlias = Callable[[Plan, int, list[Any], list[Any]], None]
 """It is called after each step with the plan, the step's index, its inputs and its outputs."""
@@ -22,17 +28,24 @@ StepObserver: TypeAlias = Callable[[Plan, int, list[Any], list[Any]], None]
 BodyObserver: TypeAlias = Callable[[int, int, list[Any], list[Any]], None]
 """It is the same for subgraphs, with the plan's `native.id`. Index -1 announces a run, with its inputs."""
 
+_USUAL = Variant()
 _MOST_FURTHER_PLANS = 8  # Each may hold packed weights of its own.
 
 
 class Engine:
     """It builds the usual plan at once, and the others when a run first needs them. It calls no hook."""
 
-    def __init__(self, builder: Builder, settings: Settings) -> None:
+    def __init__(self, builder: Builder, settings: Settings, *, cached: bool = True) -> None:
         self.builder = builder
         self.settings = settings
-        self.plan, self.interface = builder.build(Variant())
-        self.further_plans: dict[Variant, Plan] = {}
+        self.cache: PlanCache | None = None
+        if cached and (folder := settings.cache_folder()):
+            from .._cache.cache import PlanCache
+
+            self.cache = PlanCache(folder, builder)
+        self.plan, self.interface = self._make(Variant())
+        self.further_plans: OrderedDict[Variant, Plan] = OrderedDict()
+        """The least recently used is first."""
         self.output_names = [name for name, _ in self.interface.outputs]
         self.output_positions = {name: position for position, name in enumerate(self.output_names)}
         self.recorder: Recorder | None = None
@@ -49,7 +62,14 @@ class Engine:
 
     def rebuilt(self, **changes: Any) -> Engine:
         """Returns an engine for the same model with some fields of its `Builder` replaced."""
-        return Engine(replace(self.builder, **changes), self.settings)
+        return Engine(replace(self.builder, **changes), self.settings, cached=False)
+
+    def pickled_state(self, threads: int | None = None, *, nearby: bool = False) -> dict[str, Any]:
+        """`Shipped` explains the arguments."""
+        from .._pickling import pack
+
+        settings = replace(self.settings, threads=threads or self.settings.threads)
+        return pack(self.builder, vars(settings), self.plan.steps, nearby=nearby)
 
     def run(
         self,
@@ -102,27 +122,42 @@ class Engine:
             except StepFailed as failure:
                 plan.reraise(failure)
             except DimensionsDiffer:
-                variant = replace(variant, trust_names=False)
+                variant = variant._replace(trust_names=False)
             except InitializersFed as fed:
-                variant = replace(variant, overridden=variant.overridden | fed.names)
+                variant = variant._replace(overridden=variant.overridden | fed.names)
             except ScalarsWidened as fed:
-                variant = replace(variant, any_shape=variant.any_shape | fed.names)
+                variant = variant._replace(any_shape=variant.any_shape | fed.names)
             else:
                 if recorder and times:
                     recorder.add(plan.steps, times)
                 return plan, outputs
 
     def plan_for(self, variant: Variant) -> Plan:
-        plan = self.plan if variant == Variant() else self.further_plans.get(variant)
-        if plan is not None:
-            return plan
+        if variant == _USUAL:
+            return self.plan
+        with contextlib.suppress(KeyError):  # Another thread may drop the plan at any time.
+            self.further_plans.move_to_end(variant)
+            return self.further_plans[variant]
         with self._building:
             if variant not in self.further_plans:
                 if len(self.further_plans) >= _MOST_FURTHER_PLANS:
-                    oldest = next(iter(self.further_plans))
-                    del self.further_plans[oldest]
-                self.further_plans[variant] = self.builder.build(variant)[0]
+                    self.further_plans.popitem(last=False)
+                self.further_plans[variant] = self._shortened(variant) or self._make(variant)[0]
             return self.further_plans[variant]
+
+    def _shortened(self, variant: Variant) -> Plan | None:
+        """Returns the plan for the last position, if it can be made out of one that is there."""
+        whole = variant._replace(last_position=None)
+        plan = self.plan if whole == _USUAL else self.further_plans.get(whole)
+        if plan is None or variant.last_position is None:
+            return None
+        from .._plan.shortening import shortened
+
+        with self.builder.naming_errors(), collector_paused():
+            return shortened(plan, self.builder, variant.last_position)
+
+    def _make(self, variant: Variant) -> tuple[Plan, Interface]:
+        return self.cache.plan(variant) if self.cache else self.builder.build(variant)
 
 
 def _checked_names(output_names: Sequence[str] | None) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from .._export.files import SMALLEST_EXTERNAL, save_model
 from .._export.simplified import Change, simplified
 from .._native import Resources
 from .._ort.options import GraphOptimizationLevel, SessionOptions
-from .._plan.build import Builder
+from .._plan.builder import Builder
 
 _DATA_FILE = "session.optimized_model_external_initializers_file_name"
 _SMALLEST = "session.optimized_model_external_initializers_min_size_in_bytes"

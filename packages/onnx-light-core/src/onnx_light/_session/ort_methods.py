@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from .._base.errors import UsageError
-from .._ort.descriptions import ModelMetadata, NodeArg, node_arg
 from .._ort.environment import CPU_PROVIDER, Providers, check_providers
 from .._ort.options import RunOptions, SessionOptions
 from .engine import Engine
 
 if TYPE_CHECKING:  # Few programs use these, so the methods import them.
+    from .._graph import ValueType
     from .._ort.binding import IOBinding
+    from .._ort.descriptions import ModelMetadata, NodeArg
     from .._ort.devices import OrtEpDevice, OrtMemoryInfo
     from .._ort.values import OrtValue, OrtValueVector
+
+
+def _described(values: Iterable[tuple[str, ValueType]]) -> list[NodeArg]:
+    from .._ort.descriptions import node_arg
+
+    return [node_arg(*entry) for entry in values]
 
 
 class OrtMethods:
@@ -92,17 +99,19 @@ class OrtMethods:
 
     def get_inputs(self) -> list[NodeArg]:
         """Those without an initializer."""
-        return [node_arg(*entry) for entry in self.engine.interface.inputs.items()]
+        return _described(self.engine.interface.inputs.items())
 
     def get_outputs(self) -> list[NodeArg]:
         """With the types and sizes that inference finds, and otherwise as declared."""
-        return [node_arg(*entry) for entry in self.engine.interface.outputs]
+        return _described(self.engine.interface.outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have an initializer, and so may be left out of the feeds."""
-        return [node_arg(*entry) for entry in self.engine.interface.defaulted.items()]
+        return _described(self.engine.interface.defaulted.items())
 
     def get_modelmeta(self) -> ModelMetadata:
+        from .._ort.descriptions import ModelMetadata
+
         fields: dict[str, Any] = copy.deepcopy(self.engine.interface.metadata)
         return ModelMetadata(**fields)
 

@@ -6,7 +6,6 @@ import inspect
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,18 +15,17 @@ from .._limits import Limits
 from .._native import DimensionsDiffer, StepFailed
 from .._ort.environment import Providers, warn
 from .._ort.options import RunOptions, SessionOptions
-from .._ort.recorder import Recorder
 from .._plan.feeds import InitializersFed, ScalarsWidened
 from .._plan.plan import Step
 from .._plugins.registry import Registry
 from .engine import Engine
 from .ort_methods import OrtMethods
 from .settings import Settings, configure
-from .state import State
 
 if TYPE_CHECKING:
     from .._load import ModelLike
     from .inner import InnerSession
+    from .state import State
 
 
 _IGNORED_KEYWORDS = ("enable_fallback", "read_config_from_model")  # onnxruntime reads these.
@@ -55,6 +53,8 @@ class InferenceSession(OrtMethods):
         precision: "bfloat16" lets matrix products round their operands, where the processor is faster so.
         memory_limit: The most bytes that the tensors of its runs may take at once, weights aside.
         limits: Bounds on what loading the model may take.
+        plan_cache: A folder in which to keep the plan and its packed weights for later sessions. By default
+            it is ONNX_LIGHT_PLAN_CACHE, and if that is not set there is none.
         path_or_bytes: onnxruntime's name for `model`.
         provider_options, disabled_optimizers: onnxruntime's; they have no effect.
         others: As in onnxruntime, an unknown keyword is no error. Here it gives a warning.
@@ -75,6 +75,7 @@ class InferenceSession(OrtMethods):
         precision: str = "float32",
         memory_limit: int | None = None,
         limits: Limits | None = None,
+        plan_cache: str | os.PathLike[str] | None = None,
         path_or_bytes: ModelLike | None = None,
         disabled_optimizers: Iterable[str] | None = None,
         **others: Any,
@@ -96,6 +97,7 @@ class InferenceSession(OrtMethods):
             precision=precision,
             memory_limit=memory_limit,
             limits=limits,
+            plan_cache=plan_cache,
             disabled_optimizers=disabled_optimizers,
         )
         self._attach(Engine(builder, settings))
@@ -111,6 +113,8 @@ class InferenceSession(OrtMethods):
         """For the state and the tools. It is no part of the API."""
         options = engine.settings.options
         if options.enable_profiling:
+            from .._ort.recorder import Recorder
+
             engine.recorder = Recorder(options.profile_file_prefix, owner=engine)
         # The fast path of `run` reads these three, and each attribute that it looks up costs time.
         self._plan = engine.plan
@@ -125,7 +129,7 @@ class InferenceSession(OrtMethods):
         return other
 
     def __getstate__(self) -> dict[str, Any]:
-        return Shipped(self.engine).state()
+        return self.engine.pickled_state()
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         from .._pickling import check_external_data, unpack, warn_of_missing
@@ -209,28 +213,10 @@ class InferenceSession(OrtMethods):
         cache_dtype: str | None = None,
     ) -> State:
         """A series of runs in which outputs come back as inputs, such as a key-value cache."""
+        from .state import State
+
         return State(self, pairs, last_logits=last_logits, cache_dtype=cache_dtype)
 
     def explain(self) -> list[Step]:
         """The steps of the plan, in running order."""
         return list(self._plan.steps)
-
-
-@dataclass(frozen=True)
-class Shipped:
-    """A session on its way to another process: pickle this, and an `InferenceSession` is unpickled there."""
-
-    engine: Engine
-    threads: int | None = None
-    """If given, it replaces the session's own setting."""
-    nearby: bool = False
-    """Whether the reader is a child process, which can open the model's file by its path."""
-
-    def state(self) -> dict[str, Any]:
-        from .._pickling import pack
-
-        settings = replace(self.engine.settings, threads=self.threads or self.engine.settings.threads)
-        return pack(self.engine.builder, vars(settings), self.engine.plan.steps, nearby=self.nearby)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return object.__new__, (InferenceSession,), self.state()

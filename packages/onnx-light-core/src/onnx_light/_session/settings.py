@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import numbers
 import operator
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._base.cores import default_threads
@@ -17,12 +19,13 @@ from .._native import Resources, set_usable_cores
 from .._ort.config_entries import effects_of
 from .._ort.environment import Providers, check_providers, warn
 from .._ort.options import GraphOptimizationLevel, SessionOptions, overrides_of, snapshot
-from .._plan.build import Builder
+from .._plan.builder import Builder
 from .._plugins.registry import Registry
 
 if TYPE_CHECKING:
     from .._load import ModelLike, Source
 
+PLAN_CACHE_VARIABLE = "ONNX_LIGHT_PLAN_CACHE"
 PRECISIONS = ("float32", "bfloat16")
 _MOST_THREADS = 256  # This is kMaxThreads in thread_pool.h.
 _LARGEST_MEMORY_LIMIT = 2**62  # The native pool adds sizes to it, which must not overflow.
@@ -43,6 +46,12 @@ class Settings:
     """In bytes. 0 means no limit."""
     limits: Limits
     flush_denormals: bool = False
+    plan_cache: str | None = None
+    """An absolute path. With None the environment decides, in whichever process runs the session."""
+
+    def cache_folder(self) -> Path | None:
+        given = os.environ.get(PLAN_CACHE_VARIABLE, "") if self.plan_cache is None else self.plan_cache
+        return Path(cache_folder(given)) if given else None
 
     def builder(self, source: Source, registry: Registry) -> Builder:
         cores = default_threads()
@@ -73,6 +82,7 @@ def configure(
     precision: str = "float32",
     memory_limit: int | None = None,
     limits: Limits | None = None,
+    plan_cache: str | os.PathLike[str] | None = None,
     disabled_optimizers: Iterable[str] | None = None,
 ) -> tuple[Builder, Settings]:
     """Checks the arguments of `InferenceSession` and opens the model, but builds no plan."""
@@ -105,9 +115,17 @@ def configure(
         memory_limit=memory_limit or 0,
         limits=limits or Limits(),
         flush_denormals=effects.flush_denormals,
+        plan_cache=None if plan_cache is None else cache_folder(plan_cache),
     )
     registry = Registry(kernels or (), settings.plugins, settings.libraries)
     return settings.builder(open_source(model, effects.external_folder), registry), settings
+
+
+def cache_folder(given: object) -> str:
+    """Returns the absolute path of a plan cache. An empty one stays empty, and turns the cache off."""
+    if not isinstance(given, str | os.PathLike) or "\0" in os.fsdecode(given):
+        raise InputError(f"plan_cache must be the path of a folder, not {given!r}")
+    return os.path.abspath(os.path.expanduser(os.fsdecode(given))) if given else ""
 
 
 def _as_tuple(items: Any) -> Any:

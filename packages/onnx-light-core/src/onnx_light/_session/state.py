@@ -13,7 +13,7 @@ from .._base.dtypes import Array, DType
 from .._base.errors import InputError, suggest
 from .._graph import Shape, ValueType
 from .._native import Computing
-from .._plan.build import Interface, Variant
+from .._plan.builder import Interface, Variant
 from .._plan.feeds import coerce_feeds
 from .._plan.stacked_cache import halves, is_stacked
 from .masks import check_countable, counts_only
@@ -119,6 +119,8 @@ class State:
         last_logits: Gives the output `logits`, or else the first unpaired one, for the last position only.
         cache_dtype: "float16" keeps float32 caches in half the memory, and rounds them.
     """
+
+    __module__ = "onnx_light"  # Pickles name it so, also where the public name was never used.
 
     def __init__(
         self,

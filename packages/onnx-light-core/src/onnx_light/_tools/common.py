@@ -38,10 +38,10 @@ def feeds_of(session: InferenceSession, feeds: Mapping[str, Any] | None) -> dict
     return generate_inputs(session.engine.interface.inputs, feeds or {}, {})
 
 
-def draws_random_numbers(node: onnx.NodeProto, schemas: Mapping[tuple[str, str], Schema]) -> bool:
+def draws_random_numbers(node: onnx.NodeProto, schema_of: Callable[[tuple[str, str]], Schema | None]) -> bool:
     if node.op_type == "Dropout" and not any(node.input[2:]):  # It has no `training_mode`.
         return False
-    schema = schemas.get((canonical_domain(node.domain), node.op_type))
+    schema = schema_of((canonical_domain(node.domain), node.op_type))
     return schema is not None and Trait.RANDOM in schema.traits
 
 

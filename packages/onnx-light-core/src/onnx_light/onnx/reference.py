@@ -16,11 +16,12 @@ from .._contract.kernel import Kernel, as_kernels, kernel
 from .._contract.libraries import SESSION
 from .._graph import Node, ValueType, canonical_domain
 from .._limits import Limits
-from .._load import Source, load
+from .._load import Source
+from .._load.model import load
 from .._load.protos import node_proto
 from .._plan.feeds import coerce_feeds
 from .._plan.plan import Plan
-from .._plugins.discovery import Library
+from .._plugins.library import Library
 from .._session.session import InferenceSession
 
 __all__ = ["ReferenceEvaluator"]

@@ -17,8 +17,11 @@ using namespace attention;
 constexpr int64_t kQueryBlock = 96, kKeyBlock = 384;
 // With up to this many queries for one head of keys, packing the keys would cost more than it saves.
 constexpr int64_t kFewQueries = 16;
-// Threads then share the keys in runs of this length. It does not depend on their number, so neither does the
-// result.
+// Up to this many new tokens get the bits that each would get alone, whatever the number of heads. A model
+// that rounds its activations to bytes would otherwise answer differently when guesses are checked together.
+constexpr int64_t kFewTokens = 8;
+// Threads then share the keys in runs that start at multiples of this. So the result depends neither on the
+// threads nor on the keys that a query does not see.
 constexpr int64_t kKeyRun = 128;
 constexpr int64_t kRunTasksPerThread = 8;
 
@@ -72,7 +75,7 @@ class DecodeAttention {
         needed_(call.Scratch<Span>(p.batch)) {
     for (int64_t b = 0; b < p.batch; ++b) {
       needed_[b] = p.Needed(b, 0, p.queries);
-      runs_ = std::max(runs_, CeilDiv(needed_[b].last - needed_[b].first, kKeyRun));
+      runs_ = std::max(runs_, CeilDiv(needed_[b].last, kKeyRun) - needed_[b].first / kKeyRun);
     }
     const int64_t partials = CheckedProduct(p.batch * p.heads * p.queries, runs_);
     softmaxes_ = call.Scratch<OnlineSoftmax>(partials);
@@ -106,9 +109,10 @@ class DecodeAttention {
 
   void AttendToRun(int64_t item, float* scores) const {
     const int64_t b = item / runs_ / key_heads_, head = item / runs_ % key_heads_, run = item % runs_;
-    const int64_t length = needed_[b].last - needed_[b].first;
-    const int64_t start = needed_[b].first + length * run / runs_;
-    const int64_t count = needed_[b].first + length * (run + 1) / runs_ - start;
+    const Span needed = needed_[b];
+    const int64_t boundary = (needed.first / kKeyRun + run) * kKeyRun;
+    const int64_t start = std::clamp(boundary, needed.first, needed.last);
+    const int64_t count = std::clamp(boundary + kKeyRun, needed.first, needed.last) - start;
     for (int64_t first = 0; first < rows_; first += kFewQueries) {
       const float* queries[kFewQueries];
       const int64_t rows = std::min(kFewQueries, rows_ - first);
@@ -308,7 +312,7 @@ void Attend(KernelCall& call, const AttentionProblem& problem) {
     }
     return;
   }
-  const bool few = p.queries == 1 || p.group * p.queries <= kFewQueries;
+  const bool few = p.queries <= kFewTokens || p.group * p.queries <= kFewQueries;
   const auto fills_vectors = [](int64_t features) {
     return features % kMaxLanes == 0 && features <= kMostHalfFeatures;
   };

@@ -54,6 +54,7 @@ class Conv : public ConvBase {
     const Tensor weights = call.Input(1);
     if (!weights) return;
     filters_ = Arrange(call, weights, call.Keep<float>(Floats(weights.shape())));
+    if (filters_.by_lane) filters_.skips_padding = call.Remember([&] { return filters_.skips_padding; });
     call.ReleaseInput(1);
     if (WinogradPays(filters_.shape) && guard_.AcceptsFilters(call, filters_.groups[0]))
       winograd_.Pack(call, filters_.groups[0]);
@@ -101,6 +102,7 @@ class Conv : public ConvBase {
     const int64_t depth = channels * taps, width = Gemm().panel_columns;
     if (IsDepthwise(filters.shape) || HasNarrowGroups(filters.shape)) {
       filters.by_lane = memory;
+      if (call.Restoring()) return filters;
       filters.skips_padding = AllFinite(weights);
       if (IsDepthwise(filters.shape)) {
         Arrays().transpose(weights.AsFloat(), taps, groups_, taps, memory, groups_);
@@ -111,6 +113,7 @@ class Conv : public ConvBase {
     }
     for (int64_t g = 0; g < groups_; ++g)
       filters.groups.push_back(Panels::Over(memory + g * Panels::Floats(depth, count), depth, count));
+    if (call.Restoring()) return filters;
     const int64_t panels = filters.groups[0].count();
     float* staging = call.Scratch<float>(CheckedProduct(depth, width * call.threads()));
     call.ParallelFor(groups_ * panels, [&](int64_t task, int thread) {
@@ -256,14 +259,17 @@ void AddConvKernels(KernelList& list) {
   std::vector<Parameter> parameters = Blocking::Parameters();
   parameters.push_back({"winograd.minimum_channels", 16, 1, 1 << 30, {8, 16, 32, 64, 1 << 30}});
   parameters.push_back({"winograd.minimum_tiles", 9, 1, 1 << 30, {4, 9, 25, 64}});
-  const KernelEntry& conv =
-      list.Add("Conv", MakeKernel<Conv, Layout::kChannelsFirst>).Dtypes({kFloat}).Tunable(parameters, R"(
+  const KernelEntry& conv = list.Add("Conv", MakeKernel<Conv, Layout::kChannelsFirst>)
+                                .Dtypes({kFloat})
+                                .Restores()
+                                .Tunable(parameters, R"(
       [{"inputs": [[1, 24, 30, 30], [24, 24, 3, 3]], "constants": [1]},
        {"inputs": [[1, 128, 14, 14], [128, 128, 3, 3]], "constants": [1]},
        {"inputs": [[1, 512, 14, 14], [128, 512, 1, 1]], "constants": [1]}])");
   list.Add("ChannelsLastConv", MakeKernel<Conv, Layout::kChannelsLast>)
       .Domain(kDomain)
       .Dtypes({kFloat})
+      .Restores()
       .TunedLike(conv);
   AddConvTransposeKernels(list, conv);
   AddExpandedConvKernels(list, conv);

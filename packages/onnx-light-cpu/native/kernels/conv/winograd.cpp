@@ -80,6 +80,7 @@ void Winograd::Pack(KernelCall& call, const Panels& direct) {
   filters_ = direct.columns;
   point_step_ = Staggered(Panels::Floats(channels_, filters_));
   weights_ = call.Keep<float>(kWinogradPoints * point_step_);
+  if (call.Restoring()) return;
   const Panels first = Panels::Over(weights_, channels_, filters_);
   call.ParallelFor(direct.count(), [&](int64_t panel, int) {
     const int64_t tap = channels_ * direct.step(panel);

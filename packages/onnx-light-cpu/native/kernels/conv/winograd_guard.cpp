@@ -109,6 +109,11 @@ bool AcceptsTile(const float* norms, const float* inexact_norms, int64_t step, i
 }  // namespace
 
 bool WinogradGuard::AcceptsFilters(KernelCall& call, const Panels& weights) {
+  channel_shares_ = call.Keep<float>(weights.depth / kWinogradTaps);
+  return call.Remember([&] { return ExamineFilters(call, weights); });
+}
+
+bool WinogradGuard::ExamineFilters(KernelCall& call, const Panels& weights) {
   const int64_t channels = weights.depth / kWinogradTaps, panels = weights.count();
   float* shares = call.Scratch<float>(panels * channels);
   PanelStatistics* statistics = call.Scratch<PanelStatistics>(panels);
@@ -116,7 +121,6 @@ bool WinogradGuard::AcceptsFilters(KernelCall& call, const Panels& weights) {
     new (statistics + panel) PanelStatistics(weights, panel, shares + panel * channels);
   });
 
-  channel_shares_ = call.Keep<float>(channels);
   int64_t dead_channels = 0;
   for (int64_t c = 0; c < channels; ++c) {
     float share = kLeastChannelShare;

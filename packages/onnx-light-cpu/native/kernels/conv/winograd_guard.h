@@ -21,6 +21,9 @@ class WinogradGuard {
   std::vector<int64_t> RefusedTiles(KernelCall& call, const Geometry& g, const float* x) const;
 
  private:
+  // Sets the channels' shares, and returns whether the filters suit the method.
+  bool ExamineFilters(KernelCall& call, const Panels& weights);
+
   // For each channel, the largest share that it has in any filter's squared norm. It puts channels of
   // different units on one scale.
   float* channel_shares_ = nullptr;

@@ -105,6 +105,8 @@ class Int8Conv : public Int8Kernel {
     const int64_t words = weights.size() + groups_;
     uint32_t* values = keep ? call.Keep<uint32_t>(words) : call.Scratch<uint32_t>(words);
     uint32_t* sums = values + weights.size();
+    const Filters filters{shape, {}, values, reinterpret_cast<const int32_t*>(sums)};
+    if (call.Restoring()) return filters;
     const int32_t* zeros = WeightZeroPoints(call, groups_);
     for (int64_t c = 0; c < groups_; ++c) {
       sums[c] = 0;
@@ -114,7 +116,7 @@ class Int8Conv : public Int8Kernel {
         sums[c] += weight;
       }
     }
-    return {shape, {}, values, reinterpret_cast<const int32_t*>(sums)};
+    return filters;
   }
 
   void Depthwise(KernelCall& call, const Geometry& g, const Quantization& x, const Filters& filters,
@@ -172,7 +174,7 @@ class Int8Conv : public Int8Kernel {
 
 void AddInt8ConvKernels(KernelList& list, const KernelEntry& tuned) {
   const auto add = [&](const char* name, KernelEntry::Factory factory) -> KernelEntry& {
-    return list.Add(name, factory).Dtypes({kUint8, kInt8}).TunedLike(tuned);
+    return list.Add(name, factory).Dtypes({kUint8, kInt8}).Restores().TunedLike(tuned);
   };
   add("ConvInteger", MakeKernel<Int8Conv, Layout::kChannelsFirst>).Opsets(10);
   add("QLinearConv", MakeKernel<Int8Conv, Layout::kChannelsFirst>).Opsets(10);

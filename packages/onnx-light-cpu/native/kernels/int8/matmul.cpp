@@ -25,7 +25,7 @@ class Int8MatMul : public Int8Kernel {
 
   void Run(KernelCall& call) const override {
     const Tensor x = call.Input(0);
-    const Shape a = x.shape(), b = packed_.panels ? shape_ : ShapeOf(call.Input(at_.w));
+    const Shape a = x.shape(), b = packed_.memory ? shape_ : ShapeOf(call.Input(at_.w));
     if (a.empty() || a.back() != b[b.size() - 2]) Fail("cannot multiply ", a, " by ", b);
     const int64_t m = a.size() > 1 ? a[a.size() - 2] : 1, k = a.back(), n = b.back();
     const Shape a_batch = a.Slice(0, std::max(a.size() - 2, 0)), b_batch = b.Slice(0, b.size() - 2);
@@ -41,7 +41,7 @@ class Int8MatMul : public Int8Kernel {
                               : ReadQuantization(x.dtype(), call.Input(at_.x_scale), call.Input(at_.x_zero));
     p.a_step = k;
     p.result = Result(call, p.a, shape, n);
-    p.b = packed_.panels ? packed_ : Arrange(call, call.Input(at_.w), false);
+    p.b = packed_.memory ? packed_ : Arrange(call, call.Input(at_.w), false);
     const int64_t matrices = b_batch.Product();
     p.terms = Terms(call, p.a, ActiveInt8Method().offset(p.a.zero_point), p.b.sums, WeightZeroPoints(call, n),
                     matrices * n, n, k);
@@ -89,18 +89,20 @@ class Int8MatMul : public Int8Kernel {
 
 const KernelEntry& AddInt8MatMulKernels(KernelList& list) {
   const KernelEntry& tuned = list.Add<Int8MatMul>("MatMulInteger")
+                                 .Restores()
                                  .Opsets(10)
                                  .Dtypes({kUint8, kInt8})
                                  .Tunable(kInt8Threading.Parameters(), R"(
       [{"inputs": [[16, 192], [192, 192]], "constants": [1]}, {"inputs": [[128, 384], [384, 384]], "constants": [1]}])");
   const auto add = [&](const char* name) -> KernelEntry& {
-    return list.Add<Int8MatMul>(name).Dtypes({kUint8, kInt8}).TunedLike(tuned);
+    return list.Add<Int8MatMul>(name).Restores().Dtypes({kUint8, kInt8}).TunedLike(tuned);
   };
   add("QLinearMatMul").Opsets(10);
   add("MatMulIntegerToFloat").Domain("com.microsoft");
   add("QuantizedLinear").Domain(kDomain);
   // Tuned values belong to one type of the first input, and this operator's is float.
   list.Add<Int8MatMul>("DynamicQuantizeMatMul")
+      .Restores()
       .Domain("com.microsoft")
       .Dtypes({kFloat})
       .Tunable(kInt8Threading.Parameters(), /*workloads=*/nullptr);

@@ -193,9 +193,10 @@ void AddLowBitKernels(KernelList& list) {
   const KernelEntry& tuned = list.Add<MatMulNBits>("MatMulNBits")
                                  .Domain("com.microsoft")
                                  .Dtypes({kFloat})
+                                 .Restores()
                                  .Tunable(Threading().Parameters(), /*workloads=*/nullptr);
-  list.Add<MatMulBnb4>("MatMulBnb4").Domain("com.microsoft").Dtypes({kFloat}).TunedLike(tuned);
-  list.Add<LowBitLinear>("LowBitLinear").Domain(kDomain).Dtypes({kFloat}).TunedLike(tuned);
+  list.Add<MatMulBnb4>("MatMulBnb4").Domain("com.microsoft").Dtypes({kFloat}).Restores().TunedLike(tuned);
+  list.Add<LowBitLinear>("LowBitLinear").Domain(kDomain).Dtypes({kFloat}).Restores().TunedLike(tuned);
   AddGatherBlockQuantized(list);
 }
 

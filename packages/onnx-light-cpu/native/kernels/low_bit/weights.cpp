@@ -17,13 +17,22 @@ void LowBitWeights::Pack(KernelCall& call, const LowBitSource& source) {
   const int64_t width = gemm.panel_columns, words = format_.words(), blocks = format_.blocks();
   const int bits = static_cast<int>(format_.bits);
   float* packed = call.Keep<float>(panels() * width * words);
-  const bool halves = LowBit().fit_halves(source.scales, columns_ * blocks);
+  const bool halves = call.Remember([&] { return LowBit().fit_halves(source.scales, columns_ * blocks); });
   float* scales = halves ? nullptr : call.Keep<float>(panels() * width * blocks);
   uint16_t* half_scales = halves ? call.Keep<uint16_t>(panels() * width * blocks) : nullptr;
   float* float_zero_points = source.float_zero_points ? call.Keep<float>(panels() * width * blocks) : nullptr;
   uint8_t* byte_zero_points = source.zero_points ? call.Keep<uint8_t>(panels() * width * blocks) : nullptr;
-  float* copies = call.Scratch<float>(call.threads() * width * words);
+  first_.words = reinterpret_cast<uint32_t*>(packed);
+  first_.scales = scales;
+  first_.half_scales = half_scales;
+  first_.zero_points = byte_zero_points;
+  first_.float_zero_points = float_zero_points;
+  first_.table = source.table;
+  first_.bits = bits;
+  first_.block_shift = __builtin_ctzll(format_.block);
+  if (call.Restoring()) return;
 
+  float* copies = call.Scratch<float>(call.threads() * width * words);
   const int64_t run = CeilDiv(kElementsPerTask, width * words);
   call.ParallelFor(CeilDiv(panels(), run), [&](int64_t task, int thread) {
     for (int64_t column = task * run * width; column < std::min(columns_, (task + 1) * run * width);
@@ -52,14 +61,6 @@ void LowBitWeights::Pack(KernelCall& call, const LowBitSource& source) {
       }
     }
   });
-  first_.words = reinterpret_cast<uint32_t*>(packed);
-  first_.scales = scales;
-  first_.half_scales = half_scales;
-  first_.zero_points = byte_zero_points;
-  first_.float_zero_points = float_zero_points;
-  first_.table = source.table;
-  first_.bits = bits;
-  first_.block_shift = __builtin_ctzll(format_.block);
 }
 
 LowBitPanel LowBitWeights::PanelFrom(int64_t column) const {

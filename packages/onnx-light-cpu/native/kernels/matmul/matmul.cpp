@@ -24,7 +24,8 @@ class Weights {
       packed_ = Panels::Narrowed(call, b, transposed_, bfloat16 ? Storage::kBfloat16 : Storage::kFloat16);
     } else {
       packed_ = Panels::Over(call.Keep<float>(Panels::Floats(depth_, Columns(b))), depth_, Columns(b));
-      packed_.Fill(call, b.AsFloat(), transposed_ ? 1 : Columns(b), transposed_ ? depth_ : 1);
+      if (!call.Restoring())
+        packed_.Fill(call, b.AsFloat(), transposed_ ? 1 : Columns(b), transposed_ ? depth_ : 1);
     }
     call.ReleaseInput(input_);
   }
@@ -279,11 +280,11 @@ struct Widen : KernelBase {
 
 void AddMatMulKernels(KernelList& list) {
   const KernelEntry& gemm =
-      list.Add<GemmKernel>("Gemm").Opsets(7).Dtypes({kFloat}).Tunable(Blocking::Parameters(), R"(
+      list.Add<GemmKernel>("Gemm").Opsets(7).Dtypes({kFloat}).Restores().Tunable(Blocking::Parameters(), R"(
       [{"inputs": [[8, 96], [96, 96]], "constants": [1]}, {"inputs": [[128, 384], [384, 384]], "constants": [1]},
        {"inputs": [[128, 1536], [1536, 192]], "constants": [1]}])");
-  list.Add<MatMul>("MatMul").Dtypes({kFloat}).TunedLike(gemm);
-  list.Add<Linear>("Linear").Domain(kDomain).Dtypes({kFloat}).TunedLike(gemm);
+  list.Add<MatMul>("MatMul").Dtypes({kFloat}).Restores().TunedLike(gemm);
+  list.Add<Linear>("Linear").Domain(kDomain).Dtypes({kFloat}).Restores().TunedLike(gemm);
   list.Add<Widen>("Widen").Domain(kDomain).Dtypes({kFloat16});
 }
 

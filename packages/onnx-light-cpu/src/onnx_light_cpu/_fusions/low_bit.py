@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx_light import DType, Editor, Node, Schema, pattern
+from onnx_light import DType, Editor, Node, Schema, Trait, pattern
 
 from .epilogue import fold_epilogue
 from .matching import DOMAIN, OutputTypes, along_last_axis, is_float, is_op, siblings
@@ -98,4 +98,4 @@ def _infer(node: Node) -> OutputTypes:
     return [(DType.FLOAT, (*shape[:-1], width) if shape else None) for width in node.attributes["N"]]
 
 
-SCHEMAS = [Schema("LowBitLinear", DOMAIN, _infer, multiply_adds=linear_multiply_adds)]
+SCHEMAS = [Schema("LowBitLinear", DOMAIN, _infer, traits=Trait.PRODUCT, multiply_adds=linear_multiply_adds)]

@@ -16,9 +16,9 @@ import numpy as np
 from ..._base.dtypes import Array, DType
 from ..._contract.schema import CANNOT_TELL, OutputType, Schema
 from ..._graph import Dim, Node, Shape, Value
+from ..._graph.definitions import definition
 from ..._graph.dims import broadcast, exact_quotient, never_negative
 from ..._infer.elements import Elements, elements_of
-from ..._infer.signatures import signature
 
 PartialShape: TypeAlias = Sequence[Dim | None]
 ShapeRule: TypeAlias = Callable[[Node], PartialShape]
@@ -26,7 +26,7 @@ ShapeRule: TypeAlias = Callable[[Node], PartialShape]
 Op: TypeAlias = Callable[..., Value]
 """An expansion makes its nodes with this: `op(op_type, *inputs, **attributes)`."""
 
-RECORDS: list[Schema] = []
+RECORDS: dict[tuple[str, str], list[Schema]] = {}
 
 
 def record(
@@ -45,7 +45,7 @@ def record(
     """
 
     def infer(node: Node) -> list[OutputType]:
-        if signature(node.domain, node.op_type, node.opset) is None:
+        if definition(node.domain, node.op_type, node.opset) is None:
             return []  # The operator is newer than the opset, so its attributes have no defaults.
         found: Sequence[PartialShape | None] = [None]
         try:
@@ -61,7 +61,7 @@ def record(
         return types
 
     for op_type in [op_types] if isinstance(op_types, str) else op_types:
-        RECORDS.append(Schema(op_type, domain, infer, **fields))
+        RECORDS.setdefault((domain, op_type), []).append(Schema(op_type, domain, infer, **fields))
 
 
 def input_shape(node: Node, index: int = 0) -> Shape:

@@ -15,7 +15,7 @@ from ..._base.dtypes import Array, DType
 from ..._contract.schema import OutputType
 from ..._graph import Node, Value
 from ..._rewrite.context import SESSION_OPSET
-from ._records import RECORDS
+from . import schemas_of
 
 Op: TypeAlias = Callable[..., Value]
 
@@ -63,7 +63,7 @@ def shaped_as(op_type: str) -> Callable[[Node], Sequence[OutputType]]:
     """Makes the rule of an operator that has its first input's type, and this standard operator's shape."""
 
     def infer(node: Node) -> list[OutputType]:
-        record = next(found for found in RECORDS if (found.domain, found.op_type) == ("", op_type))
+        (record,) = schemas_of(("", op_type))
         standard = Node(node.name, "", op_type, SESSION_OPSET, node.inputs, [Value("y")], node.attributes)
         return [(node.input(0).dtype, record.infer(standard)[0][1])]
 

@@ -14,7 +14,7 @@ import numpy as np
 from onnx_light import Array, DType, Node, Trait, kernel
 
 from ..._base.seed import process_seed
-from ..._graph.attributes import onnx_defaults
+from ..._graph.definitions import onnx_defaults
 from ._records import dtype_attribute, input_shape, record
 from ._support import check_rank, checked_shape, numpy_dtype, positive, scalar, widen
 

@@ -31,7 +31,7 @@ def _sweep(editor: Editor) -> bool:
         dimensions.record(value)
     for node in editor.nodes():
         if not node.domain and node.outputs and not _is_guarded(editor, node):
-            if _may_infer_more(node):
+            if not node.is_inferred and _may_infer_more(node):
                 editor.infer(node)
             if _spell_out(editor, node):
                 has_new_nodes = True

@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from ..._base.errors import InputError, OnnxLightError
-from ..._session.session import Shipped
 from ..._session.settings import positive_integer
+from ..._session.shipped import Shipped
 from ..common import Model, Progress
 from .dataset import find_shards
 from .local import check_same_columns, refuse_known_nulls, scored, write_parts

@@ -13,7 +13,7 @@ import numpy as np
 from onnx import defs
 
 from ..._base.dtypes import DType
-from ..._builtin.operators import SCHEMAS
+from ..._builtin.operators import all_schemas
 from ..._builtin.operators._cases import BROADCASTS, SHAPES, Maker
 from ..._contract.kernel import Kernel
 from .case import Case, node_case, with_weights
@@ -24,11 +24,11 @@ _OLDEST = 7  # before it, broadcasting followed other rules
 _SAMPLED = 6  # cases of a family for each older opset
 _MOST_INPUTS = 5
 
-FAMILIES = {schema.op_type: schema.cases for schema in SCHEMAS if schema.cases and not schema.domain}
+FAMILIES = {schema.op_type: schema.cases for schema in all_schemas() if schema.cases and not schema.domain}
 """The standard operators whose records have edge cases."""
 MICROSOFT = "com.microsoft"
 MICROSOFT_FAMILIES = {
-    schema.op_type: schema.cases for schema in SCHEMAS if schema.cases and schema.domain == MICROSOFT
+    schema.op_type: schema.cases for schema in all_schemas() if schema.cases and schema.domain == MICROSOFT
 }
 
 

@@ -19,7 +19,7 @@ from ..._base.dtypes import DType
 from ..._choose.reference import known_fault
 from ..._contract.libraries import BUILTIN
 from ..._graph import canonical_domain
-from ..._plugins.discovery import Library
+from ..._plugins.library import Library
 from ..._rewrite import Editor, Rewrite
 from ..._session.session import InferenceSession
 from ..common import draws_random_numbers
@@ -66,7 +66,7 @@ class References:
         }
 
     def is_random(self, case: Case) -> bool:
-        return any(draws_random_numbers(node, self._schemas) for node in case.model.graph.node)
+        return any(draws_random_numbers(node, self._schemas.get) for node in case.model.graph.node)
 
     def session(self, case: Case) -> InferenceSession:
         """Opens the case on the NumPy kernels, and for a plugin's own operator on its expansion."""

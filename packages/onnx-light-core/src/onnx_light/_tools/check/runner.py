@@ -12,8 +12,9 @@ from ..._base.dtypes import DType
 from ..._base.errors import InputError, NoKernel, OnnxLightError, describe, suggest
 from ..._contract.kernel import CPU, Kernel
 from ..._contract.libraries import BUILTIN
-from ..._infer.signatures import signature
-from ..._plugins.discovery import Library, plugins
+from ..._graph.definitions import definition
+from ..._plugins.discovery import plugins
+from ..._plugins.library import Library
 from ..._plugins.registry import find_library
 from ..._session.session import InferenceSession
 from .. import timer
@@ -115,7 +116,7 @@ class _Checker:
         others = Library(
             BUILTIN, kernels=tuple(k for k in self._builtin.kernels if k.op_type != kernel.op_type)
         )
-        if signature(*key, kernel.until or _ANY_OPSET):
+        if definition(*key, kernel.until or _ANY_OPSET):
             cases = _standard_cases(kernel)
         else:
             cases = custom_cases(
@@ -216,7 +217,7 @@ def check(
     if wanted is not None:
         known = {kernel.op_type for kernel in kernels}
         for op_type in wanted:
-            if op_type not in known and not (found.rewrites and signature("", op_type, _ANY_OPSET)):
+            if op_type not in known and not (found.rewrites and definition("", op_type, _ANY_OPSET)):
                 raise InputError(f"{found.name} has no kernel for {op_type!r}.{suggest(op_type, known)}")
         kernels = [kernel for kernel in kernels if kernel.op_type in wanted]
     given = list(cases)

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..._base.errors import InputError, NoSuchFile
 from ..._load import hub
+from ..._load.source import HUB_SCHEME
 
 MERGED_DECODER, ENCODER = "decoder_model_merged", "encoder_model"  # These are optimum's names.
 _DECODERS = [f"{folder}{name}.onnx" for folder in ("", "onnx/") for name in ("model", MERGED_DECODER)]
@@ -18,20 +19,20 @@ _TRANSFORMERS_TOP_K = 50  # It holds for a model that samples and names no other
 
 
 def _local_path(name: str) -> str | None:
-    if name.startswith(hub.SCHEME):
+    if name.startswith(HUB_SCHEME):
         return hub.download_if_present(name)
     return name if os.path.isfile(name) else None
 
 
 def _parent(name: str) -> str:
-    if not name.startswith(hub.SCHEME):
+    if not name.startswith(HUB_SCHEME):
         return os.path.dirname(os.path.abspath(name))
     path = hub.parse_address(name).path
     return name.removesuffix(path.rpartition("/")[2]).rstrip("/") if path else name
 
 
 def _is_folder(name: str, suffixes: tuple[str, ...]) -> bool:
-    if name.startswith(hub.SCHEME):
+    if name.startswith(HUB_SCHEME):
         return not hub.parse_address(name).path.endswith(suffixes)
     return os.path.isdir(name)
 

@@ -13,6 +13,7 @@ from ..._base.dtypes import Array
 from ..._base.errors import InputError, KernelError
 
 _BLOCK = 256  # A draw first finds its block of weights, because a running sum over all of them is slow.
+_GROUPS_PER_KEPT = 16  # With so many, few of the largest scores share a group.
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Sampler:
         settings = self._settings
         tokens = None
         if 0 < settings.top_k < len(scores):
-            tokens = np.flatnonzero(scores >= np.partition(scores, -settings.top_k)[-settings.top_k])
+            tokens = _largest(scores, settings.top_k)
             scores = scores[tokens]
         weights = scores - highest
         with np.errstate(over="ignore"):
@@ -80,6 +81,19 @@ class Sampler:
             tokens, weights = kept if tokens is None else tokens[kept], weights[kept]
         index = _pick(weights, self._random.random())
         return index if tokens is None else int(tokens[index])
+
+
+def _largest(scores: Array, count: int) -> Array:
+    """Returns the indices of this many largest scores, and of any that tie with the last."""
+    # The maxima of `count` or more groups bound those from below, and are quicker to find than a partition.
+    groups = max(_BLOCK, _GROUPS_PER_KEPT * count)
+    bound = -np.inf
+    if groups < len(scores):
+        maxima = scores[: len(scores) // groups * groups].reshape(-1, groups).max(0)
+        bound = np.partition(maxima, -count)[-count]
+    candidates = np.flatnonzero(scores >= bound)
+    kept = scores[candidates]
+    return candidates[kept >= np.partition(kept, -count)[-count]]
 
 
 def _nucleus(weights: Array, share: float) -> Array:

@@ -18,7 +18,8 @@ import numpy as np
 
 from ..._base.errors import InputError, OnnxLightError, OnnxLightWarning, describe
 from ..._load.external_files import external_files
-from ..._session.session import InferenceSession, Shipped
+from ..._session.session import InferenceSession
+from ..._session.shipped import Shipped
 from .. import timer
 from ..common import Model, Progress, feeds_of, non_negative, session_of
 from ..comparer import largest_error

@@ -22,7 +22,7 @@ import numpy as np
 from ..._base.dtypes import Array
 from ..._base.errors import InputError, KernelError, OnnxLightError
 from ..._load.test_data import write_values
-from ..._plan.build import Variant
+from ..._plan.builder import Variant
 from ..._plan.plan import Plan
 from ..._plan.trace import step_name
 from ..._session.engine import Engine

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..._base.errors import KernelError
 from ..._graph import Node
 from ..._ort.descriptions import NodeArg, node_arg
-from ..._plan.build import Builder, Variant
+from ..._plan.builder import Builder, Variant
 from ..._plan.plan import Step
 from ..._session.engine import Engine
 from ..._session.session import InferenceSession
@@ -34,6 +34,8 @@ class Explanation:
     steps: tuple[Step, ...]
     """It is empty if anything is unsupported."""
     unsupported: tuple[Unsupported, ...]
+    plan_cache: str | None = None
+    """Whether the plan was loaded from the cache or stored there, or why neither. None without a cache."""
 
 
 def _explanation(
@@ -75,4 +77,5 @@ def explain(model: Model, **options: Any) -> Explanation:
             if not explanation.unsupported:
                 raise
             return explanation
-    return _explanation(engine.interface, tuple(engine.plan.steps), ())
+    explanation = _explanation(engine.interface, tuple(engine.plan.steps), ())
+    return replace(explanation, plan_cache=engine.cache.status if engine.cache else None)

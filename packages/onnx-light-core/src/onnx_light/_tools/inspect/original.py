@@ -13,10 +13,10 @@ from onnx import helper, numpy_helper
 
 from ..._base.dtypes import DType
 from ..._graph import Graph
-from ..._load import load
 from ..._load.external_files import tensors
+from ..._load.model import load
 from ..._load.tensors import TensorReader
-from ..._plan.build import Builder
+from ..._plan.builder import Builder
 from ..._plan.plan import Plan
 from ..common import draws_random_numbers
 
@@ -69,7 +69,7 @@ class Original:
 
     def __init__(self, builder: Builder) -> None:
         self._proto, self._raw = builder.source.parse()
-        self._schemas = builder.registry.schemas
+        self._schema_of = builder.registry.schema_of
         self._tensors = TensorReader(builder.source.external, builder.limits)
         self._functions = {(f.domain, f.name, f.overload): f for f in self._proto.functions}
         self._index(self._proto.graph, load(builder.source, builder.limits).graph)
@@ -181,7 +181,7 @@ class Original:
 
     def is_random(self, piece: Piece | None = None) -> bool:
         """Whether the piece draws random numbers, or without one the whole model."""
-        return any(draws_random_numbers(node, self._schemas) for node in self._members(piece))
+        return any(draws_random_numbers(node, self._schema_of) for node in self._members(piece))
 
     def is_quantized(self, piece: Piece) -> bool:
         kinds = {node.op_type for node in self._members(piece)}

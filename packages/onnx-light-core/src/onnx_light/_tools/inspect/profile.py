@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._base.saving import check_target, writing
-from ..._plan.build import Variant
+from ..._plan.builder import Variant
 from ..._plan.plan import Plan, Step
 from ..._plan.trace import event, step_name
 from ..._session.settings import positive_integer

@@ -13,7 +13,7 @@ import numpy as np
 from ..._base.errors import OnnxLightError
 from ..._contract.schema import CANNOT_TELL, Schema
 from ..._graph import Node, Trait
-from ..._plan.build import Variant
+from ..._plan.builder import Variant
 from ..._plan.plan import Plan
 from ..._session.engine import Engine, StepObserver
 from ..._session.session import InferenceSession
@@ -71,11 +71,11 @@ def _count_model(session: InferenceSession, feeds: Mapping[str, Any]) -> tuple[C
     flops: Counter[str] = Counter()
     picking: set[str] = set()
     namesakes: dict[str, set[Node]] = {}
-    schemas = session.engine.builder.registry.schemas
+    schema_of = session.engine.builder.registry.schema_of
 
     def observe(plan: Plan, index: int, inputs: list[Any], outputs: list[Any]) -> None:
         node = plan.nodes[index]
-        flops[node.name] += _flops(schemas.get((node.domain, node.op_type)), node, inputs, outputs)
+        flops[node.name] += _flops(schema_of((node.domain, node.op_type)), node, inputs, outputs)
         namesakes.setdefault(node.name, set()).add(node)
         if Trait.PICKING in node.traits:
             picking.add(node.name)

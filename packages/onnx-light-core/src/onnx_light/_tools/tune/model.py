@@ -19,7 +19,7 @@ from ..._base.errors import KernelError, OnnxLightError
 from ..._choose.tuned_values import ActiveValues
 from ..._choose.tuning_keys import Key, Tunable, Values
 from ..._contract.kernel import Kernel
-from ..._plan.build import Variant
+from ..._plan.builder import Variant
 from ..._plan.plan import Plan
 from ..._session.session import InferenceSession
 from .. import timer

@@ -20,7 +20,7 @@ from ..._contract.libraries import SESSION
 from ..._contract.tuning import Workload
 from ..._limits import Limits
 from ..._load import Source
-from ..._plan.build import Builder, Variant
+from ..._plan.builder import Builder, Variant
 from ..._plugins.discovery import SESSION_GROUP, plugins
 from ..._plugins.registry import Registry
 from .. import timer

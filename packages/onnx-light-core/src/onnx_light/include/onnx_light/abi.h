@@ -25,6 +25,9 @@ enum { OL_DEVICE_UNDEFINED = -2, OL_DEVICE_CPU = -1 };
 enum { OL_ATTRIBUTE_FLOATS = 6, OL_ATTRIBUTE_INTS = 7, OL_ATTRIBUTE_STRINGS = 8, OL_ATTRIBUTE_TENSOR = 4 };
 /* Without this flag the runtime hands a kernel dense copies of strided inputs. */
 enum { OL_KERNEL_STRIDED_INPUTS = 1 };
+/* The kernel heeds OlApi.is_restoring, and keeps no pointer in memory from `keep`. A plan cache then stores
+ * that memory. For other kernels it stores the constants, and they pack again in each session. */
+enum { OL_KERNEL_RESTORES = 2 };
 
 /* Only the runtime makes tensors. Types narrower than a byte take one byte an element. */
 typedef struct OlTensor {
@@ -142,6 +145,9 @@ typedef struct OlApi {
   void* (*keep)(OlCall* call, size_t bytes);
   /* During `pack` only: this constant will not be read again, so the runtime may free it. */
   void (*release_input)(OlCall* call, size_t input);
+  /* During `pack` only: whether `keep` returns, read-only, what the same calls returned to an earlier `pack`
+   * of this node, as that one left it. The inputs that it released then have shapes, but no contents. */
+  int (*is_restoring)(OlCall* call);
 } OlApi;
 
 typedef struct OlKernel {

@@ -65,6 +65,11 @@ class KernelEntry {
     kernel_.flags |= OL_KERNEL_STRIDED_INPUTS;
     return *this;
   }
+  // See OL_KERNEL_RESTORES.
+  KernelEntry& Restores() {
+    kernel_.flags |= OL_KERNEL_RESTORES;
+    return *this;
+  }
   // See OlTuning for `workloads` and `abi`.
   KernelEntry& Tunable(const std::vector<Parameter>& parameters, const char* workloads, int abi = 1) {
     parameters_ = parameters;

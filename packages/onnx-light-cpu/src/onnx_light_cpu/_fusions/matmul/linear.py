@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx_light import DType, Editor, Node, Schema, pattern
+from onnx_light import DType, Editor, Node, Schema, Trait, pattern
 
 from ... import _cpu
 from ..epilogue import find_epilogue
@@ -99,4 +99,4 @@ def linear_multiply_adds(node: Node, inputs: Shapes, outputs: Shapes) -> int:
     return inputs[0][-1] * sum(map(math.prod, outputs))
 
 
-SCHEMAS = [Schema("Linear", DOMAIN, _infer, multiply_adds=linear_multiply_adds)]
+SCHEMAS = [Schema("Linear", DOMAIN, _infer, traits=Trait.PRODUCT, multiply_adds=linear_multiply_adds)]

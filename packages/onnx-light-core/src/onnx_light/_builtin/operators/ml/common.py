@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_light import Array, DType, Node
 
-from ...._graph.attributes import onnx_defaults
+from ...._graph.definitions import onnx_defaults
 from .._support import one_of
 
 DOMAIN = "ai.onnx.ml"

@@ -34,12 +34,20 @@ class KernelCall {
   T* Scratch(int64_t count) {
     return static_cast<T*>(Checked(Api().scratch(call_, CheckedProduct(count, sizeof(T)))));
   }
-  // These two are for KernelBase::Pack.
+  // These four are for KernelBase::Pack.
   template <class T>
   T* Keep(int64_t count) {
     return static_cast<T*>(Checked(Api().keep(call_, CheckedProduct(count, sizeof(T)))));
   }
   void ReleaseInput(size_t i) { Api().release_input(call_, i); }
+  bool Restoring() const { return Api().is_restoring(call_) != 0; }
+  // Returns what `decide` says of the weights. While restoring, it returns what that said at first.
+  template <class Decide>
+  bool Remember(const Decide& decide) {
+    bool* answer = Keep<bool>(1);
+    if (!Restoring()) *answer = decide();
+    return *answer;
+  }
 
   // Calls body(task, thread) for tasks 0 to count - 1. The first exception is thrown again here.
   template <class Body>

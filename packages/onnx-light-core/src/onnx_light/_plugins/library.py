@@ -1,0 +1,137 @@
+"""Reads what a plugin's hooks return."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+from .._base.errors import InputError, describe, suggest
+from .._contract.catalog import Catalog, as_catalog
+from .._contract.kernel import Kernel, as_kernels
+from .._contract.libraries import RESERVED
+from . import hookspecs
+
+if TYPE_CHECKING:
+    from .._contract.schema import Schema
+    from .._rewrite import Rewrite
+
+_HOOKS = [name for name in vars(hookspecs) if name.startswith("onnx_light_")]
+
+
+@dataclass(frozen=True)
+class Library:
+    """What one plugin's hooks returned."""
+
+    name: str
+    plugin: object = None
+    priority: int = 0
+    kernels: Iterable[Kernel] = ()
+    schemas: Iterable[Schema] = ()
+    rewrites: tuple[Rewrite, ...] = ()
+    watches: bool = False
+    """Whether it has a hook around a session's build or runs."""
+    unread: pluggy.HookRelay | None = None
+    """Its hooks, while those for schemas and rewrites have not been called. A cached plan needs neither."""
+
+    @cached_property
+    def kernel_catalog(self) -> Catalog[Kernel]:
+        return as_catalog(self.kernels)
+
+    @cached_property
+    def schema_catalog(self) -> Catalog[Schema]:
+        return as_catalog(self.schemas)
+
+    def completed(self) -> Library:
+        """Returns the library with its schemas and rewrites."""
+        if self.unread is None:
+            return self
+        from .._contract.schema import Schema
+        from .._rewrite import Rewrite
+
+        schemas = _items(self.unread.onnx_light_schemas, Schema)
+        rewrites = tuple(_items(self.unread.onnx_light_rewrites, Rewrite))
+        return replace(self, schemas=schemas, rewrites=rewrites, unread=None)
+
+
+def new_manager() -> pluggy.PluginManager:
+    manager = pluggy.PluginManager("onnx_light")
+    manager.add_hookspecs(hookspecs)
+    return manager
+
+
+def _hooks_of(name: str, plugin: object) -> Any:
+    """Pluggy passes over a misspelt or unmarked hook, which would leave its author with no clue."""
+    if isinstance(plugin, type):
+        raise InputError(f"a plugin is a module or an object, and {plugin.__name__} is a class")
+    manager = new_manager()
+    try:
+        manager.register(plugin, name)
+    except pluggy.PluginValidationError as error:
+        raise InputError(" ".join(str(error).split())) from None
+    marked = {caller.name: caller for caller in manager.get_hookcallers(plugin) or ()}
+    for hook, caller in marked.items():
+        if hook not in _HOOKS and not all(found.optionalhook for found in caller.get_hookimpls()):
+            raise InputError(f"there is no hook {hook!r}.{suggest(hook, _HOOKS)}")
+    for hook in _HOOKS:
+        if hook not in marked and hasattr(plugin, hook):
+            raise InputError(f"{hook} is not marked with @onnx_light.hookimpl")
+    if not marked:
+        raise InputError("it implements no hook, such as onnx_light_kernels() with @onnx_light.hookimpl")
+    return manager.hook
+
+
+def _items(hook: pluggy.HookCaller, kind: type = object) -> Iterable[Any]:
+    items: list[Any] = []
+    for result in hook():
+        if isinstance(result, Catalog):  # Only the core has one.
+            return result
+        if not isinstance(result, Iterable):
+            raise InputError(f"{hook.name}() must return a list, not {result!r}")
+        items += result
+    for item in items:
+        if not isinstance(item, kind):
+            raise InputError(f"{hook.name}() returned {item!r}, which is no onnx_light.{kind.__name__}")
+    return tuple(items)
+
+
+def _takes_session(hook: pluggy.HookCaller) -> bool:
+    return hook.spec is not None and "session" in hook.spec.argnames
+
+
+def read_plugin(name: str, plugin: object) -> Library:
+    """Calls the hooks for its kernels and its priority. `Library.completed` calls the other two."""
+    hook = _hooks_of(name, plugin)
+    priority = next(iter(hook.onnx_light_priority()), 0)
+    if not isinstance(priority, int):
+        raise InputError(f"onnx_light_priority() must return an integer, not {priority!r}")
+    kernels = _items(hook.onnx_light_kernels)
+    if not isinstance(kernels, Catalog):
+        kernels = tuple(
+            kernel if kernel.library == name else replace(kernel, library=name)
+            for kernel in as_kernels(kernels)
+        )
+    watches = any(caller.get_hookimpls() for caller in vars(hook).values() if _takes_session(caller))
+    return Library(name, plugin, priority, kernels, watches=watches, unread=hook)
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str) or not name or ":" in name or "," in name:
+        raise InputError(f"a library's name is text without ':' or ',', not {name!r}")
+    if name in RESERVED:
+        raise InputError(f"the library name {name!r} is reserved")
+
+
+def library_of(plugin: object) -> Library:
+    """Reads a plugin that is given as an object, and names it after its package or its class."""
+    if isinstance(plugin, Library):
+        return plugin
+    name = str(getattr(plugin, "__name__", type(plugin).__name__)).partition(".")[0]
+    try:
+        check_name(name)
+        return read_plugin(name, plugin).completed()
+    except Exception as error:
+        raise InputError(f"cannot use {plugin!r} as a plugin: {describe(error)}") from error
