@@ -20,6 +20,7 @@ import onnx_light
 from onnx_light import Array, DType
 from onnx_light._choose import tuning_cache as cache
 from onnx_light._choose.tuning_keys import Tunable, this_machine
+from onnx_light._choose.tuning_path import VARIABLE
 
 from . import seeds
 from .mutations import MUTATIONS, Draft, spoil_bytes
@@ -108,7 +109,7 @@ def _native_steps(steps: Iterable[onnx_light.Step]) -> Iterator[str]:
 
 def run(trial: Trial, folder: Path) -> tuple[list[Any] | None, set[str]]:
     """Returns the outputs, or None after an OnnxLightError, and the native kernels that were planned."""
-    os.environ[cache.VARIABLE] = str(folder / "tuning.json")
+    os.environ[VARIABLE] = str(folder / "tuning.json")
     (folder / "tuning.json").write_bytes(trial.cache)
     options, kernels = onnx_light.RunOptions(), set[str]()
     timer = threading.Timer(_PATIENCE, setattr, (options, "terminate", True))

@@ -16,7 +16,7 @@ from small_models import classifier, command, model, normal, perceptron, save
 
 import onnx_light
 from onnx_light._cache import entry, key
-from onnx_light._choose import tuning_cache
+from onnx_light._choose import tuning_path
 from onnx_light._choose.tuning_keys import Key, this_machine
 from onnx_light._plan import build
 from onnx_light._plugins import discovery
@@ -178,7 +178,7 @@ def test_tuned_values_the_processor_and_the_environment_count(cache, tmp_path, m
         fields = this_machine(1)._asdict() | Key("any", "ai.onnx:Gemm", "any", 1, -1, 1)._asdict()
         path = tmp_path / "tuning.json"
         path.write_text(json.dumps({"version": 1, "entries": [fields | {"values": {"block": 2}}]}))
-        monkeypatch.setenv(tuning_cache.VARIABLE, str(path))
+        monkeypatch.setenv(tuning_path.VARIABLE, str(path))
 
     changes = [
         tune,

@@ -11,7 +11,7 @@ import pytest
 from small_models import model, perceptron, save
 
 from onnx_light._builtin import operators
-from onnx_light._choose.tuning_cache import VARIABLE, cache_path
+from onnx_light._choose.tuning_path import VARIABLE, cache_path
 from onnx_light._graph import definitions
 from onnx_light._plugins.entry_points import packages_with_plugins
 

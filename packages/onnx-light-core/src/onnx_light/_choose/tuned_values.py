@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import functools
+import os
 import reprlib
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._base.dtypes import DType
 from .._contract.kernel import Kernel
-from . import tuning_cache as cache
-from .tuning_keys import Key, Tunable, Values, this_machine
+from .tuning_path import cache_path
+
+if TYPE_CHECKING:
+    from .tuning_keys import Key, Tunable, Values
 
 
 class ActiveValues:
@@ -23,13 +26,18 @@ class ActiveValues:
 
     @functools.cached_property
     def _path(self) -> Path:
-        return cache.cache_path(self._explicit)
+        return cache_path(self._explicit)
 
     @functools.cached_property
     def stored(self) -> dict[Key, dict[str, Any]]:
         """This machine's entries, unchecked."""
         try:
-            entries = cache.read(self._path)
+            if not os.path.lexists(self._path):  # Most users have none, and need not import its reader.
+                return {}
+            from . import tuning_cache
+            from .tuning_keys import this_machine
+
+            entries = tuning_cache.read(self._path)
         except (OSError, RuntimeError):  # There is no home folder, or no working folder for a relative path.
             return {}
         here = this_machine(self._threads) if entries else None
@@ -37,6 +45,8 @@ class ActiveValues:
 
     def cached(self, tunable: Tunable) -> Values:
         """Returns those of the stored values that the kernel may be given."""
+        from .tuning_cache import warn_once
+
         stored, valid = self.stored.get(tunable.key, {}), {}
         for parameter in tunable.parameters:
             if parameter.name not in stored:
@@ -45,7 +55,7 @@ class ActiveValues:
             if type(value) is int and parameter.minimum <= value <= parameter.maximum:
                 valid[parameter.name] = value
             else:
-                cache.warn_once(
+                warn_once(
                     f"{parameter.name}={reprlib.repr(value)} of {tunable} in the tuning cache {self._path} "
                     f"is ignored: it must be an integer from {parameter.minimum} to {parameter.maximum}"
                 )
@@ -54,6 +64,10 @@ class ActiveValues:
     def __call__(self, kernel: Kernel, dtype: DType) -> Values:
         """Returns the values in the order of the kernel's parameters."""
         if (kernel, dtype) not in self._known:
-            tunable = Tunable(kernel, dtype)
-            self._known[kernel, dtype] = tunable.defaults | self.cached(tunable) if kernel.tuning else {}
+            values = {each.name: each.default for each in kernel.tuning.parameters} if kernel.tuning else {}
+            if values and self.stored:
+                from .tuning_keys import Tunable
+
+                values |= self.cached(Tunable(kernel, dtype))
+            self._known[kernel, dtype] = values
         return dict(self._known[kernel, dtype])

@@ -9,7 +9,6 @@ import contextlib
 import json
 import os
 import stat
-import sys
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,9 +16,9 @@ from typing import Any
 
 from .._base.errors import OnnxLightError, OnnxLightWarning
 from .tuning_keys import Key, Machine, Values
+from .tuning_path import cache_path, default_path
 
 VERSION = 1
-VARIABLE = "ONNX_LIGHT_TUNING_CACHE"
 
 _LARGEST_BYTES = 32 << 20  # A larger file is something else, and is left alone.
 _LOCK_WAIT_SECONDS = 60.0
@@ -45,21 +44,6 @@ def warn_once(message: str) -> None:
     if message not in _warned:
         _warned.add(message)
         warnings.warn(message, OnnxLightWarning, stacklevel=2)
-
-
-def _default_path() -> str:
-    # Importing platformdirs would add a tenth to a short start, so its usual answer is spelled out.
-    if sys.platform == "linux" and not {"XDG_CACHE_HOME", "ANDROID_DATA"} & os.environ.keys():
-        return "~/.cache/onnx-light/tuning.json"
-    import platformdirs
-
-    return os.path.join(platformdirs.user_cache_dir("onnx-light", appauthor=False), "tuning.json")
-
-
-def cache_path(explicit: str | os.PathLike[str] | None = None) -> Path:
-    """Links are resolved, since replacing the file would break one."""
-    chosen = explicit or os.environ.get(VARIABLE) or _default_path()
-    return Path(os.path.realpath(os.path.expanduser(chosen)))
 
 
 def _entry(position: int, entry: Any) -> tuple[tuple[Machine, Key], dict[str, Any]]:
@@ -119,7 +103,7 @@ def _check_writable(path: Path) -> None:
         if document.keys() != {"version", "entries"}:
             raise _NotOurs("it holds more than a tuning cache does")
     except _Damaged as damage:
-        if not (_starts_as_a_cache(path) or path == cache_path(_default_path())):
+        if not (_starts_as_a_cache(path) or path == cache_path(default_path())):
             raise _NotOurs(f"it is no tuning cache ({damage}); delete it if it was one") from None
     lock, draft = Path(f"{path}.lock"), Path(f"{path}.new")
     with contextlib.suppress(FileNotFoundError):  # Another writer may rename its draft at any moment.

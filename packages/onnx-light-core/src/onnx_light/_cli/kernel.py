@@ -11,6 +11,7 @@ from .._base.errors import InputError, OnnxLightError, suggest
 from .._choose import tuning_cache as cache
 from .._choose.tuned_values import ActiveValues
 from .._choose.tuning_keys import Tunable, this_machine
+from .._choose.tuning_path import cache_path
 from .._tools.tune import report
 from .._tools.tune.selection import Selection
 from . import display
@@ -110,7 +111,7 @@ def _calibratable(names: Sequence[str], selection: Selection, active: ActiveValu
 def _tune(arguments: argparse.Namespace, selection: Selection, threads: int) -> report.Data:
     from .._tools.tune.calibrate import Budget, Calibrator
 
-    path, machine = cache.cache_path(arguments.cache), this_machine(threads)
+    path, machine = cache_path(arguments.cache), this_machine(threads)
     names = selection.resolve(arguments.kernel)
     cache.update(path, machine, {})
     active = ActiveValues(threads, path)

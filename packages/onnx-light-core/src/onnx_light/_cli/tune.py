@@ -8,6 +8,7 @@ from pathlib import Path
 from .._choose import tuning_cache as cache
 from .._choose.tuned_values import ActiveValues
 from .._choose.tuning_keys import this_machine
+from .._choose.tuning_path import cache_path
 from .._tools.tune import report
 from .._tools.tune.model import ModelTuner
 from . import display, options
@@ -45,7 +46,7 @@ def _print(data: report.Data) -> None:
 def main(arguments: argparse.Namespace) -> None:
     session = options.open_session(arguments)
     feeds = options.feeds_for(session, arguments)
-    path, machine = cache.cache_path(arguments.cache), this_machine(session.engine.threads)
+    path, machine = cache_path(arguments.cache), this_machine(session.engine.threads)
     cache.update(path, machine, {})
     active = ActiveValues(machine.threads, path)
     milliseconds = arguments.maximum_duration_ms or _DEFAULT_MILLISECONDS

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._choose import tuning_cache as cache
+from .._choose.tuning_path import VARIABLE
 from .._tools.tune.progress import TuningProgress
 from . import display
 
@@ -29,7 +29,7 @@ def add_common_arguments(parser: argparse.ArgumentParser) -> None:
         "--cache",
         type=Path,
         metavar="FILE",
-        help=f"the tuning cache; default: ${cache.VARIABLE}, or a file in the user's cache folder",
+        help=f"the tuning cache; default: ${VARIABLE}, or a file in the user's cache folder",
     )
 
 

@@ -9,6 +9,8 @@ from .._base.dtypes import DType
 
 @dataclass(frozen=True)
 class ValueType:
+    """The type of an input or an output."""
+
     kind: str = "unknown"
     """tensor, seq, map, optional or unknown."""
     dtype: DType = DType.UNDEFINED

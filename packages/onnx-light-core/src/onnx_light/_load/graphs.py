@@ -33,7 +33,7 @@ _CONSTANT_ATTRIBUTES = frozenset(
 _OMITTED = Value("")  # a function's input that the call leaves out
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Scope:
     """The names that one graph or function body can see."""
 

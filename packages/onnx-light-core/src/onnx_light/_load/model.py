@@ -21,8 +21,10 @@ if TYPE_CHECKING:
     import onnx
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class LoadedModel:
+    """The graph of one plan, and what the model shows to its users."""
+
     graph: Graph
     inputs: dict[str, ValueType]
     """Those of the graph, in order."""

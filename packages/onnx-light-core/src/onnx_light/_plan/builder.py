@@ -53,7 +53,7 @@ class Interface(NamedTuple):
     metadata: dict[str, object]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Builder:
     """Builds the plans of one session. They share its packed weights and its random sequences."""
 

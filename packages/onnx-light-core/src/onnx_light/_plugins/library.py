@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _HOOKS = [name for name in vars(hookspecs) if name.startswith("onnx_light_")]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Library:
     """What one plugin's hooks returned."""
 

@@ -35,7 +35,7 @@ class Kernels(Protocol):
         """Returns the outputs of a node whose inputs are all constant, or None if they cannot be had now."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Allowance:
     """What is left of the session's limits. A rewrite subtracts what it uses."""
 

@@ -59,7 +59,7 @@ class Match:
         return float(self.array(name).item())
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class _Partial:
     """What a search has found so far. It is never changed, so that the search can back up to it."""
 
@@ -206,8 +206,10 @@ class _Either(Pattern):
                 yield from pattern.search(value, reader, found)
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class _Operation(Pattern):
+    """The pattern that `op` makes."""
+
     operators: frozenset[Operator]
     operands: list[Pattern]
     more_inputs: bool

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, overload
 
 from .._base.errors import ModelError, OnnxLightError, describe
@@ -49,17 +49,22 @@ def pattern(*wanted: Any, order: int = Phase.LAYOUT) -> Callable[[Callable[[Edit
     return decorate
 
 
+@lru_cache(maxsize=1024)
+def _op_types(operators: frozenset[Operator]) -> frozenset[str]:
+    return frozenset(op_type for _, op_type in operators)
+
+
 def _visit_nodes(
     operators: frozenset[Operator], function: Callable[[Editor, Node], object], editor: Editor
 ) -> None:
-    for node in editor.nodes({op_type for _, op_type in operators}):
+    for node in editor.nodes(_op_types(operators)):
         if (node.domain, node.op_type) in operators and node.outputs:
             function(editor, node)
 
 
 def _visit_matches(formula: Pattern, function: Callable[[Editor, Match], object], editor: Editor) -> None:
     """Works from the outputs back, so that a formula is seen with its optional last steps first."""
-    op_types = None if formula.operators is None else {op_type for _, op_type in formula.operators}
+    op_types = None if formula.operators is None else _op_types(formula.operators)
     for node in editor.nodes(op_types, reverse=True):
         for result in node.outputs:
             for match in formula.matches(result):
@@ -75,7 +80,7 @@ def apply_rewrites(graph: Graph, rewrites: Sequence[tuple[str, Rewrite]], contex
         for node in holders:
             capture_invariants(part, node, lambda inner: not context.kernels.guard(inner, BUILTIN))
         part.prune(part.nodes)
-        for library, rewrite in rewrites:
+        for library, rewrite in rewrites if part.nodes or part is graph else ():
             apply_rewrite(part, library, rewrite, context, is_subgraph=part is not graph)
         for node in _holders_of_subgraphs(part, context) if holders else ():
             share_with_bodies(node)

@@ -31,7 +31,7 @@ _MOST_THREADS = 256  # This is kMaxThreads in thread_pool.h.
 _LARGEST_MEMORY_LIMIT = 2**62  # The native pool adds sizes to it, which must not overflow.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Settings:
     """Pickles hold these fields by name, so a new one needs a default."""
 

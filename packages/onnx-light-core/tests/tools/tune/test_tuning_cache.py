@@ -18,6 +18,7 @@ from tuning_helpers import GEMM, TASKS, cache_file, chain, command, demo, python
 import onnx_light
 from onnx_light._choose import tuning_cache as cache
 from onnx_light._choose import tuning_keys as keys
+from onnx_light._choose.tuning_path import cache_path
 
 VERSION_1 = Path(__file__).parents[2] / "data" / "tuning-cache-v1.json"
 EXAMPLE = keys.Machine("Example CPU #00000000", "avx2", 2)
@@ -190,7 +191,7 @@ def test_the_default_place_may_be_a_link(monkeypatch, tmp_path, version_1):
     link.parent.mkdir()
     link.symlink_to(version_1)
     version_1.chmod(0o640)
-    cache.update(cache.cache_path(), EXAMPLE, {key("Gemm"): {TASKS: 16}})
+    cache.update(cache_path(), EXAMPLE, {key("Gemm"): {TASKS: 16}})
     assert link.is_symlink() and version_1.stat().st_mode & 0o777 == 0o640 and active_tasks() == 16
 
 

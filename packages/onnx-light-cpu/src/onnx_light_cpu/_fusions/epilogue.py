@@ -24,7 +24,7 @@ _MOST_CANCELLATION = 256  # Two biases are added up only if the first is at most
 _ROUND_FRACTION_BITS, _ROUND_SIGNIFICANT_BITS = 16, 7
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Epilogue:
     """result = activation(product * scale + bias + addend), with a scale and a bias along the last axis."""
 

@@ -24,7 +24,7 @@ _BOTH_WAYS = [((5, 1), (1, 19)), ((), (37,)), ((19,), (5, 19)), ((2, 1, 9), (3, 
 _REDUCED = [(17,), (3, 1031), (33, 5), (3, 5, 7), (2, 1, 19, 3), (131, 521)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Maker:
     """Makes the tensors for one opset and element type."""
 

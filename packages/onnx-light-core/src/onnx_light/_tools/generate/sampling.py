@@ -47,14 +47,15 @@ class Sampler:
             raise InputError(f"seed must be a whole number from 0 up, not {seed!r}")
         self._settings = settings
         self._random = np.random.default_rng(seed)
-        self._seen = np.unique(np.fromiter(context, np.int64))
+        self._seen = set(context)
+        self._penalized = np.fromiter(self._seen, np.int64)
 
     def __call__(self, logits: Array) -> int:
         scores = logits.astype(np.float32, copy=False)
         penalty = self._settings.repetition_penalty
         if penalty != 1:
-            scores, repeated = scores.copy(), scores[self._seen]
-            scores[self._seen] = np.where(repeated < 0, repeated * penalty, repeated / penalty)
+            scores, repeated = scores.copy(), scores[self._penalized]
+            scores[self._penalized] = np.where(repeated < 0, repeated * penalty, repeated / penalty)
         token = int(scores.argmax())
         if not math.isfinite(scores[token]):
             raise KernelError(
@@ -63,7 +64,8 @@ class Sampler:
         if self._settings.temperature > 0:
             token = self._draw(scores, scores[token])
         if penalty != 1 and token not in self._seen:
-            self._seen = np.append(self._seen, token)
+            self._seen.add(token)
+            self._penalized = np.append(self._penalized, token)
         return token
 
     def _draw(self, scores: Array, highest: float) -> int:
@@ -91,7 +93,7 @@ def _largest(scores: Array, count: int) -> Array:
     if groups < len(scores):
         maxima = scores[: len(scores) // groups * groups].reshape(-1, groups).max(0)
         bound = np.partition(maxima, -count)[-count]
-    candidates = np.flatnonzero(scores >= bound)
+    candidates = (scores >= bound).nonzero()[0]
     kept = scores[candidates]
     return candidates[kept >= np.partition(kept, -count)[-count]]
 
@@ -100,14 +102,17 @@ def _nucleus(weights: Array, share: float) -> Array:
     """Returns the indices of the fewest largest weights that reach this share of the total."""
     total = float(weights.sum())
     # The weights below this bound hold less than the remaining share together, so they need no sorting.
-    candidates = np.flatnonzero(weights >= total * (1 - share) / len(weights))
+    candidates = (weights >= total * (1 - share) / len(weights)).nonzero()[0]
     descending = np.sort(weights[candidates])[::-1]
-    last = min(int(np.searchsorted(descending.cumsum(dtype=np.float64), share * total)), len(descending) - 1)
+    last = min(int(descending.cumsum(dtype=np.float64).searchsorted(share * total)), len(descending) - 1)
     return candidates[weights[candidates] >= descending[last]]
 
 
 def _pick(weights: Array, fraction: float) -> int:
     """Returns the index at which the running sum passes this fraction of the total."""
+    if len(weights) <= _BLOCK:
+        sums = weights.cumsum(dtype=np.float64)
+        return int(sums.searchsorted(fraction * sums[-1], side="right"))
     totals = np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)).cumsum(dtype=np.float64)
     target = fraction * totals[-1]
     block = int(np.searchsorted(totals, target, side="right"))
