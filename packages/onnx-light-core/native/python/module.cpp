@@ -7,6 +7,7 @@
 #include "mapped_file.h"
 #include "nodes.h"
 #include "python_plan.h"
+#include "sampling.h"
 #include "string_movement.h"
 #include "subgraphs.h"
 #include "text_kernels.h"
@@ -128,6 +129,7 @@ PYBIND11_MODULE(_native, m) {
   m.def("set_dtypes", &SetDtypes);
   m.def("list_kernels", &ListKernels);
   m.def("offer", &Offer);
+  m.def("draw_token", &sampling::Draw);
   m.def("set_usable_cores", &SetUsableCores);
 
   py::class_<Prepared, std::shared_ptr<Prepared>>(m, "Prepared")

@@ -9,6 +9,7 @@ import tokenizers
 from small_models import command, failure
 
 import onnx_light
+from onnx_light._native import draw_token
 from onnx_light._tools.generate.sampling import Sampler, Sampling
 from onnx_light.text import Generator
 
@@ -255,3 +256,18 @@ def test_a_repository_keeps_its_model_below_its_tokenizer(monkeypatch, chat_mode
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     assert Generator(f"hf://owner/repo{ending}")("Hello") == "Hi €!"
+
+
+@pytest.mark.parametrize(("top_k", "top_p"), [(0, 1), (0, 0.9), (0, 1e-9), (50, 1), (50, 0.7), (999, 0.99)])
+def test_a_draw_is_the_inverse_of_the_running_sum(top_k, top_p):
+    scores = np.random.default_rng(0).normal(0, 3, 1001).astype(np.float32)
+    scores[::7] = -np.inf
+    weights = np.exp(scores.astype(np.float64) / 0.8) * (scores >= np.sort(scores)[-top_k if top_k else 0])
+    descending = np.sort(weights)[::-1]
+    weights *= weights >= descending[min(descending.cumsum().searchsorted(top_p * weights.sum()), 1000)]
+    ends = weights.cumsum() / weights.sum()
+    likely = np.flatnonzero(weights > 1e-4 * weights.sum())
+    middles = ends[likely] - weights[likely] / weights.sum() / 2
+    drawn = [draw_token(scores, scores.argmax(), 0.8, top_k, top_p, f) for f in (*middles, 0, 1 - 2**-53)]
+    assert drawn[:-2] == likely.tolist()
+    assert weights[drawn[-2:]].all()

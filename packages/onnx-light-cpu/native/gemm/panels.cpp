@@ -6,19 +6,6 @@
 
 namespace onnx_light_cpu {
 
-int Panels::width(int64_t panel) const {
-  return static_cast<int>(std::min<int64_t>(Gemm().panel_columns, columns - panel * Gemm().panel_columns));
-}
-
-int64_t Panels::step(int64_t panel) const {
-  return partial && width(panel) < Gemm().panel_columns ? RoundUp(width(panel), Gemm().lanes) : row_step;
-}
-
-float* Panels::start(int64_t panel) const {
-  return const_cast<float*>(partial && width(panel) < Gemm().panel_columns ? partial
-                                                                           : data + panel * panel_step);
-}
-
 Panels Panels::Rows(int64_t first, int64_t count) const {
   Panels rows = *this;
   rows.depth = count;

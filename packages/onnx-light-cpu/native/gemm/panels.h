@@ -1,6 +1,8 @@
 // The right-hand side B of a float product, packed so that a tile reads it in one run.
 #pragma once
 
+#include <algorithm>
+
 #include "gemm/gemm.simd.h"
 #include "gemm/threading.h"
 
@@ -18,9 +20,17 @@ struct Panels {
   int64_t count() const { return CeilDiv(columns, Gemm().panel_columns); }
   // Says whether the whole panels are read from a row-major matrix, without packing.
   bool in_place() const { return storage == Storage::kFloat32 && row_step != Gemm().panel_columns; }
-  int width(int64_t panel) const;
-  int64_t step(int64_t panel) const;  // between the rows of a panel
-  float* start(int64_t panel) const;
+  int width(int64_t panel) const {
+    return static_cast<int>(std::min<int64_t>(Gemm().panel_columns, columns - panel * Gemm().panel_columns));
+  }
+  // Returns the distance between the rows of a panel.
+  int64_t step(int64_t panel) const {
+    return IsPartial(panel) ? RoundUp(width(panel), Gemm().lanes) : row_step;
+  }
+  float* start(int64_t panel) const {
+    return const_cast<float*>(IsPartial(panel) ? partial : data + panel * panel_step);
+  }
+  bool IsPartial(int64_t panel) const { return partial && width(panel) < Gemm().panel_columns; }
   // Returns a view of `count` rows from `first` on.
   Panels Rows(int64_t first, int64_t count) const;
 
