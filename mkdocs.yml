@@ -31,6 +31,12 @@ nav:
       - Plugins and hooks: plugins.md
       - C++: cpp.md
       - Import failures: import-failures.md
+  - Guides for authors:
+      - Override Gelu with SIMD C++: guides/simd.md
+      - Override Gelu with Numba: guides/numba.md
+      - Fuse a pattern: guides/fusing.md
+      - Hand a subgraph to another engine: guides/another-engine.md
+      - Debug a crash: guides/crashes.md
   - Reference:
       - Python API: api.md
       - The CPU plugin: cpu.md

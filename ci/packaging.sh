@@ -7,7 +7,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 unset PYTHONPATH
-export PIP_QUIET=1
+export PIP_QUIET=1 HF_HUB_DISABLE_TELEMETRY=1
 # pip builds in temporary folders. Below CCACHE_BASEDIR, their names do not keep a compiler cache from matching.
 export TMPDIR="$work" CCACHE_BASEDIR="$work"
 
@@ -33,6 +33,28 @@ session = onnx_light.InferenceSession("model.onnxtxt")
 assert session.run(None, {"x": np.float32([-1, 2])})[0].tolist() == [1, 2]
 assert [step.library for step in session.explain()] == sys.argv[1:], session.explain()
 SCRIPT
+}
+
+# Runs the shell commands of a guide as they are typed.
+follow_guide() {
+    sed -n '/^```sh$/,/^```$/{/^```/!p}' "source/docs/guides/$1.md" > guide.sh
+    PATH="$work/venv/bin:$PATH" CXXFLAGS="-Wall -Wextra -Werror" bash -e guide.sh > guide.log 2>&1
+}
+
+follow_guides() {
+    venv/bin/pip install huggingface_hub
+    follow_guide simd || { cat guide.log; exit 1; }
+    venv/bin/onnx-light explain hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx --json > plan.json
+    [ "$(grep -o '"my_gelu:CPU:ai.onnx:Gelu"' plan.json | wc -l)" = 6 ]
+    for level in none avx2; do
+        ONNX_LIGHT_CPU_SIMD=$level venv/bin/onnx-light check --library my_gelu > /dev/null
+    done
+    if follow_guide crashes; then
+        echo "check passed a kernel that overruns its output"
+        exit 1
+    fi
+    grep -q "overrun.*onnx-light run" guide.log || { cat guide.log; exit 1; }
+    venv/bin/pip uninstall --yes my-gelu faulty
 }
 
 by_path() {
@@ -62,6 +84,7 @@ by_wheels() {
     expect_library onnx_light
     venv/bin/pip install dist/onnx_light_cpu-*.whl dist/yaourt_fused_ops-*.whl
     expect_library onnx_light_cpu
+    follow_guides
     venv/bin/pip uninstall --yes onnx-light-cpu
     expect_library onnx_light
 }

@@ -4,7 +4,12 @@ onnx_light_package_version(version)
 project(onnx_light VERSION ${version} LANGUAGES CXX)
 onnx_light_default_to_release()
 
-option(ONNX_LIGHT_BUILD_PYTHON "Build the extension module onnx_light._native" OFF)
+# Naming an interpreter asks for the extension module.
+set(python_is_named OFF)
+if(Python_EXECUTABLE AND CMAKE_PROJECT_NAME MATCHES "^onnx_light(_sdk|_cpu)?$")
+  set(python_is_named ON)
+endif()
+option(ONNX_LIGHT_BUILD_PYTHON "Build the extension module onnx_light._native" ${python_is_named})
 option(ONNX_LIGHT_BUILD_TESTS "Build the runtime's C++ tests" OFF)
 option(ONNX_LIGHT_INSTALL "Install the C++ libraries, headers and CMake files" ON)
 
@@ -31,7 +36,7 @@ target_link_libraries(onnx_light PUBLIC Threads::Threads)
 
 if(ONNX_LIGHT_BUILD_PYTHON)
   file(GLOB python_sources CONFIGURE_DEPENDS native/python/*.cpp)
-  onnx_light_add_extension(onnx_light_python _native packages/onnx-light-core/src/onnx_light
+  onnx_light_add_extension(onnx_light_python _native src/onnx_light
     ${sources} ${python_sources})
   target_compile_options(onnx_light_python PRIVATE ${flags})
   target_include_directories(onnx_light_python PRIVATE "${headers}")

@@ -35,7 +35,7 @@ include(GNUInstallDirs)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra)
-include_directories(native)
+include_directories(native src/onnx_light_cpu/include)
 
 # Each target is an instruction set, with the options that turn it on. simd/target.h picks one at run time.
 set(processor "${CMAKE_SYSTEM_PROCESSOR}")
@@ -84,7 +84,7 @@ endif()
 
 if(ONNX_LIGHT_CPU_BUILD_PYTHON)
   # It takes the runtime's headers only: the runtime itself is the one that Python has loaded.
-  onnx_light_add_extension(onnx_light_cpu_python _cpu packages/onnx-light-cpu/src/onnx_light_cpu
+  onnx_light_add_extension(onnx_light_cpu_python _cpu src/onnx_light_cpu
     native/module.cpp ${kernel_sources} ${simd_objects})
   target_include_directories(onnx_light_cpu_python PRIVATE "${headers}")
 endif()

@@ -1,8 +1,10 @@
 """CMakeLists.txt says how the extension module is built."""
 
+import os
 import runpy
 import shutil
 from pathlib import Path
+from typing import ClassVar
 
 from setuptools import setup
 from setuptools.command.sdist import sdist
@@ -29,7 +31,37 @@ options = {
     "CMAKE_DISABLE_FIND_PACKAGE_onnx_light": True,  # An installed SDK may be of another version.
 }
 
+
+class Build(cmake["CMakeBuild"]):
+    user_options: ClassVar = [
+        *cmake["CMakeBuild"].user_options,
+        ("onnx-light-source", None, "build in --build-temp, against the core's sources on PYTHONPATH"),
+    ]
+    boolean_options: ClassVar = [*cmake["CMakeBuild"].boolean_options, "onnx-light-source"]
+
+    def initialize_options(self) -> None:
+        super().initialize_options()
+        self.onnx_light_source = False
+
+    def cmake_folder(self) -> Path:
+        return Path(self.build_temp, "cmake") if self.onnx_light_source else super().cmake_folder()
+
+    def run(self) -> None:
+        if self.onnx_light_source:
+            options["ONNX_LIGHT_CORE_SOURCE"] = core_on_python_path().as_posix()
+        super().run()
+
+
+def core_on_python_path() -> Path:
+    for entry in filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)):
+        for folder in Path(entry), Path(entry).parent, Path(entry, "packages", "onnx-light-core"):
+            if all((folder / needed).is_dir() for needed in CORE_FOLDERS):
+                return folder.resolve()
+    raise SystemExit("--onnx-light-source needs the folder of onnx-light-core's sources on PYTHONPATH")
+
+
+os.chdir(HERE)  # setuptools reads pyproject.toml from there, wherever this script was started.
 setup(
     ext_modules=[cmake["CMakeExtension"]("onnx_light_cpu._cpu", "onnx_light_cpu_python", options)],
-    cmdclass={"build_ext": cmake["CMakeBuild"], "sdist": SdistWithCoreFolders},
+    cmdclass={"build_ext": Build, "sdist": SdistWithCoreFolders},
 )

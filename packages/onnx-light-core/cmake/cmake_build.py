@@ -22,9 +22,12 @@ class CMakeExtension(Extension):
 
 
 class CMakeBuild(build_ext):
+    def cmake_folder(self) -> Path:
+        """pip gives each build a new temporary folder. This one stays, so the next build is incremental."""
+        return Path("build", f"cmake-{sys.implementation.cache_tag}-{sysconfig.get_platform()}")
+
     def build_extension(self, extension: CMakeExtension) -> None:
-        # pip gives each build a new temporary folder. This one stays, so that the next build is incremental.
-        folder = Path("build", f"cmake-{sys.implementation.cache_tag}-{sysconfig.get_platform()}").resolve()
+        folder = self.cmake_folder().resolve()
         options = {
             "CMAKE_BUILD_TYPE": "Debug" if self.debug else "Release",
             # pip installs Ninja anew for each build, so the path that CMake remembers is gone.

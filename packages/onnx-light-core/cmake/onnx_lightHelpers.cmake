@@ -16,7 +16,7 @@ function(onnx_light_default_to_release)
   endif()
 endfunction()
 
-# Builds an extension module, which `cmake --install --prefix CHECKOUT` puts in its package's sources.
+# Builds an extension module, which `cmake --install --prefix SOURCE_FOLDER` puts in its package's sources.
 function(onnx_light_add_extension target name destination)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   execute_process(COMMAND "${Python_EXECUTABLE}" -c "import pybind11; print(pybind11.get_include())"
@@ -33,5 +33,6 @@ function(onnx_light_add_extension target name destination)
   target_include_directories(${target} SYSTEM PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/pybind11")
   target_compile_features(${target} PRIVATE cxx_std_17)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} CXX_VISIBILITY_PRESET hidden)
-  install(TARGETS ${target} LIBRARY DESTINATION "${destination}")
+  file(RELATIVE_PATH relative "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/${destination}")
+  install(TARGETS ${target} LIBRARY DESTINATION "${relative}")
 endfunction()

@@ -2,9 +2,10 @@
 #include <onnx_light/python.h>
 #include <pybind11/pybind11.h>
 
+#include <onnx_light_cpu/simd/target.h>
+#include "gemm/lent_api.h"
 #include "kernels/elementwise/program.h"
 #include "kernels/kernels.h"
-#include "simd/target.h"
 
 namespace py = pybind11;
 
@@ -27,6 +28,12 @@ py::dict DescribeOperations() {
   return operations;
 }
 
+py::object ExportedKernels() {
+  PyObject* capsule = onnx_light::core::runtime::ExportKernels(onnx_light_cpu::Kernels());
+  if (!capsule) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(capsule);
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_cpu, m) {
@@ -35,9 +42,9 @@ PYBIND11_MODULE(_cpu, m) {
   m.def("operations", &DescribeOperations);
   m.def("simd_level", [] { return static_cast<int>(onnx_light_cpu::ActiveLevel()); });
   m.def("has_bfloat16", &onnx_light_cpu::HasBfloat16);
-  m.def("kernels", [] {
-    PyObject* capsule = onnx_light::core::runtime::ExportKernels(onnx_light_cpu::Kernels());
-    if (!capsule) throw py::error_already_set();
-    return py::reinterpret_steal<py::object>(capsule);
+  m.def("kernels", &ExportedKernels);
+  m.def("api", [] {
+    ExportedKernels();  // That connects this library to the runtime.
+    return py::capsule(&onnx_light_cpu::LentApi(), OL_CPU_API_CAPSULE);
   });
 }

@@ -2,8 +2,10 @@
 #include <pybind11/pybind11.h>
 
 #include "../kernels/builtins.h"
+#include "../runtime/guard_bytes.h"
 #include "../runtime/thread_pool.h"
 #include "arrays.h"
+#include "function_kernel.h"
 #include "mapped_file.h"
 #include "nodes.h"
 #include "python_plan.h"
@@ -37,7 +39,8 @@ py::list ListKernels(py::handle capsule) {
   for (size_t i = 0; i < list->count; ++i) {
     const OlKernel& k = *list->kernels[i];
     result.append(py::make_tuple(py::capsule(&k), k.library, k.implementation, k.domain, k.op_type, k.device,
-                                 k.since, k.until, k.dtypes, DescribeTuning(k.tuning)));
+                                 k.since, k.until, k.dtypes, DescribeTuning(k.tuning),
+                                 (k.flags & OL_KERNEL_ANY_LAYOUT) != 0));
   }
   return result;
 }
@@ -124,11 +127,13 @@ PYBIND11_MODULE(_native, m) {
   m.attr("ABI_VERSION") = OL_ABI_VERSION;
   m.attr("api") = py::capsule(&kApi, OL_API_CAPSULE);
   m.attr("builtins") = py::capsule(kernels::Builtins().get(), OL_KERNELS_CAPSULE);
+  m.attr("function_kernel") = py::capsule(FunctionKernel::List().get()->kernels[0]);
   m.attr("StepFailed") = py::handle(StepFailed());
   m.attr("DimensionsDiffer") = py::handle(DimensionsDiffer());
   m.def("set_dtypes", &SetDtypes);
   m.def("list_kernels", &ListKernels);
   m.def("offer", &Offer);
+  m.def("guard_outputs", [](bool on) { guards_outputs = on; });
   m.def("draw_token", &sampling::Draw);
   m.def("set_usable_cores", &SetUsableCores);
 

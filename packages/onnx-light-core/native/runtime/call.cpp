@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "guard_bytes.h"
 #include "thread_pool.h"
 
 namespace onnx_light::internal {
@@ -60,6 +61,8 @@ const OlTensor* Output(OlCall* raw, size_t index, int32_t dtype, int32_t rank, c
         return Store(call, index, NewView(old, dtype, rank, shape, nullptr, 0));
       }
     }
+    if (guards_outputs.load(std::memory_order_relaxed))
+      return Store(call, index, call.guarded.emplace_back(NewGuardedTensor(call.pool, dtype, rank, shape)));
     return Store(call, index, NewTensor(call.pool, dtype, rank, shape));
   });
 }

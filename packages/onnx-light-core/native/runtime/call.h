@@ -43,6 +43,7 @@ struct Call : OlCall {
   Positions unread_outputs;  // No later step reads these, so the kernel need not set them.
   Positions last_reads;      // No later step reads these inputs, so the kernel may overwrite them.
   std::vector<Block> scratch;
+  std::vector<ValueRef> guarded;  // These outputs are yet to be checked. See guard_bytes.h.
 
   // These are used only while packing.
   Arena* arena = nullptr;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "guard_bytes.h"
 #include "thread_pool.h"
 
 namespace onnx_light::internal {
@@ -108,6 +109,10 @@ std::vector<ValueRef> Plan::Run(const std::vector<ValueRef>& inputs, Observer* o
 
     if (step.kernel->Run(call) != OL_OK) throw StepError(index, kApi.last_error());
 
+    for (; !call.guarded.empty(); call.guarded.pop_back()) {
+      if (const char* where = Overrun(*call.guarded.back()))
+        throw StepError(index, std::string("overrun: it wrote ") + where + " of an output");
+    }
     CheckOutputs(index, step, call);
     if (observer) observer->AfterStep(index, call);
     call.FreeScratch();

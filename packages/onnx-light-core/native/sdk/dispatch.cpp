@@ -13,12 +13,6 @@ std::pair<int32_t, int32_t> TypeOf(const OlTensor* tensor) {
   return tensor ? std::pair(tensor->dtype, tensor->rank) : std::pair(0, -1);
 }
 
-std::string NameOf(const OlKernel& kernel) {
-  const std::string library = kernel.library;
-  return (library == "onnx_light" ? "onnx_kernels" : library) +
-         ":CPU:" + (*kernel.domain ? kernel.domain : "ai.onnx") + ":" + kernel.op_type;
-}
-
 // The kernel is kept for inputs of other sizes, which the ABI allows: dimensions are hints.
 NodeDescription::Operand Describe(const OlTensor* tensor, const ValueRef& constant) {
   NodeDescription::Operand operand;
@@ -123,7 +117,7 @@ Dispatcher::Choice Dispatcher::Choose(const OlCall& call) {
   const int32_t dtype = choice.types.empty() ? 0 : choice.types[0].first;
   std::string declined;
   for (const KernelRef& kernel : candidates_) {
-    choice.name = NameOf(*kernel);
+    choice.name = core::runtime::KernelName(*kernel);
     std::string reason = "it does not take ONNX element type " + std::to_string(dtype);
     if (kernel->dtypes == 0 || (kernel->dtypes >> dtype & 1)) {
       choice.prepared = Prepared::Offer(*kernel, node_, reason);

@@ -118,6 +118,13 @@ void RegisterKernelList(const OlKernelList& list) {
   internal::Registry::Get().Add(list, /*builtin=*/false);
 }
 
+std::vector<std::string> RegisteredKernelNames() {
+  std::vector<std::string> names;
+  const auto kernels = internal::RegisteredKernels();
+  for (const internal::KernelRef& kernel : *kernels) names.push_back(KernelName(*kernel));
+  return names;
+}
+
 }  // namespace onnx_light::core::runtime
 
 void onnx_light::onnx_kernels::RegisterKernelFunctions() {

@@ -45,6 +45,26 @@ std::vector<KernelRef> Candidates(const NodeProto& node, const Settings& setting
   return found;
 }
 
+// Says what to do about a node that has no candidates.
+std::string Remedy(const NodeProto& node, const Settings& settings) {
+  const auto serves = [&](const OlKernel& k) {
+    return node.op_type == k.op_type && node.domain == internal::CanonicalDomain(k.domain);
+  };
+  bool has_builtins = false, has_cpu_plugin = false;
+  for (const KernelRef& k : *settings.registered) {
+    if (serves(*k) && k->device != OL_DEVICE_CPU)
+      return KernelName(*k) + " is for another device, and these sessions run on the CPU";
+    if (serves(*k)) return KernelName(*k) + " is for other opsets";
+    has_builtins |= std::string(k->library) == "onnx_light";
+    has_cpu_plugin |= std::string(k->library) == "onnx_light_cpu";
+  }
+  const std::string own = "give it a kernel with RegisterKernelFn, or run the model from Python";
+  if (has_cpu_plugin) return own;
+  if (has_builtins) return "onnx_light_cpu::RegisterAllKernels() adds more operators; otherwise " + own;
+  return "onnx_kernels::RegisterKernelFunctions() adds the built-in kernels, and "
+         "onnx_light_cpu::RegisterAllKernels() also those of networks, such as Conv";
+}
+
 // A graph on the executor, under one set of settings.
 struct Lowered {
   Lowered(const GraphProto& graph, const std::vector<std::string>& inputs, Settings chosen)
@@ -62,7 +82,7 @@ struct Lowered {
       std::vector<KernelRef> candidates = Candidates(node, settings);
       if (candidates.empty()) {
         Fail("no kernel is registered for ", Describe(node, nodes.size()), " at opset ",
-             settings.OpsetOf(node), "; onnx_kernels::RegisterKernelFunctions() adds the built-in ones");
+             settings.OpsetOf(node), "; ", Remedy(node, settings));
       }
       std::vector<int> operands;
       std::vector<ValueRef> constants;

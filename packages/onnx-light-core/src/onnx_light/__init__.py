@@ -43,6 +43,7 @@ from ._plugins.registry import register_kernel, registered_kernels, unregister_k
 from ._session.session import InferenceSession
 
 if _typing.TYPE_CHECKING:
+    from ._contract.c_kernels import c_kernel
     from ._contract.schema import Schema
     from ._export.rewriting import rewrite_model
     from ._ort.binding import IOBinding
@@ -114,6 +115,7 @@ __all__ = [
     "Value",
     "Workload",
     "broadcast",
+    "c_kernel",
     "copy_tensors",
     "create_and_register_allocator",
     "create_and_register_allocator_v2",
@@ -151,6 +153,7 @@ __all__ = [
 
 # A program that runs a cached plan needs none of these modules, so they wait for the use of a name.
 _LATE_NAMES = {
+    "_contract.c_kernels": ["c_kernel"],
     "_contract.schema": ["Schema"],
     "_export.rewriting": ["rewrite_model"],
     "_rewrite": ["Editor", "Phase", "Rewrite", "pattern"],

@@ -142,6 +142,9 @@ class NgramCounter(ObjectKernel):
 class MurmurHash(ObjectKernel):
     def __init__(self, seed: int, is_unsigned: bool) -> None: ...
 
+function_kernel: object
+
+def guard_outputs(on: bool) -> None: ...
 def draw_token(
     scores: Array, best: int, temperature: float, top_k: int, top_p: float, fraction: float
 ) -> int: ...

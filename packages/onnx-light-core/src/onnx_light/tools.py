@@ -1,6 +1,6 @@
-"""The functions behind `onnx-light explain`, `profile`, `bench`, `compare` and `optimize`.
+"""The functions behind `onnx-light explain`, `profile`, `bench`, `compare`, `tune` and `optimize`.
 
-The first four take a session, or a model with the keyword arguments of `InferenceSession`. Inputs that
+The first five take a session, or a model with the keyword arguments of `InferenceSession`. Inputs that
 `feeds` lacks are generated from their declared shapes.
 """
 
@@ -10,6 +10,7 @@ from ._tools.inspect.compare import Comparison, compare
 from ._tools.inspect.explain import Explanation, explain
 from ._tools.inspect.profile import Profile, profile
 from ._tools.optimize import optimize
+from ._tools.tune.whole_model import tune
 
 __all__ = [
     "Benchmark",
@@ -22,4 +23,5 @@ __all__ = [
     "explain",
     "optimize",
     "profile",
+    "tune",
 ]

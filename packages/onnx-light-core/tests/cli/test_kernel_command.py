@@ -175,12 +175,27 @@ def test_fixed_kernels_say_so(command):
     assert command("kernel", "--kernel", "Reshape").out.endswith("  no tunable parameters\n")
 
 
+def test_the_list_tells_native_kernels_from_python_ones(command, demo):
+    demo.add("Step", lambda size, block: 1)
+    rows = dict(line.split(maxsplit=1) for line in command("kernel", "--list", "--verbose").out.splitlines())
+    assert (rows["ai.onnx:Abs"], rows["demo:Step"]) == ("native, Python", "Python")
+    listed = command("kernel", "--list", "--json").json
+    assert "demo:Step" in set(listed["python"]) - set(listed["native"])
+
+
+def test_a_library_may_be_named_as_for_pip_and_an_empty_selection_says_so(command):
+    by_package = command("kernel", "--list", "--library", "onnx-light-core")
+    assert by_package.out == command("kernel", "--list", "--library", "onnx_light").out
+    empty = command("kernel", "--list", "--device", "GPU7")
+    assert (empty.out, empty.err) == ("", "onnx-light: no kernel matches this selection\n")
+
+
 def test_a_python_plugin_is_listed_filtered_and_ranked(command, demo):
     demo.kernels.append(onnx_light.kernel("Abs", "demo")(abs))
     demo.kernels.append(dataclasses.replace(onnx_light.kernel("Abs")(abs), device=3))
     demo.add("Step", lambda size, block: 1)
     assert command("kernel", "--list", "--library", "demo").out == "ai.onnx:Abs:3\ndemo:Abs\ndemo:Step\n"
-    assert command("kernel", "--list", "--device", "GPU3", "--json").json == {"kernels": ["ai.onnx:Abs:3"]}
+    assert command("kernel", "--list", "--device", "GPU3", "--json").json["kernels"] == ["ai.onnx:Abs:3"]
     assert "demo:Step" not in command("kernel", "--list", "--library", "onnx_light").out
     items = command("kernel", "--kernel", "Abs", "--json").json["kernels"]
     assert [item["identifier"] for item in items] == ["ai.onnx:Abs", "ai.onnx:Abs:3", "demo:Abs"]

@@ -1,5 +1,7 @@
 #include <include_reduction_kernels.h>
 
+#include <algorithm>
+
 #include "check.h"
 
 using namespace check;
@@ -62,6 +64,18 @@ TEST(ExplicitRegistrationWinsInEitherOrder) {
   CHECK(shape.session.UsedKernels() == Names{"registered:CPU:ai.onnx:Shape"});
   Close(shape(Ints({7, 7, 7})), {1}, {3});  // declined
   CHECK(shape.session.UsedKernels() == Names{"onnx_kernels:CPU:ai.onnx:Shape"});
+}
+
+TEST(EveryKernelHasAName) {
+  const Names names = RegisteredKernelNames();
+  CHECK(std::count(names.begin(), names.end(), "onnx_kernels:CPU:ai.onnx:Abs") > 0);
+}
+
+TEST(AMissingOperatorNamesItsRemedy) {
+  const Tensor x = Make({1}, {0});
+  CHECK_THROWS("onnx_light_cpu::RegisterAllKernels() adds", Fixture(MakeNode("Conv", {"x", "x"}, {"y"}))(x));
+  Mark("", "OnlyOnGpu", 1, Device::kGPU0);
+  CHECK_THROWS("is for another device", Fixture(MakeNode("OnlyOnGpu", {"x"}, {"y"}))(x));
 }
 
 TEST(LibrariesComeByNameAheadOfTheBuiltIns) {

@@ -98,6 +98,7 @@ def test_of_op_run_classes_the_newest_that_the_opset_allows_runs(classes, versio
 
 
 @pytest.mark.parametrize("dtypes", [[np.float64], ["double"], [DType.DOUBLE, "int8"], "float64", np.float64])
+@pytest.mark.filterwarnings("ignore:the kernel for .* runs no step")
 def test_dtypes_limit_a_kernel(dtypes):
     limited = [marker(7, dtypes=dtypes)]
     assert run(InferenceSession(unary("Neg", "double"), kernels=limited), X.astype(np.float64)) == [7, 7, 7]
@@ -107,6 +108,7 @@ def test_dtypes_limit_a_kernel(dtypes):
 
 
 @pytest.mark.parametrize(("opset", "used"), [(12, False), (13, True), (17, True), (18, False)])
+@pytest.mark.filterwarnings("ignore:the kernel for .* runs no step")
 def test_opsets_limit_a_kernel(opset, used):
     session = InferenceSession(unary("Neg", opset=opset), kernels=[marker(7, since=13, until=17)])
     assert run(session) == ([7, 7, 7] if used else [2, 1, -3])

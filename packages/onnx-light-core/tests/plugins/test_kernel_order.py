@@ -159,6 +159,7 @@ def test_a_kernel_wins_over_a_fusion_and_explain_names_it(way):
     assert f"{way}:CPU:ai.onnx:Neg displaced the rewrite 'abs_of_neg' of fuser" in session.explain()[0].reason
 
 
+@pytest.mark.filterwarnings("ignore:the kernel for .* runs no step")
 def test_a_kernel_that_would_not_run_displaces_nothing():
     onnx_light.register_plugin(fuser(), "fuser")
     onnx_light.register_plugin(Plugin(marker(7)), "other")

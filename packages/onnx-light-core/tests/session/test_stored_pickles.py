@@ -28,6 +28,7 @@ def load(monkeypatch):
         pytest.param("by_value", [-9.5, -19.5], marks=needs_its_python),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the kernel for .* runs no step")
 def test_it_runs_as_it_did_and_pickles_again(name, expected, load):
     session = load(name)
     for opened in session, pickle.loads(pickle.dumps(session)):
@@ -44,6 +45,7 @@ def test_its_options_are_whole(load):
 
 
 @needs_its_python
+@pytest.mark.filterwarnings("ignore:the kernel for .* runs no step")
 def test_its_kernels_are_whole(load):
     session = load("by_value")
     scale = session.engine.builder.registry.own_kernels[0]
@@ -55,6 +57,7 @@ def test_its_kernels_are_whole(load):
 
 
 @pytest.mark.parametrize("name", ["with_options", pytest.param("by_value", marks=needs_its_python)])
+@pytest.mark.filterwarnings("ignore:the kernel for .* runs no step")
 def test_a_new_pickle_names_no_private_path(name, load):
     session = load(name)
     assert b"onnx_light._" not in pickle.dumps(session)

@@ -2,8 +2,8 @@
 // macro-kernel, and its tiles the micro-kernel.
 #pragma once
 
+#include <onnx_light_cpu/simd/target.h>
 #include "simd/activation.h"
-#include "simd/target.h"
 
 namespace onnx_light_cpu {
 

@@ -2,8 +2,8 @@
 // read or written, and its zero point moves by 128. Sums are exact, modulo 2^32.
 #pragma once
 
+#include <onnx_light_cpu/simd/target.h>
 #include "simd/activation.h"
-#include "simd/target.h"
 
 namespace onnx_light_cpu {
 

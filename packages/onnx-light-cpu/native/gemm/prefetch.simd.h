@@ -1,7 +1,7 @@
 // Prefetching for the tiles of every product.
 #pragma once
 
-#include "simd/vec.h"
+#include <onnx_light_cpu/simd/vec.h>
 
 namespace onnx_light_cpu::OL_TARGET {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "simd/target.h"
+#include <onnx_light_cpu/simd/target.h>
 
 namespace onnx_light_cpu {
 

@@ -1,7 +1,7 @@
 // Loops over arrays of floats that many kernels need.
 #pragma once
 
-#include "simd/target.h"
+#include <onnx_light_cpu/simd/target.h>
 
 namespace onnx_light_cpu {
 

@@ -1,7 +1,7 @@
 #include "simd/arrays.h"
 
+#include <onnx_light_cpu/simd/loops.h>
 #include "simd/half.h"
-#include "simd/loops.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 namespace {

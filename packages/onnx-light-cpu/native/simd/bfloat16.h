@@ -1,7 +1,7 @@
 // Pairs of bfloat16 in the lanes of a vector, the first in the low half.
 #pragma once
 
-#include "simd/vec.h"
+#include <onnx_light_cpu/simd/vec.h>
 
 namespace onnx_light_cpu::OL_TARGET {
 

@@ -1,7 +1,7 @@
 // Converts a vector of floats from and to IEEE half precision.
 #pragma once
 
-#include "simd/vec.h"
+#include <onnx_light_cpu/simd/vec.h>
 
 namespace onnx_light_cpu::OL_TARGET {
 

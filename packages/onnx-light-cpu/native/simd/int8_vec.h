@@ -1,7 +1,7 @@
 // Integer vectors: between bytes and 32-bit lanes, and products of 16-bit pairs.
 #pragma once
 
-#include "simd/vec.h"
+#include <onnx_light_cpu/simd/vec.h>
 
 namespace onnx_light_cpu::OL_TARGET {
 

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <iterator>
 
-#include "simd/target.h"
+#include <onnx_light_cpu/simd/target.h>
 
 #if defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
@@ -15,8 +15,6 @@
 
 namespace onnx_light_cpu {
 namespace {
-
-constexpr const char* kNames[] = {"none", "sse2", "avx", "avx2", "avx512", "neon"};
 
 SimdLevel Supported() {
 #if defined(ONNX_LIGHT_CPU_EMULATE_AVX512)
@@ -40,8 +38,8 @@ SimdLevel Capped(SimdLevel supported) {
   std::string name = setting ? setting : "";
   for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   if (name.empty()) return supported;
-  for (size_t i = 0; i < std::size(kNames); ++i) {
-    if (name != kNames[i]) continue;
+  for (size_t i = 0; i < std::size(kLevelNames); ++i) {
+    if (name != kLevelNames[i]) continue;
     // NEON and SSE2 stand at the same height.
     const auto height = [](SimdLevel level) { return level == SimdLevel::kNeon ? SimdLevel::kSse2 : level; };
     const SimdLevel cap = height(static_cast<SimdLevel>(i));
@@ -58,7 +56,7 @@ SimdLevel ActiveLevel() {
   return level;
 }
 
-const char* ActiveLevelName() { return kNames[static_cast<int>(ActiveLevel())]; }
+const char* ActiveLevelName() { return kLevelNames[static_cast<int>(ActiveLevel())]; }
 
 #if defined(ONNX_LIGHT_CPU_EMULATE_AVX512)
 bool HasByteDots() { return ActiveLevel() == SimdLevel::kAvx512; }

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import enum
+import os
 
 import onnx_light
 
-__all__ = ["SimdLevel", "detect_simd_level", "has_cpu_kernels", "register_kernels"]
+__all__ = ["SimdLevel", "detect_simd_level", "get_include", "has_cpu_kernels", "register_kernels"]
 __version__ = "0.1.0"
 
 
@@ -27,6 +28,11 @@ def detect_simd_level() -> SimdLevel:
         return SimdLevel(_cpu.simd_level())
     except RuntimeError as error:
         raise onnx_light.OnnxLightError(str(error)) from None
+
+
+def get_include() -> str:
+    """The folder of the headers that lend the vector type, its maths and the matrix product to plugins."""
+    return os.path.join(os.path.dirname(__file__), "include")
 
 
 def has_cpu_kernels() -> bool:

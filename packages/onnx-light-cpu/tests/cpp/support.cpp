@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "simd/target.h"
+#include <onnx_light_cpu/simd/target.h>
 
 namespace check {
 namespace {

@@ -1,4 +1,4 @@
-#include "simd/target.h"
+#include <onnx_light_cpu/simd/target.h>
 #include "support.h"
 
 using namespace check;

@@ -117,7 +117,7 @@ def session_key(builder: Builder) -> str:
     ]
     return digest_of(
         _model(builder),
-        (builder.optimize, builder.precision, builder.limits, resources.flush_denormals),
+        (builder.optimize, builder.precision, registry.device, builder.limits, resources.flush_denormals),
         (list(registry.rank), libraries, dependencies, sorted(settings)),
         sorted(tuned.stored.items()),
         (this_machine(resources.threads), processor_features()),

@@ -17,7 +17,7 @@ from .._base.errors import (
     UnsupportedNode,
     describe,
 )
-from .._contract.kernel import Kernel
+from .._contract.kernel import CPU, Kernel, device_name
 from .._contract.libraries import BUILTIN, REFERENCE
 from .._graph import Node, Trait, Value
 from .._graph.attribute_forms import as_kind, kind_of
@@ -60,6 +60,10 @@ class Chooser:
         self._reserved: dict[Node, Kernel] = {}
         # Answers are kept so that a user's set-up runs once, however often rewrites ask about the node.
         self._answers: dict[tuple[Node, Kernel], tuple[list[Any], Any]] = {}
+        self._can_pick = bool(registry.hook.onnx_light_choose_kernel.get_hookimpls())
+        self._picks: dict[Node, Kernel | None] = {}
+        self.declines: dict[Kernel, dict[str, str]] = {}
+        """For each kernel of a protected library, the names of the nodes that it declined, and why."""
 
     def admit(self, node: Node) -> None:
         """Refuses a node of the model that has an unknown attribute or version, unless a kernel knows it.
@@ -127,6 +131,9 @@ class Chooser:
         if declined:
             raise UnsupportedNode(f"no kernel takes {node}: {'; '.join(declined)}")
         unknown = UnknownCustomOperator if node.domain else UnknownOperator
+        if elsewhere := self._registry.kernels_on_any_device((node.domain, node.op_type)):
+            device = device_name(elsewhere[0].device)
+            raise unknown(f"{node} has no kernel but {elsewhere[0].name}, which needs device={device!r}")
         raise unknown(missing_kernel_message(node, self._registry.operators()))
 
     def _first(self, kernels: Iterator[Kernel], node: Node) -> tuple[Choice | None, list[str]]:
@@ -134,11 +141,8 @@ class Chooser:
         declined, other_opsets = [], []
         for kernel in kernels:
             if not kernel.covers(node.opset):
-                span = f"{kernel.since} to {kernel.until}" if kernel.until else f"from {kernel.since}"
-                other_opsets.append(f"{kernel.name} is for opsets {span}, and the node has {node.opset}")
-                if (
-                    kernel.library != BUILTIN
-                ):  # The core has several kernels for the versions of one operator.
+                other_opsets.append(f"{kernel.name} is {_other_opsets(kernel, node).removeprefix('it is ')}")
+                if kernel.library != BUILTIN:  # The core has several kernels for one operator's versions.
                     declined.append(other_opsets[-1])
                 continue
             answer = self._offer(kernel, node, remember=False)
@@ -188,6 +192,8 @@ class Chooser:
         """Returns the name of the node's kernel, if this library's rewrites may not displace it."""
         if reserved := self._reserved.get(node):
             return reserved.name if reserved.library != library else None
+        if self._can_pick and (pick := self._pick(node)) and self._taker(node, [pick]):
+            return pick.name
         key = node.domain, node.op_type, library
         if key not in self._guards:
             rank, protected = self._registry.rank, self._registry.protected
@@ -195,7 +201,8 @@ class Chooser:
             self._guards[key] = [
                 kernel
                 for kernel in self._registry.kernels_of(key[:2])
-                if kernel.library != library and (kernel.library in protected or rank[kernel.library] < ahead)
+                if kernel.library != library
+                and (kernel.library in protected or rank[kernel.library] < ahead or kernel.device != CPU)
             ]
         guards = self._guards[key]
         if not guards:
@@ -223,14 +230,34 @@ class Chooser:
         except Exception:  # The run, which may never reach this node, reports it.
             return None
 
+    def _pick(self, node: Node) -> Kernel | None:
+        """Returns the kernel that a plugin's hook wants to be asked first."""
+        if node not in self._picks:
+            kernels = tuple(self._covering_kernels(node))
+            pick = (
+                self._registry.hook.onnx_light_choose_kernel(node=node, kernels=kernels) if kernels else None
+            )
+            if pick is not None and pick not in kernels:
+                raise KernelError(f"onnx_light_choose_kernel returned {pick!r}, which is no kernel of {node}")
+            self._picks[node] = pick
+        return self._picks[node]
+
     def _registered(self, node: Node) -> list[Kernel]:
+        kernels = self._covering_kernels(node)
+        if self._can_pick and (pick := self._pick(node)):
+            return [pick, *(kernel for kernel in kernels if kernel is not pick)]
+        return kernels
+
+    def _covering_kernels(self, node: Node) -> list[Kernel]:
         key = node.domain, node.op_type, node.opset
         if key not in self._covering:
+            kernels = self._registry.kernels_of(key[:2])
             self._covering[key] = [
-                kernel
-                for kernel in self._registry.kernels_of(key[:2])
-                if kernel.covers(node.opset) and self._knows_version(kernel, node)
+                k for k in kernels if k.covers(node.opset) and self._knows_version(k, node)
             ]
+            for kernel in kernels:
+                if not kernel.covers(node.opset):
+                    self._note_answer(kernel, node, _other_opsets(kernel, node))
         return self._covering[key]
 
     def _version_doubt(self, node: Node) -> str | None:
@@ -262,6 +289,9 @@ class Chooser:
         """Yields the kernels of the node's operator in order, whatever their opsets."""
         rank = self._registry.rank
         kernels = self._registry.kernels_of((node.domain, node.op_type))
+        if self._can_pick and (pick := self._pick(node)):
+            yield pick
+            kernels = [kernel for kernel in kernels if kernel is not pick]
         last = rank.get(REFERENCE)
         yield from (kernel for kernel in kernels if last is None or rank[kernel.library] < last)
         if last is not None:
@@ -289,7 +319,20 @@ class Chooser:
             self._answers[node, kernel] = seen, answer
         return answer
 
+    def _note_answer(self, kernel: Kernel, node: Node, answer: object) -> None:
+        if kernel.library not in self._registry.protected:
+            return
+        if isinstance(answer, str):
+            self.declines.setdefault(kernel, {})[node.name] = answer
+        else:
+            self.declines.get(kernel, {}).pop(node.name, None)
+
     def _ask(self, kernel: Kernel, node: Node, dtype: DType) -> Any:
+        answer = self._answer(kernel, node, dtype)
+        self._note_answer(kernel, node, answer)
+        return answer
+
+    def _answer(self, kernel: Kernel, node: Node, dtype: DType) -> Any:
         try:
             return self._prepare(kernel, node, dtype)
         except Decline as reason:
@@ -301,7 +344,7 @@ class Chooser:
             ) from error
 
     def _prepare(self, kernel: Kernel, node: Node, dtype: DType) -> Any:
-        if kernel.native and callable(kernel.target):  # It is one of the core's kernels for control flow.
+        if kernel.native and callable(kernel.target):  # It is for control flow, or from `c_kernel`.
             return kernel.target(node)
         if kernel.native:
             _require_numbers(node)
@@ -314,6 +357,11 @@ class Chooser:
         if kernel.library == BUILTIN and (reason := self._inference.unsupported(node)):
             raise Decline(reason)
         return _last_resort(node) if kernel.library == REFERENCE else self._python.set_up(kernel, node)
+
+
+def _other_opsets(kernel: Kernel, node: Node) -> str:
+    span = f"{kernel.since} to {kernel.until}" if kernel.until else f"from {kernel.since}"
+    return f"it is for opsets {span}, and the node has {node.opset}"
 
 
 def _last_resort(node: Node) -> Callable[..., Any]:

@@ -16,6 +16,15 @@ if TYPE_CHECKING:
     from .tuning_keys import Key, Tunable, Values
 
 
+def _is_missing(path: Path) -> bool:
+    """A path that cannot be reached for another reason is left to the reader, which warns of it."""
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
+
+
 class ActiveValues:
     """One session's values. The cache is read once, at the first tunable kernel, so all its plans agree."""
 
@@ -32,7 +41,7 @@ class ActiveValues:
     def stored(self) -> dict[Key, dict[str, Any]]:
         """This machine's entries, unchecked."""
         try:
-            if not os.path.lexists(self._path):  # Most users have none, and need not import its reader.
+            if _is_missing(self._path):  # Most users have none, and need not import its reader.
                 return {}
             from . import tuning_cache
             from .tuning_keys import this_machine

@@ -12,7 +12,18 @@ from . import display
 from .options import non_negative
 
 _SHOWN_MISMATCHES = 3  # Without --verbose, each kernel lists this many.
-_COLUMNS = ("kernel", "implementation", "status", "passed", "wrong", "disputed", "declined", "time", "speed")
+_COLUMNS = (
+    "kernel",
+    "implementation",
+    "status",
+    "passed",
+    "wrong",
+    "disputed",
+    "declined",
+    "time",
+    "speed",
+    "against",
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +53,7 @@ def _row(report: Report) -> list[object]:
         report.declined,
         seconds and f"{seconds * 1e6:.1f} us",
         seconds and reference and f"{reference / seconds:.2f}x",
+        report.displaced,
     ]
 
 
@@ -54,6 +66,11 @@ def _print(reports: Sequence[Report], verbose: bool) -> None:
         lines = [*lines, *(f"(disputed) {line}" for line in report.disputed if verbose)]
         if lines:
             print(f"\n{report.name}", *lines, sep="\n  ")
+        if report.firings:
+            print()
+            display.plain_table(
+                [("rewrite", "fired"), *((n, c or "never") for n, c in report.firings.items())]
+            )
     statuses = [_status(report) for report in reports]
     print(
         f"\n{statuses.count('ok')} ok, {statuses.count('MISMATCH')} with mismatches, "

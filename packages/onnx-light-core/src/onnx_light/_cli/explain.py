@@ -42,6 +42,24 @@ def _show_steps(steps: Sequence[tuple[str, Step]]) -> None:
     )
 
 
+def _show_libraries(result: Explanation) -> None:
+    if result.rewrites:
+        rows = (
+            (
+                f"{item.library}:{item.name}",
+                item.fired,
+                "; ".join(f"{n}x: {why}" for why, n in item.refused.items()),
+            )
+            for item in result.rewrites
+        )
+        display.table("Rewrites", ["Rewrite", ">Fired", "Refused"], rows)
+    if result.declined:
+        declined = (
+            (item.kernel, display.some(item.nodes), "; ".join(item.reasons)) for item in result.declined
+        )
+        display.table("Declined", ["Kernel", "Nodes", "Reason"], declined)
+
+
 def _show(result: Explanation) -> None:
     for title, values in ("Inputs", result.inputs), ("Outputs", result.outputs):
         rows = (
@@ -49,6 +67,7 @@ def _show(result: Explanation) -> None:
         )
         display.table(title, ["Name", "Type", "Shape"], rows)
     if not result.unsupported:
+        _show_libraries(result)
         _show_steps(list(display.numbered(result.steps)))
         if result.plan_cache:
             display.say(f"Plan cache: {result.plan_cache}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
@@ -50,7 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--threads", type=positive, metavar="N", help="that values are for; default: as for a session"
     )
     filters = parser.add_argument_group("filters", "Each defaults to all.")
-    filters.add_argument("--library", metavar="NAME", help="such as onnx_light")
+    filters.add_argument("--library", metavar="NAME", help="such as onnx_light, or its package's name")
     filters.add_argument("--device", help="CPU, Undefined, GPU0 to GPU8191, or a number")
     filters.add_argument("--dtype", help="an ONNX name such as FLOAT, or its number")
     filters.add_argument("--impl", metavar="NAME", help="portable, python, or a SIMD level such as avx2")
@@ -170,6 +171,14 @@ def _print_tuning(data: report.Data, threads: int) -> None:
         print(f"  {line}")
 
 
+def _with_languages(identifiers: list[str], native: set[str], python: set[str]) -> list[str]:
+    width = max(map(len, identifiers), default=0)
+    kinds = ("native", native), ("Python", python)
+    return [
+        f"{name:{width}}  {', '.join(kind for kind, names in kinds if name in names)}" for name in identifiers
+    ]
+
+
 def main(arguments: argparse.Namespace) -> None:
     refuse = arguments.parser.error
     if arguments.tune and arguments.list:
@@ -193,7 +202,13 @@ def main(arguments: argparse.Namespace) -> None:
         return
     if arguments.list:
         lines = selection.identifiers()
-        data = {"kernels": lines}
+        native, python = (selection.identifiers(native=is_native) for is_native in (True, False))
+        data = {"kernels": lines, "native": native, "python": python}
+        if arguments.verbose or sys.stdout.isatty():  # A script gets the bare identifiers.
+            lines = _with_languages(lines, set(native), set(python))
+        elif lines and not arguments.json:
+            counts = f"{len(native)} native and {len(lines) - len(native)} only in Python"
+            print(f"onnx-light: {counts}; --verbose says which", file=sys.stderr)
     else:
         active = ActiveValues(threads, arguments.cache)
         items = [report.kernel_item(name, selection, active) for name in selection.resolve(arguments.kernel)]
@@ -203,3 +218,5 @@ def main(arguments: argparse.Namespace) -> None:
         display.print_sorted_json(data)
     elif lines:
         print("\n".join(lines))
+    else:
+        print("onnx-light: no kernel matches this selection", file=sys.stderr)

@@ -30,6 +30,9 @@ def _name(text: str) -> str:
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", type=_name, metavar="NAME", help="of the package, such as my-kernels")
     parser.add_argument("--cpp", action="store_true", help="write the kernel in C++")
+    parser.add_argument(
+        "--simd", action="store_true", help="start from a Gelu in C++ on the CPU plugin's vector type"
+    )
     parser.add_argument("--output", type=Path, metavar="FOLDER", help="default: ./NAME")
 
 
@@ -40,18 +43,31 @@ def _is_taken(module: str) -> bool:
     return found is not None and found.origin is not None  # A plain folder has no origin.
 
 
-def _files(package: str, module: str, cpp: bool) -> dict[str, str]:
-    """Returns the text of each file, by its path in the package."""
+def _cpu_package() -> Path:
+    """Returns the folder of the CPU plugin, without importing that."""
+    found = importlib.util.find_spec("onnx_light_cpu")
+    if found is None or found.origin is None:
+        raise InputError("--simd needs the package onnx-light-cpu, which has the vector type: install it")
+    return Path(found.origin).parent
+
+
+def _files(package: str, module: str, cpp: bool, simd: bool) -> dict[str, str]:
+    """Returns the text of each file, by its path in the package. A later template wins over an earlier."""
+    templates = [_TEMPLATES / "common", _TEMPLATES / ("cpp" if cpp else "python")]
+    includes = [Path(get_include())] if cpp else []
+    if simd:
+        templates.append(_cpu_package() / "template")
+        includes.append(_cpu_package() / "include")
     source = f"src/{module}/{'kernels.cpp' if cpp else '__init__.py'}"
     files = {}
-    for root in _TEMPLATES / "common", _TEMPLATES / ("cpp" if cpp else "python"):
+    for root in templates:
         for path in root.rglob("*.in"):
             template = string.Template(path.read_text("utf-8"))
             name = path.relative_to(root).as_posix().removesuffix(".in").replace("MODULE", module)
             files[name] = template.substitute(package=package, module=module, source=source)
-    headers = Path(get_include())
-    for path in headers.rglob("*.h") if cpp else ():
-        files[f"include/{path.relative_to(headers).as_posix()}"] = path.read_text("utf-8")
+    for headers in includes:
+        for path in headers.rglob("*.h"):
+            files[f"include/{path.relative_to(headers).as_posix()}"] = path.read_text("utf-8")
     return files
 
 
@@ -76,7 +92,7 @@ def main(arguments: argparse.Namespace) -> None:
     try:
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(f"{folder} exists and is not an empty folder")
-        _write(folder, _files(arguments.name, module, arguments.cpp))
+        _write(folder, _files(arguments.name, module, arguments.cpp or arguments.simd, arguments.simd))
     except OSError as error:
         raise InputError(f"cannot write {folder}: {error.strerror}") from None
     print(f"Wrote {folder}. Next:\n")

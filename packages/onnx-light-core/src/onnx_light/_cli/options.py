@@ -41,6 +41,14 @@ def named_size(text: str) -> tuple[str, int]:
     return name, int(size)
 
 
+def _plugin(text: str) -> object:
+    name, _, listed = text.partition(":")
+    pairs = [item.partition("=") for item in listed.split(",") if item]
+    if not all(key and equals for key, equals, _ in pairs):
+        raise argparse.ArgumentTypeError(f"expected NAME or NAME:KEY=VALUE,..., got {text!r}")
+    return (name, {key: value for key, _, value in pairs}) if pairs else name
+
+
 def add_model_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model", metavar="MODEL", help="an ONNX file, a folder with one, or hf://OWNER/REPO/FILE"
@@ -54,7 +62,11 @@ def add_session_arguments(parser: argparse.ArgumentParser) -> None:
         "--threads", type=positive, metavar="N", help="default: the cores this process may use"
     )
     group.add_argument(
-        "--plugin", action="append", metavar="NAME", help="use this session plugin; repeatable"
+        "--plugin",
+        action="append",
+        type=_plugin,
+        metavar="NAME[:KEY=VALUE,...]",
+        help="use this session plugin, with these options; repeatable",
     )
     group.add_argument(
         "--library",
@@ -62,6 +74,7 @@ def add_session_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="use only these libraries, in this order; repeatable",
     )
+    group.add_argument("--device", default="CPU", help="such as GPU0, whose kernels then come first")
     group.add_argument("--precision", choices=PRECISIONS, default="float32", help="of matrix products")
     group.add_argument("--no-optimize", action="store_true", help="turn folding and fusion off")
     add_plan_cache_argument(group)
@@ -105,6 +118,7 @@ def session_options(arguments: argparse.Namespace) -> dict[str, Any]:
         "libraries": arguments.library,
         "precision": arguments.precision,
         "optimize": not arguments.no_optimize,
+        "device": arguments.device,
         "plan_cache": arguments.plan_cache,
     }
 

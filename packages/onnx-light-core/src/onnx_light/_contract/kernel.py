@@ -2,20 +2,37 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._base.dtypes import DType, to_dtype
-from .._base.errors import InputError
+from .._base.errors import InputError, suggest
 from .._graph import canonical_domain
 from .tuning import Tuning
 
 CPU, UNDEFINED_DEVICE = -1, -2
+_LAST_GPU = 8191
 
 
 def device_name(device: int) -> str:
     return {CPU: "CPU", UNDEFINED_DEVICE: "Undefined"}.get(device, f"GPU{device}")
+
+
+def device_number(device: str | int) -> int:
+    """Reads a device's name or number."""
+    text = str(device)
+    named = {"cpu": CPU, "undefined": UNDEFINED_DEVICE}
+    if text.lower() in named:
+        return named[text.lower()]
+    match = re.fullmatch(r"(?:gpu)?([0-9]{1,9})|(-[12])", text.lower())
+    if match and int(match[1] or match[2]) <= _LAST_GPU:
+        return int(match[1] or match[2])
+    raise InputError(
+        f"there is no device {text!r}: expected CPU, Undefined, GPU0 to GPU{_LAST_GPU}, or a number "
+        f"from -2 to {_LAST_GPU}.{'' if match else suggest(text, ['CPU', 'Undefined', 'GPU0'])}"
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +52,8 @@ class Kernel:
     """The types that the first input may have, or None for any."""
     tuning: Tuning | None = None
     native: bool = False
+    any_layout: bool = False
+    """Whether it takes its operands in any order of axes."""
 
     @property
     def name(self) -> str:
@@ -63,12 +82,15 @@ def kernel(
     since: int = 1,
     until: int | None = None,
     tuning: Tuning | None = None,
+    any_layout: bool = False,
+    device: str | int = "CPU",
 ) -> Callable[[Callable[..., Any]], Kernel]:
     """Makes a kernel of a function or a class. It registers nothing.
 
     A function takes the inputs by position and the attributes by keyword. A class is made with the `Node`,
     may raise `Decline`, and its instance is called with the inputs. `dtypes` limits the first input's type;
-    `since` and `until` limit the opset, both inclusive.
+    `since` and `until` limit the opset, both inclusive. `any_layout` says that the order of the operands'
+    axes is of no matter to it. With a `device` such as "GPU0", it runs in the sessions that ask for that one.
     """
     if not isinstance(op_type, str) or not op_type or not isinstance(domain, str):
         raise InputError('name the operator, as in @onnx_light.kernel("MyOp", domain="my.domain")')
@@ -79,13 +101,22 @@ def kernel(
         allowed = None if dtypes is None else _as_dtypes(dtypes)
     except (ValueError, TypeError) as error:
         raise InputError(f"dtypes of the kernel for {op_type}: {error}") from None
+    number = device_number(device)
 
     def decorate(target: Callable[..., Any]) -> Kernel:
         target = target.target if isinstance(target, Kernel) and not target.native else target
         if not callable(target):
             raise InputError(f"the kernel for {op_type} must be a function or a class, not {target!r}")
         return Kernel(
-            target, op_type, canonical_domain(domain), since=since, until=until, dtypes=allowed, tuning=tuning
+            target,
+            op_type,
+            canonical_domain(domain),
+            since=since,
+            until=until,
+            dtypes=allowed,
+            tuning=tuning,
+            device=number,
+            any_layout=bool(any_layout),
         )
 
     return decorate

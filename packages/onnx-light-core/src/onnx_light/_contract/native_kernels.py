@@ -54,6 +54,19 @@ def native_kernels(capsule: object) -> list[Kernel]:
             dtypes=_dtypes(mask),
             tuning=_tuning(*tuning) if tuning else None,
             native=True,
+            any_layout=any_layout,
         )
-        for handle, library, implementation, domain, op_type, device, since, until, mask, tuning in described
+        for (
+            handle,
+            library,
+            implementation,
+            domain,
+            op_type,
+            device,
+            since,
+            until,
+            mask,
+            tuning,
+            any_layout,
+        ) in described
     ]

@@ -67,6 +67,8 @@ class Inference:
         self, schema_of: Callable[[Operator], Schema | None], guardable: Iterable[Value] = ()
     ) -> None:
         self.schema_of = schema_of
+        self.on_mistake: Callable[[Node, Exception], object] = lambda node, error: None
+        """It is called when a schema's rule raises, after which less is known of the outputs."""
         self._guards = Guards(guardable)
         self._output_counts: dict[tuple[str, str], int] = {}  # of the operators that ONNX does not define
 
@@ -139,8 +141,8 @@ class Inference:
                 first = node.outputs[0]
                 if first.dtype in elements.DTYPES and first.rank in (0, 1):
                     _set_elements(first, schema.elements(node))
-        except CANNOT_TELL:
-            pass
+        except CANNOT_TELL as error:
+            self.on_mistake(node, error)
         except Exception as error:
             raise ModelError(f"the schema of {node} failed: {describe(error)}") from error
         finally:

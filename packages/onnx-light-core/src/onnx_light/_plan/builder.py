@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._base.dtypes import DType
 from .._base.errors import InvalidModel, KernelError, ModelError, OnnxLightError, StepError, describe
@@ -51,6 +51,9 @@ class Interface(NamedTuple):
     value_names: list[str]
     opsets: dict[str, int]
     metadata: dict[str, object]
+    rewrites: list[dict[str, Any]]
+    declines: list[dict[str, Any]]
+    """`findings.py` makes these two."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

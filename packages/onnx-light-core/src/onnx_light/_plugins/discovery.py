@@ -125,7 +125,7 @@ class Plugins:
         self._pending.remove(name)
 
     def _complete(self, name: str) -> None:
-        if name not in self._active or self._active[name].unread is None:
+        if name not in self._active or not self._active[name].unread:
             return
         library = self._active.pop(name)  # Its hooks may use the registry, which does not have it meanwhile.
         try:

@@ -64,7 +64,7 @@ class Package(NamedTuple):
                 yield EntryPoint(group, name.strip(), value.strip(), self)
 
 
-def _normalized(name: str) -> str:
+def normalized(name: str) -> str:
     return name.lower().replace("_", "-").replace(".", "-")
 
 
@@ -81,7 +81,7 @@ def _packages_in(folder: str) -> Iterator[Package]:
         stem, suffix = os.path.splitext(child)
         if suffix.lower() in (".dist-info", ".egg-info"):
             read_text = functools.partial(_read_text, os.path.join(os.path.abspath(folder), child))
-            yield Package(_normalized(stem.partition("-")[0]), read_text)
+            yield Package(normalized(stem.partition("-")[0]), read_text)
 
 
 def _packages_by_importlib() -> Iterator[Package]:
@@ -90,7 +90,7 @@ def _packages_by_importlib() -> Iterator[Package]:
     for found in metadata.distributions():
         package = Package("", found.read_text)
         if package.has_plugins():
-            yield package._replace(name=_normalized(package.field("Name") or ""))
+            yield package._replace(name=normalized(package.field("Name") or ""))
 
 
 def _has_other_finders() -> bool:

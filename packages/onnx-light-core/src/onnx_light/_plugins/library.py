@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from .._contract.schema import Schema
     from .._rewrite import Rewrite
 
+SUBGRAPH = "Subgraph"
+"""The operator of the steps that a plugin has compiled, in the domain of its library's name."""
+
 _HOOKS = [name for name in vars(hookspecs) if name.startswith("onnx_light_")]
 
 
@@ -33,9 +36,13 @@ class Library:
     schemas: Iterable[Schema] = ()
     rewrites: tuple[Rewrite, ...] = ()
     watches: bool = False
-    """Whether it has a hook around a session's build or runs."""
-    unread: pluggy.HookRelay | None = None
-    """Its hooks, while those for schemas and rewrites have not been called. A cached plan needs neither."""
+    """Whether it has a hook that a session calls for all its plugins at once."""
+    hooks: pluggy.HookRelay | None = None
+    unread: bool = False
+    """Whether the hooks for schemas and rewrites are yet to be called. A cached plan needs neither."""
+
+    def has(self, hook: str) -> bool:
+        return self.hooks is not None and bool(getattr(self.hooks, hook).get_hookimpls())
 
     @cached_property
     def kernel_catalog(self) -> Catalog[Kernel]:
@@ -47,14 +54,14 @@ class Library:
 
     def completed(self) -> Library:
         """Returns the library with its schemas and rewrites."""
-        if self.unread is None:
+        if self.hooks is None or not self.unread:
             return self
         from .._contract.schema import Schema
         from .._rewrite import Rewrite
 
-        schemas = _items(self.unread.onnx_light_schemas, Schema)
-        rewrites = tuple(_items(self.unread.onnx_light_rewrites, Rewrite))
-        return replace(self, schemas=schemas, rewrites=rewrites, unread=None)
+        schemas = _items(self.hooks.onnx_light_schemas, Schema)
+        rewrites = tuple(_items(self.hooks.onnx_light_rewrites, Rewrite))
+        return replace(self, schemas=schemas, rewrites=rewrites, unread=False)
 
 
 def new_manager() -> pluggy.PluginManager:
@@ -98,8 +105,12 @@ def _items(hook: pluggy.HookCaller, kind: type = object) -> Iterable[Any]:
     return tuple(items)
 
 
-def _takes_session(hook: pluggy.HookCaller) -> bool:
-    return hook.spec is not None and "session" in hook.spec.argnames
+def _is_for_sessions(hook: pluggy.HookCaller) -> bool:
+    return hook.spec is not None and bool({"session", "kernels"}.intersection(hook.spec.argnames))
+
+
+def _run_subgraph(*inputs: Any, run: Callable[..., Iterable[Any]]) -> tuple[Any, ...]:
+    return tuple(run(*inputs))
 
 
 def read_plugin(name: str, plugin: object) -> Library:
@@ -109,13 +120,18 @@ def read_plugin(name: str, plugin: object) -> Library:
     if not isinstance(priority, int):
         raise InputError(f"onnx_light_priority() must return an integer, not {priority!r}")
     kernels = _items(hook.onnx_light_kernels)
+    claims, compiles = hook.onnx_light_claims.get_hookimpls(), hook.onnx_light_compile.get_hookimpls()
+    if bool(claims) != bool(compiles):
+        raise InputError("the hooks onnx_light_claims and onnx_light_compile need each other")
+    if claims:
+        kernels = [*kernels, Kernel(_run_subgraph, SUBGRAPH, name)]
     if not isinstance(kernels, Catalog):
         kernels = tuple(
             kernel if kernel.library == name else replace(kernel, library=name)
             for kernel in as_kernels(kernels)
         )
-    watches = any(caller.get_hookimpls() for caller in vars(hook).values() if _takes_session(caller))
-    return Library(name, plugin, priority, kernels, watches=watches, unread=hook)
+    watches = any(caller.get_hookimpls() for caller in vars(hook).values() if _is_for_sessions(caller))
+    return Library(name, plugin, priority, kernels, watches=watches, hooks=hook, unread=True)
 
 
 def check_name(name: object) -> None:
@@ -135,3 +151,18 @@ def library_of(plugin: object) -> Library:
         return read_plugin(name, plugin).completed()
     except Exception as error:
         raise InputError(f"cannot use {plugin!r} as a plugin: {describe(error)}") from error
+
+
+def configured(library: Library, options: Mapping[str, Any]) -> Library:
+    """Returns what a session gets that asks for the library with these options."""
+    if library.hooks is None or not library.has("onnx_light_configure"):
+        if options:
+            raise InputError(
+                f"the plugin {library.name!r} takes no options, and is given {', '.join(options)}"
+            )
+        return library
+    try:
+        plugin = library.hooks.onnx_light_configure(options=dict(options))
+        return library if plugin is None else read_plugin(library.name, plugin).completed()
+    except Exception as error:
+        raise InputError(f"cannot configure the plugin {library.name!r}: {describe(error)}") from error

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +11,10 @@ import pluggy
 
 from .._base.errors import InputError, suggest
 from .._contract.catalog import Operator
-from .._contract.kernel import CPU, Kernel, as_kernel, as_kernels
+from .._contract.kernel import CPU, Kernel, as_kernel, as_kernels, device_name
 from .._contract.libraries import BUILTIN, BUILTIN_ALIAS, REFERENCE, SESSION, USER
 from .discovery import SESSION_GROUP, plugins
-from .library import Library, library_of, new_manager
+from .library import Library, configured, library_of, new_manager
 
 if TYPE_CHECKING:
     from .._contract.schema import Schema
@@ -52,12 +52,16 @@ def _listed(argument: str, items: Any, what: str) -> list[Any]:
 
 
 def _session_libraries(given: Iterable[object]) -> list[Library]:
-    unique = {
-        item if isinstance(item, str) else id(item): item for item in _listed("plugins", given, "names")
-    }
-    return [
-        plugins().optional(item) if isinstance(item, str) else library_of(item) for item in unique.values()
-    ]
+    """Each item is a name or a plugin, alone or in a pair with its options."""
+    libraries: dict[object, Library] = {}
+    for item in _listed("plugins", given, "names"):
+        has_options = isinstance(item, tuple) and len(item) == 2 and isinstance(item[1], Mapping)
+        plugin, options = item if has_options else (item, {})
+        key = plugin if isinstance(plugin, str) else id(plugin)
+        if key not in libraries:
+            library = plugins().optional(plugin) if isinstance(plugin, str) else library_of(plugin)
+            libraries[key] = configured(library, options)
+    return list(libraries.values())
 
 
 def _unknown(name: object, known: Iterable[str]) -> InputError:
@@ -121,17 +125,22 @@ class Registry:
         session_plugins: Iterable[object] = (),
         libraries: Sequence[str] | None = None,
         registered: Sequence[Kernel] | None = None,
+        device: int = CPU,
     ) -> None:
         """`registered` stands in for the kernels of `register_kernel`, in order of preference."""
         own = as_kernels(_listed("kernels", kernels, "kernels"))
         self.own_kernels = tuple(replace(kernel, library=SESSION) for kernel in own)
         self._first = [Library(SESSION, kernels=self.own_kernels), *_session_libraries(session_plugins)]
         self._names = libraries
+        self.device = device
         self.plugins = plugins()
         shared = {library.name: library for library in _global_libraries(complete=False)}
         if registered is not None:
             shared[USER] = Library(USER, kernels=tuple(registered))
         self._arrange(shared | {REFERENCE: Library(REFERENCE)})
+        ready = (kernel for library in self.libraries for kernel in library.kernel_catalog.ready)
+        if device != CPU and all(kernel.device != device for kernel in ready):
+            raise InputError(f"the session has no kernel for the device {device_name(device)}")
 
     def complete(self) -> None:
         """Reads the schemas and rewrites that are still missing, and drops a plugin that fails at that.
@@ -182,11 +191,19 @@ class Registry:
         return next(library for library in self.all_libraries if library.name == name)
 
     def kernels_of(self, operator: Operator) -> list[Kernel]:
-        """Returns its kernels for the CPU, in order of preference."""
+        """Returns its kernels in order of preference: those for the session's device, and then the CPU's."""
         if operator not in self._kernels:
-            listed = (kernel for library in self.libraries for kernel in library.kernel_catalog.of(operator))
-            self._kernels[operator] = [kernel for kernel in listed if kernel.device == CPU]
+            listed = self.kernels_on_any_device(operator)
+            devices = dict.fromkeys([self.device, CPU])
+            self._kernels[operator] = [k for device in devices for k in listed if k.device == device]
         return self._kernels[operator]
+
+    def kernels_on_any_device(self, operator: Operator) -> list[Kernel]:
+        return [kernel for library in self.libraries for kernel in library.kernel_catalog.of(operator)]
+
+    def schema_library(self, operator: Operator) -> str | None:
+        """Returns the name of the library whose schema `schema_of` prefers."""
+        return next((found.name for found in self.all_libraries if found.schema_catalog.of(operator)), None)
 
     def operators(self) -> list[Operator]:
         """Returns all that have a kernel for the CPU."""

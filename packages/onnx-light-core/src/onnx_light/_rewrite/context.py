@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from .._contract.kernel import Kernel
 from .._graph import Node
@@ -42,9 +42,23 @@ class Allowance:
     folded_bytes: int
 
 
+class Tally:
+    """How often one rewrite has changed the graph, and how often it was refused, by reason."""
+
+    def __init__(self) -> None:
+        self.fired = 0
+        self.refused: dict[str, int] = {}
+
+    def refuse(self, reason: str) -> Literal[False]:
+        self.refused[reason] = self.refused.get(reason, 0) + 1
+        return False
+
+
 class Context(NamedTuple):
     inference: Inference
     kernels: Kernels
     allowance: Allowance
     precision: str = "float32"
     opset: int = SESSION_OPSET
+    tallies: dict[tuple[str, str], Tally] | None = None
+    """If given, it receives one for each library and name of a rewrite."""

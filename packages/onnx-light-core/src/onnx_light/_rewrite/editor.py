@@ -13,7 +13,7 @@ from .._contract.kernel import Kernel
 from .._contract.libraries import BUILTIN
 from .._graph import Dim, Graph, Node, Value, canonical_domain
 from .._graph.graph import in_running_order, position_of
-from .context import Context
+from .context import Context, Tally
 
 Input: TypeAlias = Value | Array | np.generic | None
 
@@ -50,6 +50,9 @@ class Editor:
         self._kernels = context.kernels
         self._library = library
         self._rewrite = rewrite
+        self._tally = Tally()
+        if context.tallies is not None:
+            self._tally = context.tallies.setdefault((library, rewrite), self._tally)
 
     @property
     def inputs(self) -> list[Value]:
@@ -152,6 +155,7 @@ class Editor:
         """Returns False if the node has a `guard`; `explain()` then names this rewrite as displaced."""
         if guard := self._kernels.guard(node, self._library):
             self.note(node, f"{guard} displaced the rewrite {self._rewrite!r} of {self._library}")
+            self._tally.refuse(f"{guard} must run")
         return not guard
 
     def replace(self, old: Value | Sequence[Value], new: Value | Sequence[Value]) -> bool:
@@ -165,17 +169,25 @@ class Editor:
         pairs, roots = [], []
         for before, after in zip(old_values, new_values, strict=True):
             if before.dtype and after.dtype and before.dtype != after.dtype:
-                return False
+                return self._tally.refuse(
+                    f"the new value is {after.dtype.name}, and the old {before.dtype.name}"
+                )
             if before is not after:
                 pairs.append((before, after))
                 if before.producer:
                     roots.append(before.producer)
         graph, added = self._graph, self.unattached(new_values)
-        if not roots or not all(map(self._kernels.accepts, added)):
-            return False
+        if not roots:
+            return self._tally.refuse("no node computes the old value, or it is the new one")
+        for node in added:
+            if not self._kernels.accepts(node):
+                return self._tally.refuse(
+                    f"no kernel takes the new {node.domain or 'ai.onnx'}:{node.op_type}"
+                )
         if not self._may_bypass(roots, new_values, added):
             return False
 
+        self._tally.fired += 1
         for before, after in pairs:
             if after.producer in added:
                 after.name, after.dtype = before.name, after.dtype or before.dtype
@@ -194,6 +206,7 @@ class Editor:
 
     def merge(self, node: Node, earlier: Node) -> None:
         """Drops a node in favour of an earlier one that computes the same outputs."""
+        self._tally.fired += 1
         for old, new in zip(node.outputs, earlier.outputs, strict=True):
             self._graph.redirect(old, new)
         if len(earlier.sources) < _MOST_SOURCES:
@@ -202,6 +215,7 @@ class Editor:
 
     def rewire(self, node: Node, inputs: Sequence[Value | None]) -> None:
         """Gives a node other inputs. It keeps its name, its kernel, and what is known of its outputs."""
+        self._tally.fired += 1
         for new in self.unattached([value for value in inputs if value]):
             self._graph.add(new, node.position)
         producers = [value.producer for value in node.inputs if value and value.producer]
@@ -223,6 +237,7 @@ class Editor:
 
     def inline_subgraph(self, node: Node, attribute: str) -> None:
         """Replaces a node by one run of its subgraph that takes no inputs, such as the branch of an If."""
+        self._tally.fired += 1
         subgraph: Graph = node.attributes[attribute]
         first_capture = len(node.inputs) - node.captures
         outer = {inner: node.input(first_capture + position) for position, inner in subgraph.captured.items()}
@@ -279,6 +294,12 @@ class Editor:
                 pending += node.inputs
         return in_running_order(list(found)) if len(found) > 1 else list(found)
 
+    def _is_only_moved(self, node: Node, added: list[Node]) -> bool:
+        """Returns whether the node's kernel takes any layout, and gets a new node that is like this one."""
+        alike = [new for new in added if new.op_type == node.op_type and _types(new) == _types(node)]
+        kernel = self._kernels.kernel_for(node) if alike and self.guard(node) else None
+        return bool(kernel and kernel.any_layout and any(self.kernel(new) is kernel for new in alike))
+
     def _may_bypass(self, roots: list[Node], new_values: list[Value], added: list[Node]) -> bool:
         """Checks the nodes between the old values and those that the new ones are made from."""
         boundary: set[Value | None] = set(new_values)
@@ -288,7 +309,8 @@ class Editor:
         allowed = True
         while pending and len(covered) < _LOOK_BACK:
             node = pending.pop()
-            allowed &= self.may_remove(node)  # It goes on after a refusal, so that each node gets its note.
+            # It goes on after a refusal, so that each node gets its note.
+            allowed &= self._is_only_moved(node, added) or self.may_remove(node)
             if node.op_type in ("Shape", "Size"):
                 continue
             for value in node.inputs:
@@ -298,6 +320,10 @@ class Editor:
                     covered.add(value.producer)
                     pending.append(value.producer)
         return allowed
+
+
+def _types(node: Node) -> list[object]:
+    return [value and value.dtype for value in node.inputs]
 
 
 def _main_node(added: list[Node], replaced: list[Node]) -> Node:

@@ -16,6 +16,8 @@ class Phase(enum.IntEnum):
     """Arithmetic in float16 becomes arithmetic in float32."""
     CANONICAL = 200
     """What exporters spell out becomes one operator."""
+    STANDARD = 250
+    """The default. Spelled-out forms have been recognised, and nothing has been fused yet."""
     ATTENTION = 300
     """Attention takes its matrix products before anything else does."""
     QUANTIZED = 350

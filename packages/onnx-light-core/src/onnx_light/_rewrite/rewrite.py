@@ -23,7 +23,7 @@ class Rewrite:
 
     name: str
     apply: Callable[[Editor], object]
-    order: int = Phase.LAYOUT
+    order: int = Phase.STANDARD
     """A `Phase`, or any number between two. Lower ones come first."""
 
 
@@ -33,7 +33,9 @@ def pattern(
 ) -> Callable[[Callable[[Editor, Match], object]], Rewrite]: ...
 @overload
 def pattern(*op_types: str, order: int = ...) -> Callable[[Callable[[Editor, Node], object]], Rewrite]: ...
-def pattern(*wanted: Any, order: int = Phase.LAYOUT) -> Callable[[Callable[[Editor, Any], object]], Rewrite]:
+def pattern(
+    *wanted: Any, order: int = Phase.STANDARD
+) -> Callable[[Callable[[Editor, Any], object]], Rewrite]:
     """Makes a Rewrite of a function that is called for each match of a formula, or each node of operators.
 
     An operator is spelled `Op` or `domain:Op`.

@@ -28,12 +28,13 @@ StepObserver: TypeAlias = Callable[[Plan, int, list[Any], list[Any]], None]
 BodyObserver: TypeAlias = Callable[[int, int, list[Any], list[Any]], None]
 """It is the same for subgraphs, with the plan's `native.id`. Index -1 announces a run, with its inputs."""
 
+_RUN_HOOKS = [f"onnx_light_{name}" for name in ("before_run", "after_step", "after_run", "run_failed")]
 _USUAL = Variant()
 _MOST_FURTHER_PLANS = 8  # Each may hold packed weights of its own.
 
 
 class Engine:
-    """It builds the usual plan at once, and the others when a run first needs them. It calls no hook."""
+    """It builds the usual plan at once, and the others when a run first needs them."""
 
     def __init__(self, builder: Builder, settings: Settings, *, cached: bool = True) -> None:
         self.builder = builder
@@ -51,9 +52,7 @@ class Engine:
         self.recorder: Recorder | None = None
         """While there is one, it receives the step times of every run."""
         hooks = self.hooks = builder.registry.hook
-        self.has_run_hooks = bool(
-            hooks.onnx_light_before_run.get_hookimpls() or hooks.onnx_light_after_run.get_hookimpls()
-        )
+        self.has_run_hooks = any(getattr(hooks, name).get_hookimpls() for name in _RUN_HOOKS)
         self._building = ForkSafeLock()
 
     @property
@@ -70,6 +69,28 @@ class Engine:
 
         settings = replace(self.settings, threads=threads or self.settings.threads)
         return pack(self.builder, vars(settings), self.plan.steps, nearby=nearby)
+
+    def with_hooks(
+        self, session: object, feeds: Mapping[str, Any], run: Callable[[StepObserver | None], list[Any]]
+    ) -> list[Any]:
+        """Calls `run` between the plugins' hooks. Nothing else in the engine calls them."""
+        if not self.has_run_hooks:
+            return run(None)
+        hooks = self.hooks
+
+        def on_step(plan: Plan, index: int, inputs: list[Any], outputs: list[Any]) -> None:
+            hooks.onnx_light_after_step(
+                session=session, step=plan.steps[index], inputs=inputs, outputs=outputs
+            )
+
+        hooks.onnx_light_before_run(session=session, feeds=feeds)
+        try:
+            outputs = run(on_step if hooks.onnx_light_after_step.get_hookimpls() else None)
+        except Exception as error:
+            hooks.onnx_light_run_failed(session=session, feeds=feeds, error=error)
+            raise
+        hooks.onnx_light_after_run(session=session, feeds=feeds, outputs=outputs)
+        return outputs
 
     def run(
         self,

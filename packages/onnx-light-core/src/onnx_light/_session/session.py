@@ -48,11 +48,13 @@ class InferenceSession(OrtMethods):
         threads: By default as in `sess_options`, or else the cores that this process may use.
         kernels: For this session only; they win over everything.
         plugins: For this session only: names of `onnx_light.session_kernels` entry points, or plugin objects.
+            A pair of one and a dict gives it options.
         libraries: The only libraries to use, in order of preference.
         optimize: False turns folding and fusion off.
         precision: "bfloat16" lets matrix products round their operands, where the processor is faster so.
         memory_limit: The most bytes that the tensors of its runs may take at once, weights aside.
         limits: Bounds on what loading the model may take.
+        device: Such as "GPU0". Its kernels come first, and the CPU's run the other nodes.
         plan_cache: A folder in which to keep the plan and its packed weights for later sessions. By default
             it is ONNX_LIGHT_PLAN_CACHE, and if that is not set there is none.
         path_or_bytes: onnxruntime's name for `model`.
@@ -75,6 +77,7 @@ class InferenceSession(OrtMethods):
         precision: str = "float32",
         memory_limit: int | None = None,
         limits: Limits | None = None,
+        device: str | int = "CPU",
         plan_cache: str | os.PathLike[str] | None = None,
         path_or_bytes: ModelLike | None = None,
         disabled_optimizers: Iterable[str] | None = None,
@@ -97,6 +100,7 @@ class InferenceSession(OrtMethods):
             precision=precision,
             memory_limit=memory_limit,
             limits=limits,
+            device=device,
             plan_cache=plan_cache,
             disabled_optimizers=disabled_optimizers,
         )
@@ -137,7 +141,7 @@ class InferenceSession(OrtMethods):
         source, kernels, registered, fields = unpack(state)
         settings = Settings(**fields)
         builder = settings.builder(
-            source, Registry(kernels, settings.plugins, settings.libraries, registered)
+            source, Registry(kernels, settings.plugins, settings.libraries, registered, settings.device)
         )
         engine = Engine(builder, settings)
         check_external_data(state, source)
@@ -170,13 +174,12 @@ class InferenceSession(OrtMethods):
                 pass  # These feeds need another plan, which the engine finds.
         if not (run_options is None or isinstance(run_options, RunOptions)):
             raise InputError(f"run_options must be an onnx_light.RunOptions, not {run_options!r}")
-        engine = self.engine
-        if engine.has_run_hooks:
-            engine.hooks.onnx_light_before_run(session=self, feeds=input_feed)
-        outputs = engine.run(output_names, input_feed, control=run_options.control if run_options else None)
-        if engine.has_run_hooks:
-            engine.hooks.onnx_light_after_run(session=self, feeds=input_feed, outputs=outputs)
-        return outputs
+        engine, control = self.engine, run_options.control if run_options else None
+        return engine.with_hooks(
+            self,
+            input_feed,
+            lambda on_step: engine.run(output_names, input_feed, control=control, on_step=on_step),
+        )
 
     _run_unwrapped = run
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from .._base.cores import default_threads
 from .._base.errors import InputError
 from .._choose.tuned_values import ActiveValues
-from .._contract.kernel import Kernel
+from .._contract.kernel import CPU, Kernel, device_number
 from .._limits import Limits
 from .._native import Resources, set_usable_cores
 from .._ort.config_entries import effects_of
@@ -46,6 +46,7 @@ class Settings:
     """In bytes. 0 means no limit."""
     limits: Limits
     flush_denormals: bool = False
+    device: int = CPU
     plan_cache: str | None = None
     """An absolute path. With None the environment decides, in whichever process runs the session."""
 
@@ -82,6 +83,7 @@ def configure(
     precision: str = "float32",
     memory_limit: int | None = None,
     limits: Limits | None = None,
+    device: str | int = "CPU",
     plan_cache: str | os.PathLike[str] | None = None,
     disabled_optimizers: Iterable[str] | None = None,
 ) -> tuple[Builder, Settings]:
@@ -115,9 +117,10 @@ def configure(
         memory_limit=memory_limit or 0,
         limits=limits or Limits(),
         flush_denormals=effects.flush_denormals,
+        device=device_number(device),
         plan_cache=None if plan_cache is None else cache_folder(plan_cache),
     )
-    registry = Registry(kernels or (), settings.plugins, settings.libraries)
+    registry = Registry(kernels or (), settings.plugins, settings.libraries, device=settings.device)
     return settings.builder(open_source(model, effects.external_folder), registry), settings
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from .._plan.stacked_cache import halves, is_stacked
 from .masks import check_countable, counts_only
 
 if TYPE_CHECKING:
+    from .engine import StepObserver
     from .session import InferenceSession
 
 _MASK, _POSITIONS = "attention_mask", "position_ids"
@@ -277,11 +279,20 @@ class State:
         `attention_mask` and `position_ids` may be left out. A paired input that is fed replaces what is kept.
         `last_logits` overrides the state's own setting for this run.
         """
-        engine = self._engine
         if not isinstance(feeds, Mapping):
             raise InputError(f"the feeds must map input names to values, and are a {type(feeds).__name__}")
-        if engine.has_run_hooks:
-            engine.hooks.onnx_light_before_run(session=self._session, feeds=feeds)
+        before = self._values, self._mask, self._length
+        try:
+            return self._engine.with_hooks(
+                self._session, feeds, functools.partial(self._run, feeds, last_logits)
+            )
+        except BaseException:  # A hook may fail after the run itself.
+            self._values, self._mask, self._length = before
+            raise
+
+    def _run(
+        self, feeds: Mapping[str, Any], last_logits: bool | None, on_step: StepObserver | None
+    ) -> list[Any]:
         given = self._unstacked(self._coerced(feeds))
         batch, count = self._extent(given)
         length = self._past_length(given)
@@ -303,7 +314,8 @@ class State:
                 _CACHE_BRANCH, np.full([1] * len(self._inputs[_CACHE_BRANCH].shape or ()), length > 0)
             )
         last_logits = self._last_logits if last_logits is None else last_logits
-        results = engine.execute(self._variant(last_logits), complete, kept=list(self._kept.values()))[1]
+        variant, positions = self._variant(last_logits), list(self._kept.values())
+        results = self._engine.execute(variant, complete, kept=positions, on_step=on_step)[1]
 
         if last_logits:
             position = self._find_logits()
@@ -311,8 +323,6 @@ class State:
             if np.ndim(logits) == 3 and logits.shape[1] > 1:  # The plan could not cut the last position out.
                 results[position] = logits[:, -1:].copy()
         outputs = [results[position] for position in self._shown]
-        if engine.has_run_hooks:
-            engine.hooks.onnx_light_after_run(session=self._session, feeds=feeds, outputs=outputs)
         values = {name: results[position] for name, position in self._kept.items()}
         for name in self._cross:  # From the second run on, a merged decoder gives an empty stand-in.
             if 0 in values[name].shape:

@@ -108,6 +108,7 @@ class ReferenceEvaluator:
         functions: Those that a graph or function calls.
         verbose: From 2 up, prints each node as it runs; from 3 up, its values too.
         new_ops: OpRun classes or kernels; they win over the runtime's.
+        plugins, threads: As for `InferenceSession`.
     """
 
     def __init__(
@@ -117,7 +118,13 @@ class ReferenceEvaluator:
         functions: Sequence[Any] | None = None,
         verbose: int = 0,
         new_ops: Sequence[Kernel | type] | None = None,
+        *,
+        plugins: Iterable[object] = (),
+        threads: int | None = None,
     ) -> None:
+        if isinstance(plugins, str):
+            raise InputError(f"plugins must be a list of names, not {plugins!r}")
+        self._plugins, self._threads = list(plugins), threads
         self.verbose = verbose
         self.proto_ = proto
         self._given = opsets, functions or ()
@@ -214,7 +221,8 @@ class ReferenceEvaluator:
             own = tuple(replace(k, library=SESSION) for k in (*self._custom.values(), *replaced))
             session = InferenceSession(
                 (Source(bound) if bound else self._source).with_input_types(dict(retyped)),
-                plugins=list[Any]([Library(SESSION, kernels=own)]),
+                plugins=[Library(SESSION, kernels=own), *self._plugins],
+                threads=self._threads,
                 optimize=optimize,
             )
             if len(sessions) >= _MOST_SESSIONS:

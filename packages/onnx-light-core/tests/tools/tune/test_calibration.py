@@ -12,7 +12,7 @@ import pytest
 from tuning_helpers import cache_file, chain, command, demo  # noqa: F401
 
 import onnx_light
-from onnx_light import DType
+from onnx_light import DType, tools
 from onnx_light._choose.tuning_keys import Tunable
 from onnx_light._tools import timer
 
@@ -220,3 +220,13 @@ def test_native_kernels_inside_a_branch_are_found(tune):
     data = tune(model, "--dim", "n=100", "--library", "onnx_light")
     assert {schema["kernel"] for schema in data["schemas"]} == {"ai.onnx:Abs", "ai.onnx:Softmax"}
     assert data["trials"] >= 3 and data["speedup"] >= 1
+
+
+def test_a_kernel_of_one_session_is_tuned_from_python(demo):
+    demo.add("Step", lambda size, block: 10 + abs(block - 8))
+    kernels, model = list(demo.kernels), chain("Step")
+    result = tools.tune(model, kernels=kernels)
+    (entry,) = result["schemas"]
+    assert (entry["library"], entry["after"]) == ("session", {"block": 8})
+    onnx_light.InferenceSession(model, kernels=kernels).run(None, {"v0": np.zeros(16, np.float32)})
+    assert demo.calls[-1][2] == {"block": 8}

@@ -1,7 +1,7 @@
 // The inner loops of decoding. They read a cache where it lies, since each row is used only a few times.
 #pragma once
 
-#include "simd/target.h"
+#include <onnx_light_cpu/simd/target.h>
 
 namespace onnx_light_cpu {
 

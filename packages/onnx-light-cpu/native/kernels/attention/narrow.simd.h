@@ -2,7 +2,7 @@
 // so the vectors run along the queries: no lane is idle, and no sum goes across lanes.
 #pragma once
 
-#include "simd/target.h"
+#include <onnx_light_cpu/simd/target.h>
 
 namespace onnx_light_cpu {
 

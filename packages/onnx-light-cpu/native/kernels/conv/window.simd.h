@@ -2,8 +2,8 @@
 // `n` channels from `c` on: Start(c, n), Take(total, x, tap, c, n) and Finish(total).
 #pragma once
 
+#include <onnx_light_cpu/simd/vec.h>
 #include "kernels/conv/window_run.h"
-#include "simd/vec.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 

@@ -1,7 +1,7 @@
 // The unit of work of depthwise convolutions and pools, whose vectors run along the channels.
 #pragma once
 
-#include "simd/target.h"
+#include <onnx_light_cpu/simd/target.h>
 
 namespace onnx_light_cpu {
 

@@ -1,7 +1,7 @@
 // The transforms of Winograd's F(4x4, 3x3), for channels-last images.
 #pragma once
 
-#include "simd/target.h"
+#include <onnx_light_cpu/simd/target.h>
 
 namespace onnx_light_cpu {
 

@@ -4,9 +4,9 @@
 
 #include <type_traits>
 
+#include <onnx_light_cpu/simd/loops.h>
+#include <onnx_light_cpu/simd/vec_math.h>
 #include "simd/half.h"
-#include "simd/loops.h"
-#include "simd/vec_math.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 namespace {

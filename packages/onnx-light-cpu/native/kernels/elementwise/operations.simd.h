@@ -1,8 +1,8 @@
 // The element-wise operations on floats. operations.simd.cpp has the one table of them.
 #pragma once
 
+#include <onnx_light_cpu/simd/target.h>
 #include "simd/activation.h"
-#include "simd/target.h"
 
 namespace onnx_light_cpu {
 

@@ -1,7 +1,7 @@
 // The inner loops of depthwise convolutions and pools over 8-bit channels-last images.
 #pragma once
 
-#include "simd/target.h"
+#include <onnx_light_cpu/simd/target.h>
 
 namespace onnx_light_cpu {
 

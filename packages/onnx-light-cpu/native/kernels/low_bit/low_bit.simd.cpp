@@ -338,6 +338,7 @@ void MultiplyFloats(const PanelProduct& p, const LowBitPanel& b) {
 
 }  // namespace
 
-extern const LowBitTable kLowBit = {Interleave, FitHalves, ToHalves, Quantize, MultiplyQuantized, MultiplyFloats};
+extern const LowBitTable kLowBit = {Interleave, FitHalves,         ToHalves,
+                                    Quantize,   MultiplyQuantized, MultiplyFloats};
 
 }  // namespace onnx_light_cpu::OL_TARGET

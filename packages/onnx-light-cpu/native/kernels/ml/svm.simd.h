@@ -1,7 +1,7 @@
 // The inner loop of support vector machines.
 #pragma once
 
-#include "simd/target.h"
+#include <onnx_light_cpu/simd/target.h>
 
 namespace onnx_light_cpu {
 

@@ -1,6 +1,6 @@
 #include "kernels/recurrent/linear_attention.simd.h"
 
-#include "simd/loops.h"
+#include <onnx_light_cpu/simd/loops.h>
 
 namespace onnx_light_cpu::OL_TARGET {
 namespace {

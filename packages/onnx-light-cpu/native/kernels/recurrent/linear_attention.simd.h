@@ -1,7 +1,7 @@
 // The inner loops of the layers of linear-attention models.
 #pragma once
 
-#include "simd/target.h"
+#include <onnx_light_cpu/simd/target.h>
 
 namespace onnx_light_cpu {
 

@@ -1,6 +1,6 @@
 #include "kernels/reduction/reductions.simd.h"
 
-#include "simd/vec_math.h"
+#include <onnx_light_cpu/simd/vec_math.h>
 
 namespace onnx_light_cpu::OL_TARGET {
 namespace {

@@ -1,7 +1,7 @@
 // One pass over a block of values, in float. reductions.cpp keeps blocks short and joins them in double.
 #pragma once
 
-#include "simd/target.h"
+#include <onnx_light_cpu/simd/target.h>
 
 namespace onnx_light_cpu {
 

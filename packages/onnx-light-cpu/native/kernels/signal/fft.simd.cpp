@@ -1,6 +1,6 @@
 #include "kernels/signal/fft.simd.h"
 
-#include "simd/vec.h"
+#include <onnx_light_cpu/simd/vec.h>
 
 namespace onnx_light_cpu::OL_TARGET {
 namespace {

@@ -2,7 +2,7 @@
 // of a strong frequency would show in the weak ones.
 #pragma once
 
-#include "simd/target.h"
+#include <onnx_light_cpu/simd/target.h>
 
 namespace onnx_light_cpu {
 

@@ -1,7 +1,7 @@
 #include "kernels/softmax/softmax.simd.h"
 
-#include "simd/loops.h"
-#include "simd/vec_math.h"
+#include <onnx_light_cpu/simd/loops.h>
+#include <onnx_light_cpu/simd/vec_math.h>
 
 namespace onnx_light_cpu::OL_TARGET {
 namespace {

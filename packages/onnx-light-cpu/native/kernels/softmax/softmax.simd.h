@@ -1,7 +1,7 @@
 // The inner loops of Softmax, which attention uses too. An output may be the same memory as an input.
 #pragma once
 
-#include "simd/target.h"
+#include <onnx_light_cpu/simd/target.h>
 
 namespace onnx_light_cpu {
 

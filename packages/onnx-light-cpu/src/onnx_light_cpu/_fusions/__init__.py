@@ -16,23 +16,26 @@ from .int8 import epilogue as int8_epilogue
 from .int8 import layout as int8_layout
 from .matmul import flattened, half_weights, linear
 
-_PHASES: dict[Phase, list[Rewrite]] = {
+_PHASES: dict[int, list[Rewrite]] = {
     Phase.STORED: [microsoft.spell_out_microsoft_operators, half_weights.keep_float16_weights],
     Phase.WIDEN: [half.cast_integers_through_float, half.widen_float16, chains.expand_plugin_operators],
     Phase.CANONICAL: [
         activations.gelu,
         activations.swish,
-        activations.affine_hard_swish,
         activations.microsoft_gelu,
         convolution.padded_convolution,
         flattened.flattened_product,
         ml.encode_constant,
-        ml.join_one_hot_encoders,
         ml.number_the_classes,
         normalization.layer_normalization,
         normalization.rms_normalization,  # It would also match the end of a layer normalization.
         normalization.batch_normalization,
         normalization.group_normalization,
+    ],
+    # These make operators of our own, so they wait for the patterns that expect standard ones.
+    Phase.STANDARD + 10: [
+        activations.affine_hard_swish,
+        ml.join_one_hot_encoders,
         rotary.rotary_embedding,
         microsoft_attention.projecting_attention,
         microsoft_attention.quantized_attention,

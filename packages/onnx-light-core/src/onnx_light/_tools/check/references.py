@@ -17,6 +17,7 @@ from onnx.reference import ReferenceEvaluator
 
 from ..._base.dtypes import DType
 from ..._choose.reference import known_fault
+from ..._contract.kernel import CPU
 from ..._contract.libraries import BUILTIN
 from ..._graph import canonical_domain
 from ..._plugins.library import Library
@@ -32,10 +33,14 @@ THREADS = 2  # With two, a kernel goes down its parallel path on any machine.
 _SLOW_ELEMENTS = 5000  # onnx.reference is spared larger inputs, unless there is a doubt to settle.
 
 
-def open_session(case: Case, *libraries: Library, optimize: bool = False) -> InferenceSession:
+def open_session(
+    case: Case, *libraries: Library, optimize: bool = False, device: int = CPU
+) -> InferenceSession:
     """The session has these libraries alone."""
     own: list[Any] = list(libraries)
-    return InferenceSession(case.model, threads=THREADS, plugins=own, libraries=[], optimize=optimize)
+    return InferenceSession(
+        case.model, threads=THREADS, plugins=own, libraries=[], optimize=optimize, device=device
+    )
 
 
 def _largest_input(case: Case) -> int:

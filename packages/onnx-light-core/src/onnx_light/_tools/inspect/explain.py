@@ -27,6 +27,25 @@ class Unsupported:
 
 
 @dataclass(frozen=True)
+class RewriteCount:
+    library: str
+    name: str
+    fired: int
+    """How often it changed the graph."""
+    refused: dict[str, int]
+    """How often it was kept from that, by reason."""
+
+
+@dataclass(frozen=True)
+class Declined:
+    """Nodes that a kernel of the user's own libraries left to others."""
+
+    kernel: str
+    nodes: list[str]
+    reasons: list[str]
+
+
+@dataclass(frozen=True)
 class Explanation:
     inputs: tuple[NodeArg, ...]
     outputs: tuple[NodeArg, ...]
@@ -34,6 +53,9 @@ class Explanation:
     steps: tuple[Step, ...]
     """It is empty if anything is unsupported."""
     unsupported: tuple[Unsupported, ...]
+    rewrites: tuple[RewriteCount, ...] = ()
+    """Those that did or tried anything, and all of the user's own libraries."""
+    declined: tuple[Declined, ...] = ()
     plan_cache: str | None = None
     """Whether the plan was loaded from the cache or stored there, or why neither. None without a cache."""
 
@@ -78,4 +100,9 @@ def explain(model: Model, **options: Any) -> Explanation:
                 raise
             return explanation
     explanation = _explanation(engine.interface, tuple(engine.plan.steps), ())
-    return replace(explanation, plan_cache=engine.cache.status if engine.cache else None)
+    return replace(
+        explanation,
+        rewrites=tuple(RewriteCount(**fields) for fields in engine.interface.rewrites),
+        declined=tuple(Declined(**fields) for fields in engine.interface.declines),
+        plan_cache=engine.cache.status if engine.cache else None,
+    )

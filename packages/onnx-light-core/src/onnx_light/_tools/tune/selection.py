@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,16 +10,17 @@ from ..._base.dtypes import DType
 from ..._base.errors import InputError, OnnxLightError, suggest
 from ..._choose.tuned_values import ActiveValues
 from ..._choose.tuning_keys import Tunable
-from ..._contract.kernel import CPU, UNDEFINED_DEVICE, Kernel, device_name
+from ..._contract.kernel import CPU, Kernel, device_name, device_number
 from ..._contract.libraries import BUILTIN, REFERENCE, USER
 from ..._plugins.discovery import SESSION_GROUP, plugins
+from ..._plugins.entry_points import normalized
 from ..._plugins.registry import registered_kernels
 
 _ALL = "all"
+_CORE_PACKAGES = ("onnx-light-core", "onnx-light")
 _NATIVE_BUILTINS = "onnx_kernels"
-_LAST_GPU = 8191
 # These are known even where nothing registers them, so that one script serves every machine.
-_IMPLEMENTATIONS = ("portable", "python", "none", "sse2", "avx", "avx2", "avx512", "neon")
+_IMPLEMENTATIONS = ("portable", "python", "c", "none", "sse2", "avx", "avx2", "avx512", "neon")
 
 
 def identifier(kernel: Kernel) -> str:
@@ -37,17 +37,16 @@ def _spelled(what: str, name: str, known: Collection[str]) -> str:
     raise InputError(f"there is no {what} {name!r}.{hint}")
 
 
-def _device(text: str) -> int:
-    named = {"cpu": CPU, "undefined": UNDEFINED_DEVICE}
-    if text.lower() in named:
-        return named[text.lower()]
-    match = re.fullmatch(r"(?:gpu)?([0-9]{1,9})|(-[12])", text.lower())
-    if match and int(match[1] or match[2]) <= _LAST_GPU:
-        return int(match[1] or match[2])
-    raise InputError(
-        f"there is no device {text!r}: expected CPU, Undefined, GPU0 to GPU{_LAST_GPU}, or a number "
-        f"from -2 to {_LAST_GPU}.{'' if match else suggest(text, ['CPU', 'Undefined', 'GPU0'])}"
-    )
+def _library_of_package(name: str, known: Collection[str]) -> str | None:
+    """Returns the library that pip's package of this name has, unless a library is called so itself."""
+    if name.lower() in map(str.lower, known):
+        return None
+    package = normalized(name)
+    points = [point for group in plugins().entry_points.values() for point in group.values()]
+    libraries = sorted({point.name for point in points if point.package.name == package})
+    if len(libraries) > 1:
+        raise InputError(f"the package {name} has several libraries, so name one: {', '.join(libraries)}")
+    return BUILTIN if package in _CORE_PACKAGES else next(iter(libraries), None)
 
 
 def _dtype(text: str) -> DType:
@@ -77,7 +76,8 @@ class Selection:
         if library is not None:
             points = state.entry_points
             known = {*(found.name for found in state.active()), REFERENCE, USER, _NATIVE_BUILTINS}
-            library = _spelled("library", library, known.union(*points.values()))
+            known = known.union(*points.values())
+            library = _spelled("library", _library_of_package(library, known) or library, known)
             if library in state.failures:
                 raise OnnxLightError(f"the library {library!r} did not load: {state.failures[library]}")
             if library in points[SESSION_GROUP] and library not in state.disabled:
@@ -87,7 +87,7 @@ class Selection:
         return cls(
             kernels,
             library,
-            None if device is None else _device(device),
+            None if device is None else device_number(device),
             None if dtype is None else _dtype(dtype),
             impl,
         )
@@ -112,8 +112,9 @@ class Selection:
             and self.implementation in (None, kernel.implementation)
         )
 
-    def identifiers(self) -> list[str]:
-        return sorted({identifier(kernel) for kernel in self.kernels if self._fits(kernel)})
+    def identifiers(self, *, native: bool | None = None) -> list[str]:
+        fitting = (kernel for kernel in self.kernels if self._fits(kernel))
+        return sorted({identifier(kernel) for kernel in fitting if native in (None, kernel.native)})
 
     def resolve(self, names: Iterable[str]) -> list[str]:
         """Returns the identifiers that the names stand for, in the selected library and device."""

@@ -28,6 +28,8 @@ enum { OL_KERNEL_STRIDED_INPUTS = 1 };
 /* The kernel heeds OlApi.is_restoring, and keeps no pointer in memory from `keep`. A plan cache then stores
  * that memory. For other kernels it stores the constants, and they pack again in each session. */
 enum { OL_KERNEL_RESTORES = 2 };
+/* It takes its operands in any order of axes, as an element-wise kernel does, and so in any layout. */
+enum { OL_KERNEL_ANY_LAYOUT = 4 };
 
 /* Only the runtime makes tensors. Types narrower than a byte take one byte an element. */
 typedef struct OlTensor {

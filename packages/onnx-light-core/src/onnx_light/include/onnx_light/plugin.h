@@ -14,6 +14,15 @@ struct Parameter {
   std::vector<int64_t> candidates;  // Calibration tries these values.
 };
 
+// Returns "<library>:<device>:<domain>:<op_type>". In C++, the library of the built-ins is "onnx_kernels".
+inline std::string KernelName(const OlKernel& kernel) {
+  const std::string library = kernel.library;
+  std::string device = "GPU" + std::to_string(kernel.device);
+  if (kernel.device < 0) device = kernel.device == OL_DEVICE_CPU ? "CPU" : "Undefined";
+  return (library == "onnx_light" ? "onnx_kernels" : library) + ":" + device + ":" +
+         (*kernel.domain ? kernel.domain : "ai.onnx") + ":" + kernel.op_type;
+}
+
 // One kernel's registration. Strings are not copied: pass literals.
 class KernelEntry {
  public:
@@ -63,6 +72,16 @@ class KernelEntry {
   }
   KernelEntry& StridedInputs() {
     kernel_.flags |= OL_KERNEL_STRIDED_INPUTS;
+    return *this;
+  }
+  // See OL_KERNEL_ANY_LAYOUT.
+  KernelEntry& AnyLayout() {
+    kernel_.flags |= OL_KERNEL_ANY_LAYOUT;
+    return *this;
+  }
+  // Makes it a kernel of "GPU<number>", which only sessions that ask for that device use.
+  KernelEntry& Gpu(int number) {
+    kernel_.device = number;
     return *this;
   }
   // See OL_KERNEL_RESTORES.

@@ -22,4 +22,25 @@ inline PyObject* ExportKernels(const KernelList& kernels) {
   return PyCapsule_New(const_cast<OlKernelList*>(kernels.get()), OL_KERNELS_CAPSULE, nullptr);
 }
 
+// Returns a new module whose attribute `kernels` is that capsule, for the kernels that `add` lists.
+inline PyObject* NewKernelModule(const char* name, const char* library, const char* implementation,
+                                 void (*add)(KernelList& list)) {
+  // Both must outlive every session, so they are never freed.
+  auto* definition =
+      new PyModuleDef{PyModuleDef_HEAD_INIT, name, nullptr, -1, nullptr, nullptr, nullptr, nullptr, nullptr};
+  auto* list = new KernelList(library, implementation);
+  add(*list);
+  PyObject* capsule = ExportKernels(*list);
+  PyObject* module = capsule ? PyModule_Create(definition) : nullptr;
+  if (module && PyModule_AddObjectRef(module, "kernels", capsule) < 0) Py_CLEAR(module);
+  Py_XDECREF(capsule);
+  return module;
+}
+
 }  // namespace onnx_light::core::runtime
+
+// Defines the extension module of that name. `add_kernels` is a function that takes a KernelList&.
+#define OL_PYTHON_MODULE(module, library, add_kernels)                                            \
+  PyMODINIT_FUNC PyInit_##module() {                                                              \
+    return onnx_light::core::runtime::NewKernelModule(#module, library, "portable", add_kernels); \
+  }

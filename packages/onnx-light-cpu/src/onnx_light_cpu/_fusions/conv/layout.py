@@ -64,12 +64,16 @@ class Layout:
             moved = self._transposed[value] = self.editor.op("Transpose", full, perm=to_last(rank))
         return moved
 
+    def _takes_any_layout(self, node: Node) -> bool:
+        kernel = self.editor.kernel(node) if any(map(self.is_converted, node.inputs)) else None
+        return kernel is not None and kernel.any_layout
+
     def convert(self, node: Node) -> None:
         rank = node.outputs[0].rank if node.outputs else None
         if rank not in (3, 4, 5):
             return
         rule = self._rules.get((node.domain, node.op_type))
-        if rule is None and Trait.ELEMENT_WISE in node.traits:
+        if rule is None and (Trait.ELEMENT_WISE in node.traits or self._takes_any_layout(node)):
             rule = _element_wise
         if rule is None or (new := rule(self, node, rank)) is None:
             return
@@ -130,7 +134,7 @@ def _reshape(layout: Layout, node: Node, rank: int) -> Value | None:
 
 def _element_wise(layout: Layout, node: Node, rank: int) -> Value | None:
     convolution = private_source(node.optional(0), *_CONVOLUTIONS)
-    if convolution and (function := activation(node)):
+    if convolution and not layout.editor.guard(node) and (function := activation(node)):
         return _own_operator(layout, convolution, rank, **function.as_attributes())
     inputs = [value for value in node.inputs if value is not None]
     converted_ranks = {value.rank for value in inputs if layout.is_converted(value)}

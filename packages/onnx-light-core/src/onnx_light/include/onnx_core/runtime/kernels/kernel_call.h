@@ -12,6 +12,7 @@ class KernelCall {
  public:
   explicit KernelCall(OlCall* call) : call_(call) {}
 
+  OlCall* get() const { return call_; }
   size_t num_inputs() const { return call_->num_inputs; }
   size_t num_outputs() const { return call_->num_outputs; }
   int threads() const { return call_->threads; }

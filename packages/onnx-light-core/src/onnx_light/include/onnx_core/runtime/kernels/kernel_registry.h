@@ -10,7 +10,7 @@
 
 namespace onnx_light::core::runtime {
 
-enum class Device : int32_t { kUndefined = OL_DEVICE_UNDEFINED, kCPU = OL_DEVICE_CPU };
+enum class Device : int32_t { kUndefined = OL_DEVICE_UNDEFINED, kCPU = OL_DEVICE_CPU, kGPU0 = 0 };
 
 // Makes the kernel for one node, or throws Declined.
 using KernelFn = std::function<std::unique_ptr<KernelBase>(const KernelContext&)>;
@@ -22,6 +22,9 @@ void RegisterKernelFn(const std::string& domain, const std::string& op_type, Dev
 // Adds a library's kernels, which must live as long as the program. Adding a list again changes nothing.
 // Throws if the list was built for another ABI.
 void RegisterKernelList(const OlKernelList& list);
+
+// Returns the name of each registered kernel, built-in ones included, in order of preference.
+std::vector<std::string> RegisteredKernelNames();
 
 }  // namespace onnx_light::core::runtime
 

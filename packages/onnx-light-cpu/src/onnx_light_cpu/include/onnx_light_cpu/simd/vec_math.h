@@ -2,7 +2,7 @@
 // test_vector_math.py holds each function to the error given here. NaN always gives NaN.
 #pragma once
 
-#include "simd/vec.h"
+#include <onnx_light_cpu/simd/vec.h>
 
 namespace onnx_light_cpu::OL_TARGET {
 

@@ -2,7 +2,7 @@
 // arithmetic as the rest, so a result does not depend on its position.
 #pragma once
 
-#include "simd/vec.h"
+#include <onnx_light_cpu/simd/vec.h>
 
 namespace onnx_light_cpu::OL_TARGET {
 

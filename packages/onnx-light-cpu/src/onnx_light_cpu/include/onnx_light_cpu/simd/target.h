@@ -1,6 +1,6 @@
 // The instruction sets, and how a kernel reaches the functions that were compiled for this processor.
 //
-// Every *.simd.cpp file is compiled once for each target of CMakeLists.txt, with OL_TARGET as its
+// Every *.simd.cpp file is compiled once for each target, with OL_TARGET as its
 // namespace. Those files keep to raw pointers and to functions of that namespace: a template or inline
 // function from outside it might be the copy that the linker keeps, and then crash an older processor.
 #pragma once
@@ -14,6 +14,7 @@ namespace onnx_light_cpu {
 constexpr int kMaxLanes = 16;
 
 enum class SimdLevel { kNone, kSse2, kAvx, kAvx2, kAvx512, kNeon };
+constexpr const char* kLevelNames[] = {"none", "sse2", "avx", "avx2", "avx512", "neon"};
 
 // Returns the processor's best level, capped by ONNX_LIGHT_CPU_SIMD. Throws if that names no level.
 SimdLevel ActiveLevel();
@@ -22,6 +23,9 @@ const char* ActiveLevelName();
 bool HasByteDots();
 // Returns whether the active level has AVX-512's bfloat16 instructions.
 bool HasBfloat16();
+
+// The table of a plugin that has one element-wise function.
+using ArrayFunction = void (*)(const float* x, float* y, int64_t count);
 
 // Older compilers do not know AVX-VNNI.
 #if __has_include(<avxvnniintrin.h>)

@@ -5,7 +5,7 @@
 // whatever instructions the flags allow, so that its logic can be tested on any x86 processor.
 #pragma once
 
-#include "simd/target.h"
+#include <onnx_light_cpu/simd/target.h>
 
 #define OL_PASTE_(a, b) a##b
 #define OL_PASTE(a, b) OL_PASTE_(a, b)
