@@ -118,6 +118,7 @@ def session_key(builder: Builder) -> str:
     return digest_of(
         _model(builder),
         (builder.optimize, builder.precision, registry.device, builder.limits, resources.flush_denormals),
+        builder.skip_padding,
         (list(registry.rank), libraries, dependencies, sorted(settings)),
         sorted(tuned.stored.items()),
         (this_machine(resources.threads), processor_features()),

@@ -76,6 +76,11 @@ def add_session_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--device", default="CPU", help="such as GPU0, whose kernels then come first")
     group.add_argument("--precision", choices=PRECISIONS, default="float32", help="of matrix products")
+    group.add_argument(
+        "--skip-padding",
+        action=argparse.BooleanOptionalAction,
+        help="let an encoder give 0 at masked positions; by default it skips only what no output shows",
+    )
     group.add_argument("--no-optimize", action="store_true", help="turn folding and fusion off")
     add_plan_cache_argument(group)
 
@@ -119,6 +124,7 @@ def session_options(arguments: argparse.Namespace) -> dict[str, Any]:
         "precision": arguments.precision,
         "optimize": not arguments.no_optimize,
         "device": arguments.device,
+        "skip_padding": arguments.skip_padding,
         "plan_cache": arguments.plan_cache,
     }
 

@@ -115,7 +115,12 @@ def prepare(builder: Builder, variant: Variant) -> tuple[LoadedModel, Chooser, C
         store_as_float16(model, variant.half_cache)
     chooser, inference = new_chooser(builder, model.graph.inputs if variant.trust_names else ())
     context = Context(
-        inference, chooser, Allowance(builder.limits.folded_bytes), builder.precision, tallies={}
+        inference,
+        chooser,
+        Allowance(builder.limits.folded_bytes),
+        builder.precision,
+        skip_padding=builder.skip_padding,
+        tallies={},
     )
 
     def standard_body(node: Node) -> Body | None:

@@ -67,6 +67,7 @@ class Builder:
     optimize: bool
     precision: str
     limits: Limits
+    skip_padding: bool | None = None
 
     @functools.cached_property
     def weights(self) -> SharedWeights:

@@ -60,5 +60,6 @@ class Context(NamedTuple):
     allowance: Allowance
     precision: str = "float32"
     opset: int = SESSION_OPSET
+    skip_padding: bool | None = None
     tallies: dict[tuple[str, str], Tally] | None = None
     """If given, it receives one for each library and name of a rewrite."""

@@ -39,6 +39,8 @@ class Editor:
     ) -> None:
         self.precision = context.precision
         """The session's precision: "float32", or "bfloat16" if the user allows it."""
+        self.skip_padding = context.skip_padding
+        """Whether outputs may be 0 at masked positions. With None they may not; False skips nothing."""
         self.opset = context.opset
         """The opset of new standard nodes, unless `op` is given another."""
         self.allowance = context.allowance

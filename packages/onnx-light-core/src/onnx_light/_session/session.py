@@ -55,6 +55,8 @@ class InferenceSession(OrtMethods):
         memory_limit: The most bytes that the tensors of its runs may take at once, weights aside.
         limits: Bounds on what loading the model may take.
         device: Such as "GPU0". Its kernels come first, and the CPU's run the other nodes.
+        skip_padding: True lets an encoder compute only its real tokens, and give 0 at masked positions. By
+            default it does so only where no output has such positions, and with False never.
         plan_cache: A folder in which to keep the plan and its packed weights for later sessions. By default
             it is ONNX_LIGHT_PLAN_CACHE, and if that is not set there is none.
         path_or_bytes: onnxruntime's name for `model`.
@@ -78,6 +80,7 @@ class InferenceSession(OrtMethods):
         memory_limit: int | None = None,
         limits: Limits | None = None,
         device: str | int = "CPU",
+        skip_padding: bool | None = None,
         plan_cache: str | os.PathLike[str] | None = None,
         path_or_bytes: ModelLike | None = None,
         disabled_optimizers: Iterable[str] | None = None,
@@ -101,6 +104,7 @@ class InferenceSession(OrtMethods):
             memory_limit=memory_limit,
             limits=limits,
             device=device,
+            skip_padding=skip_padding,
             plan_cache=plan_cache,
             disabled_optimizers=disabled_optimizers,
         )

@@ -47,6 +47,7 @@ class Settings:
     limits: Limits
     flush_denormals: bool = False
     device: int = CPU
+    skip_padding: bool | None = None
     plan_cache: str | None = None
     """An absolute path. With None the environment decides, in whichever process runs the session."""
 
@@ -66,6 +67,7 @@ class Settings:
             optimize=self.optimize,
             precision=self.precision,
             limits=self.limits,
+            skip_padding=self.skip_padding,
         )
 
 
@@ -84,6 +86,7 @@ def configure(
     memory_limit: int | None = None,
     limits: Limits | None = None,
     device: str | int = "CPU",
+    skip_padding: bool | None = None,
     plan_cache: str | os.PathLike[str] | None = None,
     disabled_optimizers: Iterable[str] | None = None,
 ) -> tuple[Builder, Settings]:
@@ -101,6 +104,8 @@ def configure(
         threads = positive_integer("intra_op_num_threads", options.intra_op_num_threads)
     if memory_limit is not None:
         memory_limit = min(positive_integer("memory_limit", memory_limit), _LARGEST_MEMORY_LIMIT)
+    if not (skip_padding is None or isinstance(skip_padding, bool)):
+        raise InputError(f"skip_padding must be True, False or None, not {skip_padding!r}")
     if precision not in PRECISIONS:
         raise InputError(f"precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
     if not (limits is None or isinstance(limits, Limits)):
@@ -118,6 +123,7 @@ def configure(
         limits=limits or Limits(),
         flush_denormals=effects.flush_denormals,
         device=device_number(device),
+        skip_padding=skip_padding,
         plan_cache=None if plan_cache is None else cache_folder(plan_cache),
     )
     registry = Registry(kernels or (), settings.plugins, settings.libraries, device=settings.device)

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "kernels/attention/heads.h"
+#include "kernels/attention/padding.h"
 
 namespace onnx_light_cpu {
 namespace {
@@ -104,6 +105,7 @@ void AddAttentionKernels(KernelList& list) {
   AddMultiHeadAttention(list);
   AddGroupQueryAttention(list);
   AddRotaryEmbeddings(list);
+  AddPaddingKernels(list);
 }
 
 }  // namespace onnx_light_cpu

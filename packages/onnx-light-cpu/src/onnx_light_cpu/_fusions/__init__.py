@@ -7,7 +7,7 @@ from dataclasses import replace
 from onnx_light import Phase, Rewrite, Schema
 
 from . import low_bit, microsoft, ml, normalization, vision
-from .attention import attention, decoder, rotary
+from .attention import attention, decoder, padding, rotary
 from .attention import microsoft as microsoft_attention
 from .conv import convolution, layout
 from .elementwise import activations, chains, half
@@ -80,6 +80,7 @@ _PHASES: dict[int, list[Rewrite]] = {
         low_bit.merge_low_bit_projections,
         linear.merge_projections,
     ],
+    Phase.CHAIN - 10: [padding.skip_padding],  # It must see the Mul of a pooling, which a chain would hide.
     Phase.CHAIN: [ml.move_strings, normalization.residual_normalization, chains.element_wise_chain],
 }
 REWRITES = [replace(rewrite, order=phase) for phase, rewrites in _PHASES.items() for rewrite in rewrites]
@@ -95,6 +96,7 @@ SCHEMAS: list[Schema] = [
     *linear.SCHEMAS,
     *low_bit.SCHEMAS,
     *normalization.SCHEMAS,
+    *padding.SCHEMAS,
     *qdq_between.SCHEMAS,
     *rotary.SCHEMAS,
 ]
