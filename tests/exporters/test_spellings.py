@@ -98,6 +98,16 @@ def test_bert(path, dynamo):
     check(path, TOKENS, ENCODER)
 
 
+@both_exporters
+def test_a_reranker_skips_its_padding(path, dynamo):
+    model = transformers.BertForSequenceClassification(
+        transformers.BertConfig(vocab_size=50, num_labels=1, **WIDTHS)
+    )
+    export(model, path, TOKENS, dynamo, {0: "batch", 1: "sequence"})
+    steps = check(path, TOKENS, ENCODER | {"KeptPositions": 1, "Linear": 4 * LAYERS + 1})
+    assert any("padding is skipped" in step.reason for step in steps)
+
+
 def test_dynamically_quantized_bert(path):
     from onnxruntime import quantization
 

@@ -93,3 +93,22 @@ def test_node_cases():
                 check(case.model, feeds, case.name)
                 checked += 1
     assert checked > 500
+
+
+@pytest.mark.parametrize(("limit", "claimed"), [(4, "N"), (1, None)])
+def test_a_table_that_is_cut_to_a_length_broadcasts_to_that_length(limit, claimed):
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 21]>
+        g (float[N] x, float[{limit}] table) => (y) <int64[1] zero = {{0}}> {{
+            length = Shape(x)  cut = Slice(table, zero, length)  y = Add(x, cut)
+        }}
+    """)
+    session = onnx_light.InferenceSession(model)
+    assert session.get_outputs()[0].shape == [claimed]
+    table = np.arange(limit, dtype=np.float32)
+    for length in 0, 1, 3, 4:
+        x = np.ones(length, np.float32)
+        np.testing.assert_array_equal(session.run(None, {"x": x, "table": table})[0], x + table[:length])
+    if limit > 1:
+        with pytest.raises(onnx_light.OnnxLightError):
+            session.run(None, {"x": np.ones(limit + 1, np.float32), "table": table})

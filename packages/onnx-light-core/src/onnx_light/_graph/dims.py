@@ -12,6 +12,7 @@ Monomial: TypeAlias = tuple[str, ...]  # the names of a product's symbols, sorte
 # An expression with more terms, or more factors in a term, is of no use and may grow without bound.
 _MAX_TERMS = 16
 _counter = itertools.count()
+_CAPPED = "?min:"
 
 
 class Symbolic:
@@ -103,6 +104,18 @@ def product(dims: Iterable[Dim]) -> Dim:
     return result
 
 
+def capped(dim: Dim, limit: int) -> Dim | None:
+    """Returns a symbol for the lesser of a symbol and a number above 1, which `broadcast` can see through."""
+    if isinstance(dim, Symbolic) and dim.symbol and limit > 1:
+        return Symbolic.named(f"{_CAPPED}{limit},{dim.symbol}")
+    return None
+
+
+def _uncapped(dim: Dim | None) -> Symbolic | None:
+    name = dim.symbol if isinstance(dim, Symbolic) else None
+    return Symbolic.named(name.partition(",")[2]) if name and name.startswith(_CAPPED) else None
+
+
 def never_negative(dim: Dim) -> bool:
     return all(coefficient >= 0 for _, coefficient in terms_of(dim))
 
@@ -138,7 +151,7 @@ def broadcast(*shapes: Sequence[Dim | None] | None) -> tuple[Dim | None, ...] | 
     """Returns the shape that these shapes broadcast to. None stands for an unknown size or rank.
 
     A symbol beside a number other than 1 gives that number. Two different symbols give None, because either
-    of them may be 1.
+    of them may be 1. But a symbol beside its `capped` form gives the symbol: if one is 1, so is the other.
     """
     if None in shapes:
         return None
@@ -148,6 +161,8 @@ def broadcast(*shapes: Sequence[Dim | None] | None) -> tuple[Dim | None, ...] | 
     result: list[Dim | None] = []
     for column in itertools.zip_longest(*(reversed(shape) for shape in distinct), fillvalue=1):
         sizes = {dim for dim in column if dim != 1} or {1}
+        if len(sizes) > 1:
+            sizes = {dim for dim in sizes if (_uncapped(dim) or 1) not in sizes}
         candidates = {dim for dim in sizes if isinstance(dim, int)} or sizes
         result.append(candidates.pop() if len(candidates) == 1 else None)
     return tuple(reversed(result))

@@ -11,6 +11,7 @@ from onnx_light import Array, Dim, Node, Symbolic, Trait, broadcast, kernel
 
 from ...._contract.schema import CANNOT_TELL
 from ...._graph import Shape
+from ...._graph.dims import capped
 from ...._infer.elements import Elements, elements_of
 from ...._infer.guards import guard_nonzero, never_zero
 from .. import _cases as cases
@@ -211,6 +212,8 @@ def slice_(x: Array, starts: Ints, ends: Ints, axes: Ints | None = None, steps: 
 def _sliced_size(size: Dim, start: Dim | None, end: Dim | None, step: int) -> Dim | None:
     if isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
         return len(range(size)[_python_slice(start, end, step, size)])
+    if isinstance(size, int) and isinstance(end, Symbolic) and (start, step) == (0, 1):
+        return capped(end, size)  # Encoders cut their table of positions so.
     to_the_end = end == size or (isinstance(end, int) and end > _BEYOND_ANY_AXIS)
     return size if start == 0 and step == 1 and to_the_end else None
 
