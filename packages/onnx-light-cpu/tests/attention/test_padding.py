@@ -164,3 +164,19 @@ def test_a_users_kernel_still_runs_and_the_plan_cache_tells_the_options_apart(tm
 def test_compare_agrees():
     g = Encoder(MASKS["holes"])
     assert tools.compare(g.model(g.first_token()), g.feeds).agrees
+
+
+def test_an_output_that_is_read_on_after_a_users_kernel():
+    g = Encoder(MASKS["left"])
+    start, end = g("Split", g.dense(g.tokens, 2), axis=-1, num_outputs=2, outputs=2)
+    outputs, halved = (
+        (g.tokens, g.first_token(), start, g("Tanh", end)),
+        onnx_light.kernel("Gelu")(lambda x: x / 2),
+    )
+    got, expected = (
+        g.session(*outputs, kernels=[halved], skip_padding=skip).run(None, g.feeds) for skip in (True, False)
+    )
+    for index in 0, 2, 3:
+        expected[index][g.mask == 0] = 0
+    for result, wanted in zip(got, expected, strict=True):
+        assert_close(result, wanted, 1e-4, term_sizes=1)

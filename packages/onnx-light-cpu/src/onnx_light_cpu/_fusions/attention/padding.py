@@ -10,7 +10,7 @@ import functools
 
 import numpy as np
 
-from onnx_light import DType, Editor, Node, Rewrite, Schema, Symbolic, Value
+from onnx_light import Dim, DType, Editor, Node, Rewrite, Schema, Symbolic, Value
 
 from ..matching import DOMAIN, OutputTypes
 from .tokens import ATTENTION, Encoder, ReadsPadding, Role, find_encoder, find_entry
@@ -99,32 +99,36 @@ class _Packer:
         editor.rewire(node, [self._operand(value, role) for value in node.inputs])
         if role is Role.READER:
             return
-        originals = results = list(node.outputs)
-        has_output = any(value.is_output for value in originals)
-        if has_output:  # The graph's output keeps its name, so a copy of the node takes over.
-            copy = editor.like(node, *node.inputs).producer
-            results = list(copy.outputs) if copy else []
-        for original, result in zip(originals, results, strict=True):
-            if not original.name:
-                continue
-            shape = original.shape or ()
-            self._encoder.tokens.add(result)
-            result.name = f"{original.name}/real tokens"  # It is no longer the model's value of that name.
-            editor.assume(result, (1, self._count, shape[2]) if role is Role.BY_TOKEN else shape)
-            (self._packed if role is Role.BY_TOKEN else self._unpacked)[result] = result
-        if has_output:
-            self._replace_outputs(originals, results)
+        if any(value.is_output for value in node.outputs):
+            self._take_over_outputs(node, role)
+            return
+        for value in node.outputs:
+            self._note_result(value, value.name, value.shape, role)
 
-    def _replace_outputs(self, originals: list[Value], results: list[Value]) -> None:
-        """Other readers of an output go on with the tokens as they were before any became 0."""
-        pairs = [(old, new) for old, new in zip(originals, results, strict=True) if old.name]
+    def _note_result(self, value: Value, name: str, shape: tuple[Dim, ...] | None, role: Role) -> None:
+        if not name or shape is None:  # The node omits this output.
+            return
+        self._encoder.tokens.add(value)
+        value.name = f"{name}/real tokens"  # It is no longer the model's value of that name.
+        self._editor.assume(value, (1, self._count, shape[2]) if role is Role.BY_TOKEN else shape)
+        (self._packed if role is Role.BY_TOKEN else self._unpacked)[value] = value
+
+    def _take_over_outputs(self, node: Node, role: Role) -> None:
+        """A copy of the node computes the tokens, so that a graph output can keep its name and shape."""
+        editor = self._editor
+        copy = editor.like(node, *node.inputs).producer
+        assert copy is not None
+        pairs = [(old, new) for old, new in zip(node.outputs, copy.outputs, strict=True) if old.name]
         for old, new in pairs:
-            for reader in list(old.consumers):
-                self._editor.rewire(reader, [new if value is old else value for value in reader.inputs])
-        outputs = [(old, new) for old, new in pairs if old.is_output]
-        zeroed = [self._zeroed(self._unpacked_of(new)) for _, new in outputs]
-        if not self._editor.replace([old for old, _ in outputs], zeroed):
+            self._note_result(new, old.name, old.shape, role)
+        stand_ins = [self._zeroed(self._unpacked_of(new)) if old.is_output else new for old, new in pairs]
+        if not editor.replace([old for old, _ in pairs], stand_ins):
             raise RuntimeError("an output could not be unpacked")
+        for (old, new), stand_in in zip(pairs, stand_ins, strict=True):
+            self._note_result(new, old.name, old.shape, role)  # `replace` may have given it the old ones.
+            # Other readers go on with the tokens as they were before any became 0.
+            for reader in list(stand_in.consumers):
+                editor.rewire(reader, [new if value is stand_in else value for value in reader.inputs])
 
 
 def _pack(editor: Editor, entry: Value) -> str:

@@ -169,6 +169,6 @@ def find_encoder(editor: Editor, entry: Value) -> Encoder:
             encoder.tokens.update(value for value in node.outputs if value.name)
         if role or later.intersection(node.inputs):
             later.update(node.outputs)
-    if not encoder.masks:
-        raise ReadsPadding("the attention's mask may not be one for padding")
+    if all(mask.constant is not None for mask in encoder.masks):
+        raise ReadsPadding("no attention has a mask for it")
     return encoder
