@@ -10,8 +10,10 @@ using Ids = std::vector<int64_t>;
 }  // namespace
 
 // Full trees of depths 0 to 6, where node i has the children 2i + 1 and 2i + 2.
-TEST(Trees) {
-  constexpr int64_t kTrees = 11, kFeatures = 5, kTargets = 3;
+// A boosted tree votes for one target. Many rows of those are scored in bulk, and all others by a walk.
+static void CheckTrees(bool boosted) {
+  constexpr int64_t kTrees = 43, kFeatures = 5, kTargets = 3;
+  const auto target_of = [&](int64_t tree, int64_t leaf) { return (boosted ? tree : leaf) % kTargets; };
   const char* const rules[] = {"BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE",
                                "BRANCH_GT",  "BRANCH_EQ", "BRANCH_NEQ"};
   const auto branches = [](int64_t tree) { return (int64_t{1} << tree % 7) - 1; };
@@ -24,7 +26,7 @@ TEST(Trees) {
       features.push_back((t + i) % kFeatures), thresholds.push_back(i % 3 - 1), missing.push_back(t % 2);
       modes.push_back(i < branches(t) ? rules[(t / 2 + i) % 6] : "LEAF");
       if (i < branches(t)) continue;
-      vote_trees.push_back(t), vote_nodes.push_back(i), targets.push_back(i % kTargets),
+      vote_trees.push_back(t), vote_nodes.push_back(i), targets.push_back(target_of(t, i)),
           weights.push_back(i + t);
     }
   }
@@ -39,7 +41,7 @@ TEST(Trees) {
           const bool holds[] = {a <= b, (a < b), a >= b, (a > b), a == b, a != b};
           i = 2 * i + ((a != a ? t % 2 == 1 : holds[(t / 2 + i) % 6]) ? 1 : 2);
         }
-        expected[row * kTargets + i % kTargets] += i + t;
+        expected[row * kTargets + target_of(t, i)] += i + t;
       }
     }
     for (const DataType dtype : {kFloat, kDouble}) {
@@ -61,6 +63,9 @@ TEST(Trees) {
     }
   }
 }
+
+TEST(Trees) { CheckTrees(false); }
+TEST(BoostedTrees) { CheckTrees(true); }
 
 TEST(SupportVectors) {
   constexpr int64_t kRows = 40, kFeatures = 7;
