@@ -141,7 +141,7 @@ class Chooser:
         declined, other_opsets = [], []
         for kernel in kernels:
             if not kernel.covers(node.opset):
-                other_opsets.append(f"{kernel.name} is {_other_opsets(kernel, node).removeprefix('it is ')}")
+                other_opsets.append(f"{kernel.name} is {_other_opsets(kernel, node)}")
                 if kernel.library != BUILTIN:  # The core has several kernels for one operator's versions.
                     declined.append(other_opsets[-1])
                 continue
@@ -192,7 +192,7 @@ class Chooser:
         """Returns the name of the node's kernel, if this library's rewrites may not displace it."""
         if reserved := self._reserved.get(node):
             return reserved.name if reserved.library != library else None
-        if self._can_pick and (pick := self._pick(node)) and self._taker(node, [pick]):
+        if (pick := self._pick(node)) and self._taker(node, [pick]):
             return pick.name
         key = node.domain, node.op_type, library
         if key not in self._guards:
@@ -232,6 +232,8 @@ class Chooser:
 
     def _pick(self, node: Node) -> Kernel | None:
         """Returns the kernel that a plugin's hook wants to be asked first."""
+        if not self._can_pick:
+            return None
         if node not in self._picks:
             kernels = tuple(self._covering_kernels(node))
             pick = (
@@ -244,7 +246,7 @@ class Chooser:
 
     def _registered(self, node: Node) -> list[Kernel]:
         kernels = self._covering_kernels(node)
-        if self._can_pick and (pick := self._pick(node)):
+        if pick := self._pick(node):
             return [pick, *(kernel for kernel in kernels if kernel is not pick)]
         return kernels
 
@@ -257,7 +259,7 @@ class Chooser:
             ]
             for kernel in kernels:
                 if not kernel.covers(node.opset):
-                    self._note_answer(kernel, node, _other_opsets(kernel, node))
+                    self._note_answer(kernel, node, f"it is {_other_opsets(kernel, node)}")
         return self._covering[key]
 
     def _version_doubt(self, node: Node) -> str | None:
@@ -289,7 +291,7 @@ class Chooser:
         """Yields the kernels of the node's operator in order, whatever their opsets."""
         rank = self._registry.rank
         kernels = self._registry.kernels_of((node.domain, node.op_type))
-        if self._can_pick and (pick := self._pick(node)):
+        if pick := self._pick(node):
             yield pick
             kernels = [kernel for kernel in kernels if kernel is not pick]
         last = rank.get(REFERENCE)
@@ -361,7 +363,7 @@ class Chooser:
 
 def _other_opsets(kernel: Kernel, node: Node) -> str:
     span = f"{kernel.since} to {kernel.until}" if kernel.until else f"from {kernel.since}"
-    return f"it is for opsets {span}, and the node has {node.opset}"
+    return f"for opsets {span}, and the node has {node.opset}"
 
 
 def _last_resort(node: Node) -> Callable[..., Any]:

@@ -162,7 +162,7 @@ def broadcast(*shapes: Sequence[Dim | None] | None) -> tuple[Dim | None, ...] | 
     for column in itertools.zip_longest(*(reversed(shape) for shape in distinct), fillvalue=1):
         sizes = {dim for dim in column if dim != 1} or {1}
         if len(sizes) > 1:
-            sizes = {dim for dim in sizes if (_uncapped(dim) or 1) not in sizes}
+            sizes -= {dim for dim in sizes if (whole := _uncapped(dim)) and whole in sizes}
         candidates = {dim for dim in sizes if isinstance(dim, int)} or sizes
         result.append(candidates.pop() if len(candidates) == 1 else None)
     return tuple(reversed(result))

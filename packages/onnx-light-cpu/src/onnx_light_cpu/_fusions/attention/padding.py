@@ -27,16 +27,12 @@ def _any_of(editor: Editor, flags: list[Value]) -> Value:
     return functools.reduce(functools.partial(editor.op, "Or"), flags)
 
 
-def _highest_by_key(editor: Editor, mask: Value) -> Value:
-    return editor.op("ReduceMax", mask, _ints(1, 2), keepdims=0)
-
-
-def _needed_keys(editor: Editor, mask: Value) -> Value:
+def _needed_keys(editor: Editor, mask: Value, highest_by_key: Value) -> Value:
     """Returns [batch, position]. A query that the mask leaves no key attends to all, so all are needed."""
     highest_by_query = editor.op("ReduceMax", mask, _ints(3), keepdims=1)
     lowest = editor.op("ReduceMin", highest_by_query, _ints(1, 2), keepdims=0)
     limit = editor.op("Add", editor.op("Min", lowest, np.float32(0)), _HIDING)
-    return editor.op("Not", editor.op("Less", _highest_by_key(editor, mask), limit))
+    return editor.op("Not", editor.op("Less", highest_by_key, limit))
 
 
 class _Packer:
@@ -44,15 +40,16 @@ class _Packer:
 
     def __init__(self, editor: Editor, encoder: Encoder) -> None:
         self._editor, self._encoder = editor, encoder
-        masks = list(dict.fromkeys(encoder.masks))
-        needed = [_needed_keys(editor, mask) for mask in masks]
+        masks = dict.fromkeys(encoder.masks)
+        highest_by_key = {mask: editor.op("ReduceMax", mask, _ints(1, 2), keepdims=0) for mask in masks}
+        needed = [_needed_keys(editor, mask, highest_by_key[mask]) for mask in masks]
         for weights in dict.fromkeys(encoder.weights):
             needed.append(editor.op("Squeeze", editor.op("Cast", weights, to=int(DType.BOOL)), _ints(2)))
         everywhere = editor.op("Expand", _any_of(editor, needed), editor.op("Shape", encoder.entry, end=2))
         self._positions = editor.op("KeptPositions", everywhere, domain=DOMAIN, outputs=2)
         assert self._positions.producer is not None
         self._places = self._positions.producer.outputs[1]
-        shown = [editor.op("Greater", _highest_by_key(editor, mask), _HIDING) for mask in masks]
+        shown = [editor.op("Greater", highest_by_key[mask], _HIDING) for mask in masks]
         self._is_real = _any_of(editor, shown)
         self._count = Symbolic.fresh()
         editor.assume(self._positions, (1, self._count))
