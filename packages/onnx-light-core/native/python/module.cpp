@@ -2,6 +2,7 @@
 #include <pybind11/pybind11.h>
 
 #include "../kernels/builtins.h"
+#include "../runtime/cores.h"
 #include "../runtime/guard_bytes.h"
 #include "../runtime/thread_pool.h"
 #include "arrays.h"
@@ -62,6 +63,18 @@ void Restore(Prepared& kernel, py::handle arrays) {
   std::vector<ValueRef> stored;
   for (const py::handle array : arrays) stored.push_back(ToValue(array));
   kernel.Restore(std::move(stored));
+}
+
+py::list TimeTasks(const py::function& work) {
+  const TaskRecorder recorder;
+  work();
+  py::list jobs;
+  for (const std::vector<double>& job : recorder.seconds) {
+    py::list tasks;
+    for (const double seconds : job) tasks.append(seconds);
+    jobs.append(tasks);
+  }
+  return jobs;
 }
 
 // A `with` block in which Python code computes as the steps of a run do.
@@ -135,7 +148,10 @@ PYBIND11_MODULE(_native, m) {
   m.def("offer", &Offer);
   m.def("guard_outputs", [](bool on) { guards_outputs = on; });
   m.def("draw_token", &sampling::Draw);
-  m.def("set_usable_cores", &SetUsableCores);
+  m.def("set_usable_processors", &SetUsableProcessors);
+  m.def("count_processors", &CountProcessors);
+  m.def("count_physical_cores", py::overload_cast<>(&CountPhysicalCores));
+  m.def("time_tasks", &TimeTasks);
 
   py::class_<Prepared, std::shared_ptr<Prepared>>(m, "Prepared")
       .def_property_readonly("restores", &Prepared::restores)

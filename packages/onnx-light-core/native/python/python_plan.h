@@ -26,7 +26,7 @@ class PythonPlan {
   // own(value) makes a string tensor, sequence or map the caller's.
   PythonPlan(std::shared_ptr<Resources> resources, py::object coerce, py::object own)
       : plan_(std::move(resources)), coerce_(std::move(coerce)), own_(std::move(own)) {
-    const auto& pool = plan_.resources().pool;
+    const auto& pool = plan_.resources().pools.first();
     if (pool->limited()) allocator_ = NumpyAllocator::Capsule(pool);
   }
 
@@ -84,7 +84,6 @@ class PythonPlan {
       inputs.reserve(inputs_.size());
       if (!ReadFeeds(feeds, inputs)) CoerceFeeds(feeds, inputs);
       CheckNamedSizes(inputs);
-      plan_.resources().pool->BeginRun();
       std::vector<ValueRef> results = Execute(inputs, extras, allocator_);
       for (const py::object& file : watched_) {
         Require(!file.attr("truncated").cast<bool>(),
@@ -106,7 +105,7 @@ class PythonPlan {
     py::list outputs;
     const Control* control = CurrentRun::Get() ? CurrentRun::Get()->extras.control : nullptr;
     for (const ValueRef& result : Execute(inputs, {control}, {})) {
-      outputs.append(ReadOnlyView(plan_.resources().pool, result.get()));
+      outputs.append(ReadOnlyView(plan_.resources().pools.first(), result.get()));
     }
     return outputs;
   }
@@ -120,7 +119,7 @@ class PythonPlan {
       run.CheckSignals();
       if (const std::string fault = TypeFault(inputs); !fault.empty()) Fail(fault);
       RunObserver observer(run, id(), on_shapes_, inputs);
-      observer.BeforeBody(plan_.resources().pool, inputs);
+      observer.BeforeBody(plan_.resources().pools.first(), inputs);
       std::vector<ValueRef> results = plan_.Run(inputs, observer.needed() ? &observer : nullptr);
       observer.AfterBody();
       return results;
@@ -258,7 +257,7 @@ class PythonPlan {
 
   // Turns the results into Python objects. Those at the positions `kept` stay inside the runtime.
   py::list HandOver(std::vector<ValueRef> results, py::handle kept) const {
-    const auto& pool = plan_.resources().pool;
+    const auto& pool = plan_.resources().pools.first();
     py::list outputs(results.size());
     if (Given(kept)) {
       for (const size_t i : Integers<size_t>(kept)) {

@@ -21,6 +21,11 @@ class FloatingPointMode {
     return {FE_TONEAREST, kDefault | (flush_denormals ? kFlushDenormals : 0)};
   }
 
+  // A mode as one number, which an atomic variable can hold. No processor uses the register's upper half.
+  using Bits = uint64_t;
+  Bits bits() const { return static_cast<Bits>(rounding_) << 32 | control_; }
+  static FloatingPointMode FromBits(Bits bits) { return {static_cast<int>(bits >> 32), bits & UINT32_MAX}; }
+
   bool flushes_denormals() const { return (control_ & kFlushDenormals) != 0; }
 
   // Writing the register stalls the pipeline, so it is written only if it differs.

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
-#include <mutex>
+#include <unordered_set>
 
 #include "thread_pool.h"
 
@@ -36,16 +36,29 @@ constexpr size_t kLargest = size_t{1} << (sizeof(size_t) > 4 ? 46 : 31);
 constexpr uint64_t kIdleRuns = 64;        // A block is freed after this many runs have not needed it.
 constexpr size_t kMostIdleBlocks = 1024;  // Take looks through them one by one.
 
-// All pools share one lock, so that a fork can take it and no child inherits it locked.
-std::mutex& Lock() {
-  static std::mutex* const lock = [] {
+// The locks of all pools. A fork takes every one, so that no child inherits one that is held.
+struct PoolLocks {
+  std::mutex mutex;
+  std::unordered_set<std::mutex*> locks;
+
+  static PoolLocks& Get() {
+    static PoolLocks* const all = [] {
 #ifndef _WIN32
-    pthread_atfork([] { Lock().lock(); }, [] { Lock().unlock(); }, [] { Lock().unlock(); });
+      pthread_atfork(LockAll, UnlockAll, UnlockAll);
 #endif
-    return new std::mutex;
-  }();
-  return *lock;
-}
+      return new PoolLocks;
+    }();
+    return *all;
+  }
+  static void LockAll() {
+    Get().mutex.lock();
+    for (std::mutex* lock : Get().locks) lock->lock();
+  }
+  static void UnlockAll() {
+    for (std::mutex* lock : Get().locks) lock->unlock();
+    Get().mutex.unlock();
+  }
+};
 
 // Returns an offset within a page. Blocks that all started on its boundary would fight for the same cache
 // sets.
@@ -96,6 +109,17 @@ size_t SizeClass(size_t bytes) {
 
 }  // namespace
 
+BufferPool::BufferPool(size_t limit) : limit_(limit) {
+  const std::lock_guard<std::mutex> hold(PoolLocks::Get().mutex);
+  PoolLocks::Get().locks.insert(&mutex_);
+}
+
+BufferPool::~BufferPool() {
+  Close();
+  const std::lock_guard<std::mutex> hold(PoolLocks::Get().mutex);
+  PoolLocks::Get().locks.erase(&mutex_);
+}
+
 void BufferPool::CheckRoom(size_t bytes) const {
   if (limit_ && (bytes > limit_ || used_bytes_ + bytes > limit_)) {
     Fail("memory_limit of ", limit_, " bytes exceeded: ", used_bytes_, " are in use and ", bytes,
@@ -105,14 +129,14 @@ void BufferPool::CheckRoom(size_t bytes) const {
 }
 
 void BufferPool::Charge(size_t bytes) {
-  const std::lock_guard<std::mutex> hold(Lock());
+  const std::lock_guard<std::mutex> hold(mutex_);
   CheckRoom(bytes);
   used_bytes_ += bytes;
   while (limit_ && !idle_.empty() && used_bytes_ + idle_bytes_ > limit_) DropOldest();
 }
 
 void BufferPool::Refund(size_t bytes) {
-  const std::lock_guard<std::mutex> hold(Lock());
+  const std::lock_guard<std::mutex> hold(mutex_);
   used_bytes_ -= bytes;
 }
 
@@ -142,7 +166,7 @@ Block BufferPool::TakeFromHeap(size_t bytes) {
 }
 
 Block BufferPool::Take(size_t bytes) {
-  const std::lock_guard<std::mutex> hold(Lock());
+  const std::lock_guard<std::mutex> hold(mutex_);
   CheckRoom(bytes);
   Block block = TakeFromHeap(bytes);
   if (!block.data) block = Reuse(bytes);
@@ -160,7 +184,7 @@ Block BufferPool::Take(size_t bytes) {
 }
 
 void BufferPool::Give(Block block) {
-  const std::lock_guard<std::mutex> hold(Lock());
+  const std::lock_guard<std::mutex> hold(mutex_);
   used_bytes_ -= block.charged;
   if (block.mapping) {
     heap_.Give({block.base, block.capacity + kPage, block.mapping});
@@ -174,18 +198,18 @@ void BufferPool::Give(Block block) {
 }
 
 void BufferPool::BeginRun() {
-  const std::lock_guard<std::mutex> hold(Lock());
+  const std::lock_guard<std::mutex> hold(mutex_);
   if (++runs_ % kIdleRuns == 0) heap_.ReleaseIdle();
   while (!idle_.empty() && idle_.front().since + kIdleRuns < runs_) DropOldest();
 }
 
 void BufferPool::Expect(size_t weight_bytes) {
-  const std::lock_guard<std::mutex> hold(Lock());
+  const std::lock_guard<std::mutex> hold(mutex_);
   heap_.Expect(kGrowth * weight_bytes);
 }
 
 void BufferPool::Close() {
-  const std::lock_guard<std::mutex> hold(Lock());
+  const std::lock_guard<std::mutex> hold(mutex_);
   closed_ = true;
   heap_.Clear();
   while (!idle_.empty()) DropOldest();

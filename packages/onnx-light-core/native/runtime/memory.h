@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 #include <vector>
 
 #include "page_heap.h"
@@ -20,13 +21,13 @@ struct Block {
 };
 
 // Keeps freed blocks for reuse: fresh memory costs a page fault every 4 KiB, and recent memory is in cache.
-// Each session has one, and its threads may share it.
+// One run at a time takes from it (see RunPools), but any thread may give back the block of an output.
 class BufferPool {
  public:
   // `limit` bounds the bytes in use at once; 0 has no bound.
-  explicit BufferPool(size_t limit = 0) : limit_(limit) {}
+  explicit BufferPool(size_t limit = 0);
   BufferPool(const BufferPool&) = delete;
-  ~BufferPool() { Close(); }
+  ~BufferPool();
 
   Block Take(size_t bytes);
   void Give(Block block);
@@ -52,6 +53,7 @@ class BufferPool {
   Block TakeFromHeap(size_t bytes);
   void DropOldest();
 
+  std::mutex mutex_;
   PageHeap heap_;           // It serves the middle sizes. The others are kept as whole blocks.
   std::vector<Idle> idle_;  // The oldest is first.
   size_t limit_, idle_bytes_ = 0, used_bytes_ = 0, peak_bytes_ = 0;

@@ -79,13 +79,14 @@ void Plan::CheckOutputs(size_t index, const Step& step, const Call& call) {
 std::vector<ValueRef> Plan::Run(const std::vector<ValueRef>& inputs, Observer* observer) const {
   Require(inputs.size() == inputs_.size(), "expected ", inputs_.size(), " inputs, got ", inputs.size());
   const RunInProgress running;
+  const RunPools::Lease lease(resources_->pools);
   const FloatingPointScope mode(resources_->floating_point);
   std::vector<ValueRef> slots(constants_.size()), copies;
   for (size_t i = 0; i < inputs.size(); ++i) slots[inputs_[i]] = inputs[i];
   const auto read = [&](int slot) -> const ValueRef& { return slots[slot] ? slots[slot] : constants_[slot]; };
 
   std::vector<const OlTensor*> operands(most_inputs_);
-  Call call(resources_->pool, resources_->threads);
+  Call call(lease.pool(), resources_->threads);
   call.inputs = operands.data();
   for (size_t index = 0; index < steps_.size(); ++index) {
     const Step& step = steps_[index];

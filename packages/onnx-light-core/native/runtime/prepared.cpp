@@ -27,7 +27,7 @@ struct OperandViews {
 
 Resources::Resources(int thread_count, size_t memory_limit, bool flush_denormals)
     : threads(std::clamp(thread_count, 1, kMaxThreads)),
-      pool(std::make_shared<BufferPool>(memory_limit)),
+      pools(memory_limit),
       floating_point(FloatingPointMode::Standard(flush_denormals)) {}
 
 std::shared_ptr<Prepared> Prepared::Offer(const OlKernel& kernel, const NodeDescription& node,
@@ -80,7 +80,8 @@ std::vector<size_t> Prepared::Pack(const Resources& resources, const std::shared
   std::vector<const OlTensor*> inputs;
   for (const ValueRef& constant : constants) inputs.push_back(constant.get());
   // Weights, and what it takes to pack them, are outside the memory limit.
-  const auto pool = resources.pool->limited() ? std::make_shared<BufferPool>() : resources.pool;
+  const auto pool =
+      resources.pools.first()->limited() ? std::make_shared<BufferPool>() : resources.pools.first();
   Call call(pool, resources.threads);
   call.num_inputs = inputs.size();
   call.inputs = inputs.data();
@@ -91,7 +92,7 @@ std::vector<size_t> Prepared::Pack(const Resources& resources, const std::shared
   if (kernel_.pack(state_, &call) != OL_OK) Fail(kApi.last_error());
   Require(call.kept.size() >= stored_.size(), "it keeps less memory than when it was stored");
   kept_ = std::move(call.kept);
-  resources.pool->Expect(arena->total_bytes());
+  resources.pools.first()->Expect(arena->total_bytes());
   return call.released;
 }
 

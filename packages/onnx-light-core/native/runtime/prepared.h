@@ -6,6 +6,7 @@
 
 #include "call.h"
 #include "floating_point.h"
+#include "run_pools.h"
 
 namespace onnx_light::internal {
 
@@ -36,10 +37,9 @@ struct NodeDescription {
 struct Resources {
   explicit Resources(int thread_count, size_t memory_limit = 0, bool flush_denormals = false);
   Resources(const Resources&) = delete;
-  ~Resources() { pool->Close(); }  // Outputs may outlive the session, and with them the pool.
 
   int threads;
-  std::shared_ptr<BufferPool> pool;
+  mutable RunPools pools;
   FloatingPointMode floating_point;  // Runs and packing compute in it, whatever mode their caller has.
 };
 

@@ -3,6 +3,8 @@
 
 #include <onnx_light/abi.h>
 
+#include <vector>
+
 namespace onnx_light::internal {
 
 constexpr int kMaxThreads = 256;
@@ -12,10 +14,10 @@ constexpr int kMaxThreads = 256;
 // The workers compute in the caller's floating-point mode.
 void ParallelFor(int threads, int64_t count, OlTask task, void* data);
 
-// Returns how many cores the process may keep busy. The pool grows past that only for a call that asks for
-// more threads. It starts as the size of the CPU affinity mask, and a host that knows of a quota sets it.
-int UsableCores();
-void SetUsableCores(int cores);
+// Returns how many threads the process may keep busy. The pool uses more only for a call that asks for more.
+// It starts as the number of processors in the affinity mask, and a host that knows of a quota sets it.
+int UsableProcessors();
+void SetUsableProcessors(int processors);
 
 // While one exists, idle workers spin a little longer before they sleep.
 class RunInProgress {
@@ -23,6 +25,17 @@ class RunInProgress {
   RunInProgress();
   RunInProgress(const RunInProgress&) = delete;
   ~RunInProgress();
+};
+
+// While one exists, its thread runs the tasks of its own jobs one after another, each under the number of the
+// thread that would start on it, and times them. benchmarks/cores.py simulates larger machines from that.
+class TaskRecorder {
+ public:
+  TaskRecorder();
+  TaskRecorder(const TaskRecorder&) = delete;
+  ~TaskRecorder();
+
+  std::vector<std::vector<double>> seconds;  // by job and task
 };
 
 }  // namespace onnx_light::internal

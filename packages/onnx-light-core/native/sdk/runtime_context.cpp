@@ -3,11 +3,20 @@
 #include <algorithm>
 #include <set>
 
+#include "../runtime/cores.h"
 #include "../runtime/thread_pool.h"
 #include "registry.h"
 #include "tensors.h"
 
 namespace onnx_light::core::runtime {
+namespace {
+
+int DefaultThreads() {
+  static const int cores = internal::CountPhysicalCores();
+  return std::min(cores, internal::UsableProcessors());
+}
+
+}  // namespace
 namespace {
 
 // Kernels repack constants, so the plan must not see what the caller writes to them later.
@@ -34,7 +43,7 @@ void Normalize(NodeProto& node) {
 }  // namespace
 
 RuntimeContext::RuntimeContext(const KernelContext& kernel_context, int threads)
-    : opset_(kernel_context.opset()), threads_(threads ? threads : internal::UsableCores()) {
+    : opset_(kernel_context.opset()), threads_(threads ? threads : DefaultThreads()) {
   Require(opset_ >= 1, "the opset must be 1 or more, got ", opset_);
   Require(threads >= 0, "the number of threads must be 0 or more, got ", threads);
 }

@@ -141,14 +141,14 @@ void RuntimeSession::Run(RuntimeContext& context) const {
   }
   const auto lowered =
       state_->LoweredFor({context.opset_, context.threads_, internal::RegisteredKernels(), context.custom_});
-  lowered->resources->pool->BeginRun();
   try {
     results = lowered->plan.Run(inputs);
   } catch (const internal::StepError& error) {
     Fail(Describe(graph.ref_node()[error.step], error.step), ": ", error.what());
   }
   for (ValueRef& result : results) {
-    if (result->strides || !result->exclusive()) result = DenseCopy(lowered->resources->pool, *result);
+    if (result->strides || !result->exclusive())
+      result = DenseCopy(lowered->resources->pools.first(), *result);
   }
   for (size_t i = 0; i < results.size(); ++i) {
     context.Set(graph.ref_output()[i], internal::ToTensor(results[i]));

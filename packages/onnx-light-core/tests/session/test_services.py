@@ -179,9 +179,13 @@ def test_cgroup_quotas(membership, files, expected, tmp_path):
     assert cores.cgroup_cores(tmp_path / "membership", tmp_path) == expected
 
 
-@pytest.mark.parametrize(("affinity", "quota", "threads"), [(3, float("inf"), 3), (8, 2.5, 2), (8, 0.5, 1)])
-def test_default_threads_take_the_tighter_of_affinity_and_quota(affinity, quota, threads, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(affinity)), raising=False)
+@pytest.mark.parametrize(
+    ("logical", "physical", "quota", "threads"),
+    [(3, 3, float("inf"), 3), (8, 4, float("inf"), 4), (8, 4, 6, 4), (8, 8, 2.5, 2), (8, 8, 0.5, 1)],
+)
+def test_default_threads_take_the_tighter_of_cores_and_quota(logical, physical, quota, threads, monkeypatch):
+    monkeypatch.setattr(cores, "count_processors", lambda: logical)
+    monkeypatch.setattr(cores, "count_physical_cores", lambda: physical)
     monkeypatch.setattr(cores, "cgroup_cores", lambda: quota)
     assert InferenceSession(two_layers()).engine.threads == threads
 
@@ -192,7 +196,7 @@ def test_concurrent_runs_add_no_workers_past_the_quota_or_their_threads(quota, t
     run_script(f"""
         import os, threading
         from onnx_light._base import cores
-        os.sched_getaffinity, cores.cgroup_cores = lambda _: range(64), lambda: {quota}
+        cores.count_processors, cores.cgroup_cores = lambda: 64, lambda: {quota}
         others = set(os.listdir("/proc/self/task"))
         graph = model("g (float[n] x) => (y) {{ y = Add(x, x) }}")
         session, feeds = onnx_light.InferenceSession(graph, threads={threads}), {{"x": np.ones(2**20, "f")}}

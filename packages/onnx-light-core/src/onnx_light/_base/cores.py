@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-import os
 from pathlib import Path
+
+from .._native import count_physical_cores, count_processors
 
 
 def _quota(folder: Path) -> float:
@@ -33,7 +34,11 @@ def cgroup_cores(membership: Path = Path("/proc/self/cgroup"), root: Path = Path
     return cores
 
 
+def usable_processors() -> int:
+    """Returns the smaller of the number of logical processors in the affinity mask and the quota."""
+    return max(1, int(min(count_processors(), cgroup_cores())))
+
+
 def default_threads() -> int:
-    """Returns the smaller of the CPU affinity and the quota, rounded down."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, int(min(cores, cgroup_cores())))
+    """Returns one for each physical core, as far as the quota allows."""
+    return min(count_physical_cores(), usable_processors())

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._base.cores import default_threads
+from .._base.cores import default_threads, usable_processors
 from .._base.errors import InputError
 from .._choose.tuned_values import ActiveValues
 from .._contract.kernel import CPU, Kernel, device_number
 from .._limits import Limits
-from .._native import Resources, set_usable_cores
+from .._native import Resources, set_usable_processors
 from .._ort.config_entries import effects_of
 from .._ort.environment import Providers, check_providers, warn
 from .._ort.options import GraphOptimizationLevel, SessionOptions, overrides_of, snapshot
@@ -56,9 +56,8 @@ class Settings:
         return Path(cache_folder(given)) if given else None
 
     def builder(self, source: Source, registry: Registry) -> Builder:
-        cores = default_threads()
-        set_usable_cores(cores)
-        threads = self.threads or cores
+        set_usable_processors(usable_processors())
+        threads = self.threads or default_threads()
         return Builder(
             source=source.with_overrides(overrides_of(self.options)),
             registry=registry,
