@@ -2,31 +2,13 @@
 
 #include "gemm/gemm_few_columns.simd.h"
 #include "gemm/gemm_narrow.simd.h"
+#include "gemm/gemm_shallow.simd.h"
 #include "simd/arrays.h"
 #include "simd/bfloat16.h"
 #include "simd/half.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 namespace {
-
-// One step of a tile: A is read where it lies, a value at a time, so it is never packed.
-template <Storage kStorage, int kRows, int kVectors>
-OL_INLINE void Step(const float* const* a, int64_t k, const float* b, Vec (&sums)[kRows][kVectors]) {
-  Vec row[kVectors];
-  OL_UNROLL for (int v = 0; v < kVectors; ++v) row[v] =
-      kStorage == Storage::kFloat16 ? LoadHalves(reinterpret_cast<const uint16_t*>(b) + v * kLanes)
-                                    : Load(b + v * kLanes);
-  OL_UNROLL for (int r = 0; r < kRows; ++r) {
-    if constexpr (kStorage == Storage::kBfloat16) {
-      uint32_t pair;
-      __builtin_memcpy(&pair, a[r] + k, 4);
-      OL_UNROLL for (int v = 0; v < kVectors; ++v) AccumulatePairs(sums[r][v], UVec{} + pair, (UVec)row[v]);
-    } else {
-      const Vec factor = Splat(a[r][k]);
-      OL_UNROLL for (int v = 0; v < kVectors; ++v) Accumulate(sums[r][v], factor, row[v]);
-    }
-  }
-}
 
 template <int kRows, int kVectors, Storage kStorage>
 void Tile(const PanelProduct& p, int64_t first, PrefetchCursor& cursor) {
@@ -87,6 +69,7 @@ __attribute__((noinline)) void MultiplyWidened(const PanelProduct& p) {
 
 void Multiply(const PanelProduct& p) {
   if (p.storage == Storage::kFloat16 && !TilesConvert(p.rows)) return MultiplyWidened(p);
+  if (IsShallow(p)) return MultiplyShallow(p);
   if (HasFewColumns(p)) return MultiplyFewColumns(p);
   const int vectors = (p.columns + kLanes - 1) / kLanes;
   const TileFunction* tiles = vectors == 1 ? kTiles<1> : kTiles<2>;

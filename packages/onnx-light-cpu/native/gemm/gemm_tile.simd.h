@@ -3,6 +3,8 @@
 
 #include "gemm/gemm.simd.h"
 #include "gemm/prefetch.simd.h"
+#include "simd/bfloat16.h"
+#include "simd/half.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 
@@ -34,6 +36,25 @@ OL_INLINE void Accumulate(Vec& sum, Vec a, Vec b) {
 #endif
 }
 
+// One step of a tile: A is read where it lies, a value at a time, so it is never packed.
+template <Storage kStorage, int kRows, int kVectors>
+OL_INLINE void Step(const float* const* a, int64_t k, const float* b, Vec (&sums)[kRows][kVectors]) {
+  Vec row[kVectors];
+  OL_UNROLL for (int v = 0; v < kVectors; ++v) row[v] =
+      kStorage == Storage::kFloat16 ? LoadHalves(reinterpret_cast<const uint16_t*>(b) + v * kLanes)
+                                    : Load(b + v * kLanes);
+  OL_UNROLL for (int r = 0; r < kRows; ++r) {
+    if constexpr (kStorage == Storage::kBfloat16) {
+      uint32_t pair;
+      __builtin_memcpy(&pair, a[r] + k, 4);
+      OL_UNROLL for (int v = 0; v < kVectors; ++v) AccumulatePairs(sums[r][v], UVec{} + pair, (UVec)row[v]);
+    } else {
+      const Vec factor = Splat(a[r][k]);
+      OL_UNROLL for (int v = 0; v < kVectors; ++v) Accumulate(sums[r][v], factor, row[v]);
+    }
+  }
+}
+
 template <int kRows, int kVectors>
 OL_INLINE void Clear(Vec (&sums)[kRows][kVectors]) {
   OL_UNROLL for (int r = 0; r < kRows; ++r) {
@@ -43,15 +64,18 @@ OL_INLINE void Clear(Vec (&sums)[kRows][kVectors]) {
 
 template <int kRows, int kVectors>
 OL_INLINE void PrefetchResult(const PanelProduct& p, int64_t first) {
-  const auto fetch = [first](const float* start, int64_t step) OL_LAMBDA {
-    const float* row = start + first * step;
-    OL_UNROLL for (int r = 0; r < kRows; ++r, row += step) {
-      OL_UNROLL for (int j = 0; j < kVectors * kLanes; j += 16) __builtin_prefetch(row + j);
-      __asm__("" : "+r"(row));  // or the addresses are all kept, on the stack, for the epilogue
-    }
-  };
-  fetch(p.c, p.c_step);
-  if (p.addend) fetch(p.addend, p.addend_step);
+  const float* row = p.c + first * p.c_step;
+  OL_UNROLL for (int r = 0; r < kRows; ++r, row += p.c_step) {
+    PrefetchForWriting<kVectors * kLanes>(row, 0);
+    __asm__("" : "+r"(row));  // or the addresses are all kept, on the stack, for the epilogue
+  }
+  if (!p.addend || p.addend == p.c) return;
+  row = p.addend + first * p.addend_step;
+  OL_UNROLL for (int r = 0; r < kRows; ++r, row += p.addend_step) {
+    OL_UNROLL for (int j = 0; j < kVectors * kLanes; j += kCacheLine / sizeof(float))
+        __builtin_prefetch(row + j);
+    __asm__("" : "+r"(row));
+  }
 }
 
 // The epilogue of a partial panel. Its sums are in memory, kPanelWidth to a row.
@@ -76,25 +100,33 @@ inline __attribute__((noinline)) void FinishPartial(const PanelProduct& p, int64
   }
 }
 
-// The epilogue: it scales the sums, adds the bias and the addend, applies the activation and stores the
-// result.
+// The rows of a tile that lie one after another.
+struct ConsecutiveRows {
+  int64_t first;
+  OL_INLINE int64_t operator[](int r) const { return first + r; }
+};
+
+// Writes the sums to memory, kPanelWidth to a row.
 template <int kRows, int kVectors>
-OL_INLINE void Finish(const PanelProduct& p, int64_t first, Vec (&sums)[kRows][kVectors]) {
+OL_INLINE float* Spill(const Vec (&sums)[kRows][kVectors], Vec (&spilled)[kRows][kPanelVectors]) {
+  if constexpr (kVectors < kPanelVectors) Clear(spilled);
+  OL_UNROLL for (int r = 0; r < kRows; ++r) {
+    OL_UNROLL for (int v = 0; v < kVectors; ++v) spilled[r][v] = sums[r][v];
+  }
+  return reinterpret_cast<float*>(spilled);
+}
+
+// The epilogue of whole vectors: it scales the sums, adds the bias and the addend, applies the activation and
+// stores the result. Row r of the sums is row rows[r] of the product.
+template <int kRows, int kVectors, class Rows>
+OL_INLINE void FinishWhole(const PanelProduct& p, const Rows rows, Vec (&sums)[kRows][kVectors]) {
   const auto each = [&](const auto& action) OL_LAMBDA {
     OL_UNROLL for (int r = 0; r < kRows; ++r) {
       OL_UNROLL for (int v = 0; v < kVectors; ++v) action(sums[r][v], r, v * kLanes);
     }
   };
-  Vec spilled[kRows][kPanelVectors];
-  const auto spill = [&]() OL_LAMBDA {
-    if constexpr (kVectors < kPanelVectors) Clear(spilled);
-    each([&](Vec& sum, int r, int j) OL_LAMBDA { spilled[r][j / kLanes] = sum; });
-    return reinterpret_cast<float*>(spilled);
-  };
-  if (p.columns != kVectors * kLanes) return FinishPartial(p, first, kRows, spill());
-
   const int64_t c_step = p.c_step, addend_step = p.addend_step;
-  float* c = p.c + first * c_step;
+  float* c = p.c;
   const Vec alpha = Splat(p.alpha);
   if (const float* scale = p.scale) each([&](Vec& sum, int, int j) OL_LAMBDA { sum *= Load(scale + j); });
   if (const float* bias = p.bias) {
@@ -102,10 +134,9 @@ OL_INLINE void Finish(const PanelProduct& p, int64_t first, Vec (&sums)[kRows][k
   } else if (p.alpha != 1) {
     each([&](Vec& sum, int, int) OL_LAMBDA { sum *= alpha; });
   }
-  if (p.accumulate) each([&](Vec& sum, int r, int j) OL_LAMBDA { sum += Load(c + r * c_step + j); });
-  if (p.addend) {
-    const float* addend = p.addend + first * addend_step;
-    each([&](Vec& sum, int r, int j) OL_LAMBDA { sum += Load(addend + r * addend_step + j); });
+  if (p.accumulate) each([&](Vec& sum, int r, int j) OL_LAMBDA { sum += Load(c + rows[r] * c_step + j); });
+  if (const float* addend = p.addend) {
+    each([&](Vec& sum, int r, int j) OL_LAMBDA { sum += Load(addend + rows[r] * addend_step + j); });
   }
   if (p.activation.kind == Activation::kRelu) {
     each([&](Vec& sum, int, int) OL_LAMBDA { sum = Greater(Vec{}, sum); });
@@ -116,11 +147,27 @@ OL_INLINE void Finish(const PanelProduct& p, int64_t first, Vec (&sums)[kRows][k
     const float* slopes = p.activation.slopes;
     each([&](Vec& sum, int, int j) OL_LAMBDA { sum = sum < 0.0f ? sum * Load(slopes + j) : sum; });
   } else if (p.activation.kind != Activation::kIdentity) {
-    float* values = spill();
+    Vec spilled[kRows][kPanelVectors];
+    float* values = Spill(sums, spilled);
     p.activation.Apply(values, values, kRows * kPanelVectors * kLanes);
     each([&](Vec& sum, int r, int j) OL_LAMBDA { sum = spilled[r][j / kLanes]; });
   }
-  each([&](Vec& sum, int r, int j) OL_LAMBDA { Store(c + r * c_step + j, sum); });
+  each([&](Vec& sum, int r, int j) OL_LAMBDA { Store(c + rows[r] * c_step + j, sum); });
+}
+
+template <int kRows, int kVectors>
+OL_INLINE void Finish(const PanelProduct& p, int64_t first, Vec (&sums)[kRows][kVectors]) {
+  if (p.columns == kVectors * kLanes) return FinishWhole(p, ConsecutiveRows{first}, sums);
+  Vec spilled[kRows][kPanelVectors];
+  FinishPartial(p, first, kRows, Spill(sums, spilled));
+}
+
+// Returns a cursor that covers what the next call will read in this many prefetches.
+OL_INLINE PrefetchCursor CursorFor(const PanelProduct& p, int64_t prefetches) {
+  if (!p.upcoming || prefetches == 0) return {reinterpret_cast<uintptr_t>(p.b), 0};
+  const auto step = static_cast<float>(p.upcoming_bytes) / static_cast<float>(prefetches);
+  return {reinterpret_cast<uintptr_t>(p.upcoming),
+          step < kCacheLine ? static_cast<int64_t>(step + 0.99f) : kCacheLine};
 }
 
 using TileFunction = void (*)(const PanelProduct& p, int64_t first, PrefetchCursor& cursor);
@@ -134,13 +181,8 @@ OL_INLINE int64_t TileHeight(int64_t rows_left, int64_t tiles_left) {
 
 // tiles[h - 1] computes a tile of h rows, and makes this many prefetches.
 OL_INLINE void ForEachTile(const PanelProduct& p, const TileFunction* tiles, int64_t prefetches) {
-  const int64_t count = (p.rows + kTileRows - 1) / kTileRows, all = count * prefetches;
-  PrefetchCursor cursor{reinterpret_cast<uintptr_t>(p.b), 0};
-  if (p.upcoming && all > 0) {
-    const auto step = static_cast<float>(p.upcoming_bytes) / static_cast<float>(all);
-    cursor = {reinterpret_cast<uintptr_t>(p.upcoming),
-              step < kCacheLine ? static_cast<int64_t>(step + 0.99f) : kCacheLine};
-  }
+  const int64_t count = (p.rows + kTileRows - 1) / kTileRows;
+  PrefetchCursor cursor = CursorFor(p, count * prefetches);
   for (int64_t first = 0, left = count; left > 0; --left) {
     const int64_t height = TileHeight(p.rows - first, left);
     tiles[height - 1](p, first, cursor);

@@ -102,7 +102,7 @@ Blocking::Blocking(const KernelContext& context)
 std::vector<Parameter> Blocking::Parameters() {
   const Blocking usual;
   std::vector<Parameter> parameters{
-      {"blocking.kilobytes", usual.block_bytes >> 10, 1, 1 << 16, {96, 192, 512}},
+      {"blocking.kilobytes", usual.block_bytes >> 10, 1, 1 << 16, {96, 192, 384, 768}},
       {"blocking.depth", usual.depth, 4, 1 << 14, {256, 768, 1536}}};
   for (const Parameter& parameter : usual.threading.Parameters()) parameters.push_back(parameter);
   return parameters;

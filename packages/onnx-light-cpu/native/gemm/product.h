@@ -8,6 +8,7 @@
 #pragma once
 
 #include "gemm/panels.h"
+#include "simd/caches.h"
 
 namespace onnx_light_cpu {
 
@@ -39,8 +40,10 @@ struct Product {
 };
 
 struct Blocking {
-  int64_t block_bytes = 192 << 10;  // the size of an MC x KC block of A
-  int64_t depth = 768;              // the largest KC
+  // The size of an MC x KC block of A. The rest of the cache is for the weights and the results that pass
+  // through.
+  int64_t block_bytes = SecondLevelCacheBytes() * 3 / 8;
+  int64_t depth = 768;  // the largest KC
   Threading threading;
 
   Blocking() = default;

@@ -9,6 +9,8 @@ namespace {
 constexpr int64_t kLeastRowsOfWork = 4;
 // A block of this many tiles repays bringing each panel into the first-level cache.
 constexpr int64_t kTilesThatRepayAPanel = 8;
+// With fewer tasks than this, a thread that has one more than the others holds them up for too long.
+constexpr int64_t kLeastTasksPerThread = 4;
 
 // Returns 1, or an even number of tasks that each have at least about half the minimum work.
 int64_t TasksWorthMaking(const ProductShape& shape, const Threading& threading, int64_t threads) {
@@ -18,6 +20,14 @@ int64_t TasksWorthMaking(const ProductShape& shape, const Threading& threading, 
   if (threads == 1 || worth < 2) return 1;
   const int64_t most = threads * threading.tasks_per_thread;
   return worth >= static_cast<double>(most) ? most : std::min(RoundUp(static_cast<int64_t>(worth), 2), most);
+}
+
+// Returns among how many threads the rows can be shared, without making the blocks too low. It divides
+// `threads`.
+int64_t ThreadsAlongRows(int64_t tiles, int64_t threads) {
+  int64_t along = std::min(threads, std::max<int64_t>(2, tiles / kTilesThatRepayAPanel));
+  while (threads % along != 0) --along;
+  return along;
 }
 
 }  // namespace
@@ -43,13 +53,16 @@ ProductSplit::ProductSplit(const ProductShape& shape, const Threading& threading
 
   // Every block of rows reads all the weights, and every group of panels all of A, so it is better to cut
   // whichever is larger. A multiple of the threads gives each of them an equal share.
+  const int64_t along_rows = ThreadsAlongRows(tiles_, threads);
+  const int64_t most_good_blocks = RoundUp(CeilDiv(tiles_, kTilesThatRepayAPanel), along_rows);
   if (!shape.by_columns && tasks > 1) {
-    if (blocks_ > 1 || shape.rows >= shape.columns) blocks_ = RoundUp(blocks_, threads);
+    if (blocks_ > 1 || shape.rows >= shape.columns) blocks_ = RoundUp(blocks_, along_rows);
     if (shape.rows >= 2 * shape.columns || shape.panels * blocks_ < tasks)
-      blocks_ = std::max(blocks_, std::min(tasks, RoundUp(CeilDiv(tiles_, kTilesThatRepayAPanel), threads)));
+      blocks_ = std::max(blocks_, std::min(tasks, most_good_blocks));
   }
-  // If the panels are too few to make enough tasks, the blocks become lower, down to one tile.
-  blocks_ = std::min(tiles_, std::max(blocks_, CeilDiv(tasks, shape.panels)));
+  // If the panels are too few to keep every thread busy, the blocks become lower, down to one tile.
+  const int64_t least_tasks = std::min(tasks, CeilDiv(kLeastTasksPerThread * threads, shape.count));
+  blocks_ = std::min(tiles_, std::max(blocks_, CeilDiv(least_tasks, shape.panels)));
 
   groups_ = CeilDiv(tasks, blocks_);
   if (shape.by_columns) groups_ = shape.prepares_rows ? RoundUp(groups_, threads) : tasks;

@@ -58,6 +58,21 @@ SimdLevel ActiveLevel() {
 
 const char* ActiveLevelName() { return kLevelNames[static_cast<int>(ActiveLevel())]; }
 
+bool HasSpareAdders() {
+#if defined(ONNX_LIGHT_CPU_EMULATE_AVX512)
+  return true;
+#elif defined(__x86_64__)
+  constexpr unsigned kZen3Family = 0x19;
+  unsigned signature = 0, unused = 0;
+  if (ActiveLevel() != SimdLevel::kAvx2 || !__builtin_cpu_is("amd")) return false;
+  __get_cpuid(1, &signature, &unused, &unused, &unused);
+  const unsigned base_family = signature >> 8 & 0xF, extended_family = signature >> 20 & 0xFF;
+  return base_family + extended_family >= kZen3Family;
+#else
+  return false;
+#endif
+}
+
 #if defined(ONNX_LIGHT_CPU_EMULATE_AVX512)
 bool HasByteDots() { return ActiveLevel() == SimdLevel::kAvx512; }
 bool HasBfloat16() { return ActiveLevel() == SimdLevel::kAvx512; }

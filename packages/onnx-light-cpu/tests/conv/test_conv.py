@@ -103,13 +103,27 @@ def test_an_activation_before_a_padded_convolution_rides_on_its_copy():
 def test_a_depthwise_convolution_takes_in_the_expansion_before_it(seed):
     g, pick = Graph(seed=seed), random.Random(seed)
     kernel, sizes, attributes = window(pick, 2)
-    narrow, wide, stride = pick.choice([1, 5]), pick.choice([2, 19, 48]), pick.choice([1, 1, 1, 2])
+    narrow, wide, stride = pick.choice([1, 5]), pick.choice([2, 19, 48]), pick.choice([1, 1, 2])
+    first_kernel, dilation = pick.choice([1, 1, 3]), pick.choice([1, 1, 2])
+    pads = [first_kernel // 2 * dilation] * 4
     x = g.input((pick.choice([1, 3]), narrow, *(size * stride for size in sizes)), ["n", narrow, "h", "w"])
-    x = g("Conv", x, g.normal(wide, narrow, 1, 1), g.normal(wide), strides=[stride] * 2)
+    first_weights = g.normal(wide, narrow, first_kernel, first_kernel)
+    x = g("Conv", x, first_weights, g.normal(wide), strides=[stride] * 2, dilations=[dilation] * 2, pads=pads)
     y = g(
         "Conv", g("Clip", x, 0.0, 6.0), g.normal(wide, 1, *kernel), g.normal(wide), group=wide, **attributes
     )
-    assert ("ChannelsLastExpandedConv" in g.check(g("HardSwish", y))) == (stride == 1)
+    assert "ChannelsLastExpandedConv" in g.check(g("HardSwish", y))
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (7, 2)])
+@pytest.mark.parametrize(
+    ("size", "threads", "activation"), [(5, 1, "Relu"), (14, 2, "Sigmoid"), (101, 5, "Relu")]
+)
+def test_a_mobile_block(kernel, stride, size, threads, activation):
+    g = Graph()
+    x = g(activation, g("Conv", g.input((2, 8, size, size)), g.normal(72, 8, 1, 1), g.normal(72)))
+    y = g("Conv", x, g.normal(72, 1, kernel, kernel), group=72, strides=[stride] * 2, pads=[kernel // 2] * 4)
+    assert "ChannelsLastExpandedConv" in g.check(g(activation, y), threads=threads, term_size=3 * kernel)
 
 
 @pytest.mark.parametrize("width", [1, 4, 24])

@@ -71,7 +71,7 @@ def test_an_infinite_depthwise_weight_meets_the_padding_after_an_expansion():
     weights = g.normal(4, 1, 3, 3)
     weights[0, 0, 0, 0] = np.inf
     y = conv(g, g.input((1, 4, 5, 5), [1, 4, "h", "w"]))
-    assert "ChannelsLastExpandedConv" not in g.check(g("Conv", y, weights, group=4, pads=[1] * 4))
+    assert "ChannelsLastExpandedConv" in g.check(g("Conv", y, weights, group=4, pads=[1] * 4))
 
 
 def test_every_element_wise_operator_keeps_the_layout():

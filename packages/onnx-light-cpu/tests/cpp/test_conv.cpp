@@ -25,6 +25,20 @@ TEST(Conv) {
   }
 }
 
+TEST(ExpandedConvEqualsItsTwoConvolutions) {
+  for (const int64_t size : {5, 31}) {
+    for (const int64_t stride : {1, 2}) {
+      const Tensor x = Random({1, size, size, 5}), wide = Random({70, 5, 1, 1}), taps = Random({70, 1, 3, 3});
+      Attributes attributes{{"group", 70}, {"strides", {stride, stride}}, {"pads", {1, 1, 1, 1}}};
+      const Tensor between = Run("ChannelsLastConv", {x, Constant(wide)}, {{"activation", "Relu"}}, kCpu);
+      const Tensor y = Run("ChannelsLastConv", {between, Constant(taps)}, attributes, kCpu);
+      attributes.push_back({"input_activation", "Relu"});
+      Close(Run("ChannelsLastExpandedConv", {x, Constant(taps), {}, {}, Constant(wide)}, attributes, kCpu),
+            y.shape(), Read(y), 1e-5, 1e-5);
+    }
+  }
+}
+
 // The adjoint of a convolution, so the window slides over the output.
 TEST(ConvTranspose) {
   for (const Window& w : {Window{5, 3, 9, 13, 3, 2, 1}, {19, 17, 10, 14, 4, 2, 1}, {1, 35, 7, 9, 3, 1, 0}}) {

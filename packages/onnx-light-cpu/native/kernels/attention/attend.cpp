@@ -181,10 +181,10 @@ class DecodeAttention {
 // Attention for many queries: a block of them meets one block of packed keys and values after another.
 class TiledAttention {
  public:
-  explicit TiledAttention(const Problem& p)
+  TiledAttention(const Problem& p, int64_t threads)
       : p_(p),
         key_block_(RoundUp(CeilDiv(p.keys, CeilDiv(p.keys, kKeyBlock)), Gemm().panel_columns)),
-        query_blocks_(CeilDiv(p.queries, kQueryBlock)),
+        query_blocks_(QueryBlocks(p, threads)),
         query_block_(RoundUp(CeilDiv(p.queries, query_blocks_), Gemm().tile_rows)),
         score_step_(key_block_ | kLineFloats),  // an odd number of cache lines spreads the rows over the sets
         packed_step_(Panels::Floats(p.depth, key_block_) + Panels::Floats(key_block_, p.value_depth)) {}
@@ -227,6 +227,13 @@ class TiledAttention {
     float *scores = nullptr, *queries = nullptr, *results = nullptr, *packed = nullptr;
     int64_t packed_group = -1;  // whose keys and values `packed` holds
   };
+
+  // Where the heads are too few to keep the threads busy, the blocks of queries become lower.
+  static int64_t QueryBlocks(const Problem& p, int64_t threads) {
+    constexpr int64_t kTasksPerThread = 4, kLowestBlock = 18;
+    const int64_t wanted = threads > 1 ? CeilDiv(kTasksPerThread * threads, p.batch * p.heads) : 1;
+    return std::max(CeilDiv(p.queries, kQueryBlock), std::min(wanted, p.queries / kLowestBlock));
+  }
 
   int64_t KeysInBlock(int64_t start) const { return std::min(key_block_, p_.keys - start); }
   Panels Keys(const Workspace& space, int64_t start) const {
@@ -322,8 +329,8 @@ void Attend(KernelCall& call, const AttentionProblem& problem) {
   if (p.visible && p.skips_hidden) p.skips_hidden = MaySkipHidden(call, p);
   if (few && p.key.feature_step == 1 && p.value.feature_step == 1) {
     DecodeAttention(call, p).Run(call);
-  } else if (!AttendIfNarrow(call, p)) {
-    TiledAttention(p).Run(call);
+  } else if (!AttendIfTransposable(call, p)) {
+    TiledAttention(p, call.threads()).Run(call);
   }
 }
 

@@ -136,8 +136,8 @@ inline int64_t TaskCount(const KernelCall& call, const AttentionProblem& p, int6
   return work < kOperationsWorthThreads || call.threads() == 1 ? 1 : items;
 }
 
-// narrow.simd.h says what this method is for. It returns false, and does nothing, if the problem does not
+// transposed.simd.h says what this method is for. It returns false, and does nothing, if the problem does not
 // suit.
-bool AttendIfNarrow(KernelCall& call, const Problem& p);
+bool AttendIfTransposable(KernelCall& call, const Problem& p);
 
 }  // namespace onnx_light_cpu::attention

@@ -2,6 +2,7 @@
 // with no im2col buffer. Depthwise convolutions, narrow groups and dense 3x3 ones have methods of their own.
 #include <algorithm>
 
+#include "gemm/fast_inner_product.h"
 #include "kernels/conv/conv_operands.h"
 #include "kernels/conv/depthwise.simd.h"
 #include "kernels/conv/winograd.h"
@@ -43,7 +44,8 @@ class Conv : public ConvBase {
   Conv(const KernelContext& context, Layout layout)
       : ConvBase(context, layout),
         winograd_channels_(context.Tuned("winograd.minimum_channels")),
-        winograd_tiles_(context.Tuned("winograd.minimum_tiles")) {
+        winograd_tiles_(context.Tuned("winograd.minimum_tiles")),
+        fast_product_(context) {
     ReadSlopes(context);
     const int64_t height = context.input_dim(0, 1), width = context.input_dim(0, 2);
     if (height >= 0 && width >= 0)
@@ -58,6 +60,8 @@ class Conv : public ConvBase {
     call.ReleaseInput(1);
     if (WinogradPays(filters_.shape) && guard_.AcceptsFilters(call, filters_.groups[0]))
       winograd_.Pack(call, filters_.groups[0]);
+    if (window_.channels_last() && groups_ == 1 && !winograd_.packed())
+      fast_product_.Pack(call, filters_.groups[0]);
   }
 
   void Run(KernelCall& call) const override {
@@ -195,15 +199,7 @@ class Conv : public ConvBase {
                                 const Product& result) const {
     if (g.padded() || input_activation_.kind != Activation::kIdentity)
       x = PadImages(call, g, x, input_activation_);
-    // Neighbouring taps of a kernel's row lie side by side, and then make one segment.
-    const int64_t across = groups_ == 1 && g.x.dilation == 1 ? 1 : g.x.kernel;
-    const int64_t segments = g.z.kernel * g.y.kernel * across;
-    int64_t* offsets = call.Scratch<int64_t>(segments);
-    for (int64_t s = 0; s < segments; ++s) {
-      const int64_t plane = s / across / g.y.kernel * g.z.dilation;
-      const int64_t row = plane * g.y.padded() + s / across % g.y.kernel * g.y.dilation;
-      offsets[s] = (row * g.x.padded() + s % across * g.x.dilation) * g.channels;
-    }
+    const TapSegments segments(call, g, /*is_dense=*/groups_ == 1);
     const auto keeps_pixels = [](const Axis& axis) {
       return axis.output == axis.padded() && axis.stride == 1;
     };
@@ -215,8 +211,8 @@ class Conv : public ConvBase {
       product.a = {x + group * filters.shape[1], g.channels};
       product.a.locate = pointwise ? nullptr : LocatePixels;
       product.a.context = &g;
-      product.a.segment_offsets = offsets;
-      product.a.segments = segments;
+      product.a.segment_offsets = segments.offsets;
+      product.a.segments = segments.count;
       product.b = filters.groups[group];
     }
     return products;
@@ -224,8 +220,10 @@ class Conv : public ConvBase {
 
   void Direct(KernelCall& call, const Geometry& g, const float* x, const Filters& filters,
               const Product& result) const {
-    Multiply(call, DirectProducts(call, g, x, filters, result), groups_, blocking_,
-             g.batch * g.output_pixels());
+    const Product* products = DirectProducts(call, g, x, filters, result);
+    const int64_t rows = g.batch * g.output_pixels();
+    if (fast_product_.Suits(rows)) return fast_product_.Multiply(call, products[0], blocking_, rows);
+    Multiply(call, products, groups_, blocking_, rows);
   }
 
   // Runs Winograd's method, and then the direct one over the tiles that the guard refuses.
@@ -251,6 +249,7 @@ class Conv : public ConvBase {
   Filters filters_;
   WinogradGuard guard_;
   Winograd winograd_;
+  FastInnerProduct fast_product_;
 };
 
 }  // namespace
@@ -259,6 +258,7 @@ void AddConvKernels(KernelList& list) {
   std::vector<Parameter> parameters = Blocking::Parameters();
   parameters.push_back({"winograd.minimum_channels", 16, 1, 1 << 30, {8, 16, 32, 64, 1 << 30}});
   parameters.push_back({"winograd.minimum_tiles", 9, 1, 1 << 30, {4, 9, 25, 64}});
+  parameters.push_back(FastInnerProduct::TuningParameter());
   const KernelEntry& conv = list.Add("Conv", MakeKernel<Conv, Layout::kChannelsFirst>)
                                 .Dtypes({kFloat})
                                 .Restores()

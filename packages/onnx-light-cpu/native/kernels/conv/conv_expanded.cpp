@@ -1,96 +1,249 @@
-// A 1x1 convolution and the depthwise one after it, as in MobileNet's blocks. The wide tensor between them
-// exists only as the few rows that a window covers, so it never leaves the second-level cache.
+// A shallow convolution and the depthwise one after it, as in the stem and the blocks of a MobileNet. The
+// wide tensor between them exists only as one panel of channels of the few rows that a window covers.
 //
-// The inputs are those of the depthwise convolution, but x is the 1x1 one's, whose weights and bias are the
-// fifth and sixth. `input_activation` stands between the two.
+// The inputs and attributes are those of the depthwise convolution, but x is the first one's, whose weights
+// and bias are the fifth and sixth input. Its window and its activation have attributes that start with
+// `input_`.
 #include <algorithm>
 
+#include "kernels/conv/conv_expanded.simd.h"
 #include "kernels/conv/conv_operands.h"
-#include "kernels/conv/depthwise.simd.h"
 
 namespace onnx_light_cpu {
 namespace {
 
+// Both sums are made in one go, which a longer one would need blocks for.
+constexpr int64_t kMostTerms = 768;
+// Narrow rows are expanded several at a time, up to this many pixels, so that the product's tiles are full.
+constexpr int64_t kChunkPixels = 96;
+// A band of output rows expands anew the input rows that it shares with its neighbour. It has at least this
+// many input rows for each of those.
+constexpr int64_t kLeastRowsPerSharedRow = 7;
+
+// One panel of channels of the expanded image, as far as a window needs it. It belongs to one thread.
+class ExpandedRows {
+ public:
+  // `first` is the geometry of the first convolution, and `g` that of the depthwise one.
+  ExpandedRows(KernelCall& call, const Geometry& first, const Geometry& g)
+      : g_(g),
+        source_row_step_(first.y.stride * first.x.padded() * first.channels),
+        panel_(Gemm().panel_columns),
+        ring_rows_(std::min(g.y.span(), g.y.input)),
+        chunk_rows_(ChunkRows(first)),
+        row_floats_(CheckedProduct(
+            std::max(g.x.padded(), (kExpandedGroupPixels - 1) * g.x.stride + g.x.span()), panel_)),
+        zeros_(call.Scratch<float>(CheckedProduct(ring_rows_ + 1, row_floats_) + kChunkPixels * panel_)),
+        ring_(zeros_ + row_floats_),
+        chunk_(ring_ + ring_rows_ * row_floats_),
+        window_(call.Scratch<const float*>(g.y.kernel)) {}
+
+  // `product` has the image as its A, and says how to expand it. No row from `end` on will be needed.
+  void Begin(const PanelProduct& product, int64_t end) {
+    if (!is_cleared_) std::fill(zeros_, chunk_ + kChunkPixels * panel_, 0.0f);  // The padding stays 0.
+    is_cleared_ = true;
+    product_ = product;
+    image_ = product.a;
+    end_ = end;
+    next_ = chunk_start_ = chunk_end_ = 0;
+  }
+
+  // Returns the padded rows under the kernel for an output row. Those must be asked for in ascending order.
+  const float* const* Window(int64_t output_row) {
+    const int64_t top = g_.y.origin(output_row);
+    for (next_ = std::max(next_, top); next_ < std::min(g_.y.input, top + g_.y.span()); ++next_) Fill(next_);
+    for (int64_t i = 0; i < g_.y.kernel; ++i) {
+      const int64_t row = top + i * g_.y.dilation;
+      window_[i] = row >= 0 && row < g_.y.input ? Slot(row) : zeros_;
+    }
+    return window_;
+  }
+
+ private:
+  // One product can take several rows only if the windows of all their pixels are equally far apart.
+  static int64_t ChunkRows(const Geometry& first) {
+    if (first.y.stride * first.x.padded() != first.x.stride * first.x.output) return 1;
+    return std::max<int64_t>(1, kChunkPixels / std::max<int64_t>(1, first.x.output));
+  }
+
+  float* Slot(int64_t row) const { return ring_ + row % ring_rows_ * row_floats_; }
+
+  void Expand(int64_t first_row, int64_t rows, float* to) {
+    product_.a = image_ + first_row * source_row_step_;
+    product_.rows = rows * g_.x.input;
+    product_.c = to;
+    if (product_.rows > 0) Gemm().multiply(product_);
+    product_.upcoming = nullptr;
+  }
+
+  void Fill(int64_t row) {
+    float* to = Slot(row) + g_.x.before * panel_;
+    if (chunk_rows_ == 1) return Expand(row, 1, to);
+    if (row >= chunk_end_) {
+      chunk_start_ = row;
+      chunk_end_ = std::min(end_, row + chunk_rows_);
+      Expand(row, chunk_end_ - row, chunk_);
+    }
+    std::copy_n(chunk_ + (row - chunk_start_) * g_.x.input * panel_, g_.x.input * panel_, to);
+  }
+
+  alignas(kLineBytes) const Geometry& g_;
+  int64_t source_row_step_, panel_, ring_rows_, chunk_rows_, row_floats_;
+  float *zeros_, *ring_, *chunk_;
+  const float** window_;
+  bool is_cleared_ = false;
+
+  PanelProduct product_{};
+  const float* image_ = nullptr;
+  int64_t end_ = 0, next_ = 0;  // `next_` is the first row that has not been put into the ring.
+  int64_t chunk_start_ = 0, chunk_end_ = 0;
+};
+
 class ExpandedConv : public ConvBase {
  public:
-  explicit ExpandedConv(const KernelContext& context) : ConvBase(context, Layout::kChannelsLast) {
+  explicit ExpandedConv(const KernelContext& context)
+      : ConvBase(context, Layout::kChannelsLast),
+        first_window_(context, 2, Layout::kChannelsLast, 2, "input_") {
     DeclineUnless(context.is_constant(1) && context.is_constant(4) && !context.has_input(3),
                   "it takes constant weights, and no addend");
     DeclineUnless(
         context.input_rank(1) == 4 && context.input_dim(1, 0) == groups_ && context.input_dim(1, 1) == 1,
         "the second convolution is not depthwise over two axes");
-    DeclineUnless(context.input_rank(4) == 4 && context.input_dim(4, 0) == groups_ &&
-                      context.input_dim(4, 2) == 1 && context.input_dim(4, 3) == 1,
-                  "the first convolution is not 1x1");
+    DeclineUnless(context.input_rank(4) == 4 && context.input_dim(4, 0) == groups_,
+                  "the first convolution does not have a filter for each group");
+    for (const int i : {1, 4}) {
+      const int64_t terms = context.input_dim(i, 1) * context.input_dim(i, 2) * context.input_dim(i, 3);
+      DeclineUnless(terms >= 1 && terms <= kMostTerms, "a sum has no terms, or too many");
+    }
   }
 
   void Pack(KernelCall& call) override {
-    const Tensor depthwise = call.Input(1), pointwise = call.Input(4);
-    kernel_ = depthwise.shape().Slice(2, 4);
-    taps_ = call.Keep<float>(depthwise.size());
-    Arrays().transpose(depthwise.AsFloat(), kernel_.Product(), groups_, kernel_.Product(), taps_, groups_);
-    const int64_t channels = pointwise.dim(1);
-    expansion_ = Panels::Over(call.Keep<float>(Panels::Floats(channels, groups_)), channels, groups_);
-    expansion_.Fill(pointwise.AsFloat(), 1, channels);
-    call.ReleaseInput(1);
-    call.ReleaseInput(4);
+    kernel_ = call.Input(1).shape().Slice(2, 4);
+    first_kernel_ = call.Input(4).shape().Slice(2, 4);
+    taps_ = PackWeights(call, 1);
+    expansion_ = PackWeights(call, 4);
   }
 
   void Run(KernelCall& call) const override {
     const Tensor first_bias = call.Input(5);
-    Geometry g = window_.Slide(call.Input(0).shape(), kernel_);
-    const int64_t narrow = std::exchange(g.channels, groups_);
-    Require(narrow == expansion_.depth, "the input has ", narrow, " channels, and the weights need ",
-            expansion_.depth);
+    const Geometry first = first_window_.Slide(call.Input(0).shape(), first_kernel_);
+    const Geometry g = window_.Slide(first.OutputShape(groups_), kernel_);
+    Require(first.channels * first.taps() == expansion_.depth, "the input has ", first.channels,
+            " channels, and the weights need ", expansion_.depth / first.taps());
     Require(!first_bias || first_bias.size() == groups_, "the first bias must have ", groups_, " values");
     const ChannelsLast images(call, g, groups_);
     const Product result = Result(call, g, groups_, images.y);
     if (images.empty) return;
 
-    const auto convolve = [&](const WindowRun& run, const int64_t* taps, int64_t, int64_t) {
-      DepthwiseLoops().depthwise(run, taps_, taps, result.bias);
-      result.activation.Apply(run.y, run.y, run.pixels * run.channels);
-    };
-    const WindowRuns runs(call, g, convolve);
-    const int64_t ring = std::min(g.y.span(), g.y.input), width = CheckedProduct(g.x.input, groups_);
-    const int64_t room = RoundUp(CheckedProduct(ring, width), kLineFloats);
-    float* memory = call.Scratch<float>(CheckedProduct(room, call.threads()));
-    // Each task expands anew the rows that it shares with the one before, so it spans many windows' heights.
-    constexpr int64_t kLeastWindowsPerTask = 8, kMostTasksPerThread = 4;
-    const int64_t lines = g.batch * g.y.output, threads = call.threads();
-    const int64_t per_thread = lines / threads / (kLeastWindowsPerTask * ring + 1);
-    const int64_t tasks = std::min(lines, threads * std::clamp<int64_t>(per_thread, 1, kMostTasksPerThread));
-
-    call.ParallelFor(tasks, [&](int64_t task, int thread) {
-      float* rows = memory + thread * room;
-      int64_t next = 0;  // the first input row that is not expanded yet
-      for (int64_t line = lines * task / tasks; line < lines * (task + 1) / tasks; ++line) {
-        const int64_t image = line / g.y.output, row = line % g.y.output;
-        next = std::max<int64_t>(row == 0 ? 0 : next, g.y.origin(row));
-        for (; next < std::min(g.y.input, g.y.origin(row) + g.y.span()); ++next) {
-          Product expand{{images.x + (image * g.y.input + next) * g.x.input * narrow, narrow},
-                         expansion_,
-                         rows + next % ring * width,
-                         groups_};
-          expand.bias = FloatsOrNull(first_bias);
-          expand.activation = input_activation_;
-          MultiplyHere(expand, blocking_, g.x.input);
-        }
-        runs.Row(thread, row, 0, g.x.output, rows, ring, images.y + line * g.x.output * groups_);
-      }
+    const float* x = first.padded() ? PadImages(call, first, images.x, {}) : images.x;
+    const int64_t image_floats = first.y.padded() * first.x.padded() * first.channels;
+    const PanelProduct expand = Expansion(call, first);
+    ExpandedRows* rows = call.Scratch<ExpandedRows>(call.threads());
+    for (int thread = 0; thread < call.threads(); ++thread) new (rows + thread) ExpandedRows(call, first, g);
+    const int64_t bands = Bands(g, image_floats, call.threads()), panels = expansion_.count();
+    const float* bias = FloatsOrNull(first_bias);
+    call.ParallelFor(g.batch * bands * panels, [&](int64_t task, int thread) {
+      const int64_t panel = task % panels, band = task / panels % bands, image = task / panels / bands;
+      const Band part{x + image * image_floats, images.y + image * g.output_pixels() * groups_,
+                      g.y.output * band / bands, g.y.output * (band + 1) / bands};
+      Convolve(g, part, panel, expand, bias, result, rows[thread]);
     });
   }
 
  private:
-  Shape kernel_;
-  float* taps_ = nullptr;
-  Panels expansion_;
+  // Some output rows of one image.
+  struct Band {
+    const float* x;
+    float* y;
+    int64_t first_row, last_row;  // The last one is not included.
+  };
+
+  // Returns whole panels, with zeros for the channels that the last one lacks. The rows go by tap and
+  // channel.
+  Panels PackWeights(KernelCall& call, size_t input) const {
+    const Tensor weights = call.Input(input);
+    const int64_t channels = weights.dim(1), taps = weights.dim(2) * weights.dim(3), depth = taps * channels;
+    const int64_t floats = Panels::Floats(depth, RoundUp(groups_, Gemm().panel_columns));
+    Panels panels = Panels::Over(call.Keep<float>(floats), depth, groups_);
+    panels.partial = nullptr;
+    for (int64_t tap = 0; tap < taps && !call.Restoring(); ++tap)
+      panels.Rows(tap * channels, channels).Fill(weights.AsFloat() + tap, taps, depth);
+    call.ReleaseInput(input);
+    return panels;
+  }
+
+  // Returns the first convolution's product for one row of its outputs, without an image or a panel.
+  PanelProduct Expansion(KernelCall& call, const Geometry& first) const {
+    const TapSegments segments(call, first, /*is_dense=*/true);
+    PanelProduct expand{};
+    expand.a_step = first.x.stride * first.channels;
+    expand.segment_offsets = segments.offsets;
+    expand.segments = segments.count;
+    expand.depth = expansion_.depth / segments.count;
+    expand.b_step = expand.c_step = Gemm().panel_columns;
+    expand.upcoming_bytes = expansion_.panel_step * sizeof(float);
+    expand.alpha = 1;
+    expand.activation = input_activation_;
+    return expand;
+  }
+
+  // Every panel reads its band of the input, which should therefore fit the cache. Beyond that, a band for
+  // each thread lets it keep to the rows that it had in the step before.
+  int64_t Bands(const Geometry& g, int64_t image_floats, int64_t threads) const {
+    const int64_t bytes = image_floats * int64_t{sizeof(float)};
+    const int64_t wanted = RoundUp(CeilDiv(bytes + 1, blocking_.block_bytes), CeilDiv(threads, g.batch));
+    const int64_t shared_rows = std::max<int64_t>(1, g.y.span() - g.y.stride);
+    return std::clamp<int64_t>(std::min(wanted, g.y.input / (kLeastRowsPerSharedRow * shared_rows)), 1,
+                               g.y.output);
+  }
+
+  void Convolve(const Geometry& g, const Band& band, int64_t panel, PanelProduct expand,
+                const float* first_bias, const Product& result, ExpandedRows& rows) const {
+    const int64_t width = Gemm().panel_columns, column = panel * width, channels = expansion_.width(panel);
+    float biases[2][kWidestPanel] = {};
+    if (first_bias) std::copy_n(first_bias + column, channels, biases[0]);
+    if (result.bias) std::copy_n(result.bias + column, channels, biases[1]);
+
+    expand.columns = static_cast<int>(RoundUp(channels, Gemm().lanes));
+    expand.a = band.x;
+    expand.b = expansion_.start(panel);
+    expand.upcoming = expand.b + expansion_.panel_step;
+    expand.bias = biases[0];
+    rows.Begin(expand, std::min(g.y.input, g.y.origin(band.last_row - 1) + g.y.span()));
+
+    ExpandedRow row{};
+    row.kernel_rows = g.y.kernel;
+    row.kernel_columns = g.x.kernel;
+    row.stride = g.x.stride;
+    row.dilation = g.x.dilation;
+    row.weights = taps_.start(panel);
+    row.bias = biases[1];
+    row.activation = result.activation;
+    row.pixels = g.x.output;
+    row.channels = channels;
+    row.y_step = groups_;
+    for (int64_t line = band.first_row; line < band.last_row; ++line) {
+      row.inputs = rows.Window(line);
+      row.y = band.y + line * g.x.output * groups_ + column;
+      // After the last row comes the first one of the next panel.
+      const bool is_last = line + 1 == band.last_row;
+      row.upcoming = is_last ? (band.first_row - line) * g.x.output * groups_ + width : g.x.output * groups_;
+      ExpandedConvLoops().depthwise_row(row);
+    }
+  }
+
+  Window first_window_;
+  Shape first_kernel_, kernel_;
+  Panels taps_, expansion_;
 };
 
 }  // namespace
 
 void AddExpandedConvKernels(KernelList& list, const KernelEntry& conv) {
-  list.Add<ExpandedConv>("ChannelsLastExpandedConv").Domain(kDomain).Dtypes({kFloat}).TunedLike(conv);
+  list.Add<ExpandedConv>("ChannelsLastExpandedConv")
+      .Domain(kDomain)
+      .Dtypes({kFloat})
+      .Restores()
+      .TunedLike(conv);
 }
 
 }  // namespace onnx_light_cpu

@@ -9,8 +9,8 @@ constexpr int64_t kLargest = int64_t{1} << 24;  // of any attribute, so that the
 // A piece of an output row has about this many floats, and a multiple of the pixels that the loops group.
 constexpr int64_t kPieceFloats = 8192, kGroupPixels = 5, kLeastPiecePixels = 4 * kGroupPixels;
 
-Shape ReadSizes(const KernelContext& context, const char* name, int count, int64_t least) {
-  const Shape sizes = context.Ints(name);
+Shape ReadSizes(const KernelContext& context, const std::string& name, int count, int64_t least) {
+  const Shape sizes = context.Ints(name.c_str());
   DeclineUnless(sizes.empty() || sizes.size() == count, "an attribute does not have one value for each axis");
   for (const int64_t size : sizes)
     DeclineUnless(size >= least && size <= kLargest, "an attribute is out of range");
@@ -29,17 +29,19 @@ Shape Geometry::OutputShape(int64_t output_channels) const {
   return shape;
 }
 
-Window::Window(const KernelContext& context, int spatial, Layout layout, int most_spatial)
+Window::Window(const KernelContext& context, int spatial, Layout layout, int most_spatial,
+               const std::string& prefix)
     : spatial_(spatial),
       channels_last_(layout == Layout::kChannelsLast),
-      mode_(context.String("auto_pad", "NOTSET")) {
+      mode_(context.String((prefix + "auto_pad").c_str(), "NOTSET")) {
   if (mode_.empty()) mode_ = "NOTSET";
   DeclineUnless(spatial >= 1 && spatial <= most_spatial, "it does not take this number of spatial axes");
   DeclineUnless(explicit_pads() || mode_ == "SAME_UPPER" || mode_ == "SAME_LOWER", "auto_pad is unknown");
-  if (context.Has("kernel_shape")) kernel_shape_ = ReadSizes(context, "kernel_shape", spatial, 1);
-  strides_ = ReadSizes(context, "strides", spatial, 1);
-  dilations_ = ReadSizes(context, "dilations", spatial, 1);
-  pads_ = ReadSizes(context, "pads", 2 * spatial, 0);
+  const std::string kernel_name = prefix + "kernel_shape";
+  if (context.Has(kernel_name.c_str())) kernel_shape_ = ReadSizes(context, kernel_name, spatial, 1);
+  strides_ = ReadSizes(context, prefix + "strides", spatial, 1);
+  dilations_ = ReadSizes(context, prefix + "dilations", spatial, 1);
+  pads_ = ReadSizes(context, prefix + "pads", 2 * spatial, 0);
   DeclineUnless(mode_ == "NOTSET" || pads_ == Shape::Filled(2 * spatial, 0), "auto_pad comes with pads");
 }
 
@@ -141,13 +143,12 @@ void WindowRuns::All(const float* x, float* y) const {
     for (int64_t item = count * task / tasks; item < count * (task + 1) / tasks; ++item) {
       const int64_t line = item / pieces, begin = item % pieces * piece;
       Row(thread, line % rows, begin, std::min(g.x.output, begin + piece),
-          x + line / rows * g.input_pixels() * g.channels, g.y.input, y + line * g.x.output * g.channels);
+          x + line / rows * g.input_pixels() * g.channels, y + line * g.x.output * g.channels);
     }
   });
 }
 
-void WindowRuns::Row(int thread, int64_t row, int64_t begin, int64_t end, const float* x, int64_t ring,
-                     float* y) const {
+void WindowRuns::Row(int thread, int64_t row, int64_t begin, int64_t end, const float* x, float* y) const {
   const Geometry& g = geometry_;
   int64_t *offsets = lists_ + thread * room_, *taps = offsets + most_taps_;
   const int64_t plane = g.spatial == 3 ? row / g.y.output : 0, line = row - plane * g.y.output;
@@ -160,7 +161,7 @@ void WindowRuns::Row(int thread, int64_t row, int64_t begin, int64_t end, const 
     for (int64_t h = front; h < back; ++h) {
       for (int64_t i = top; i < bottom; ++i) {
         const int64_t source_row =
-            (g.z.origin(plane) + h * g.z.dilation) * ring + (g.y.origin(line) + i * g.y.dilation) % ring;
+            (g.z.origin(plane) + h * g.z.dilation) * g.y.input + g.y.origin(line) + i * g.y.dilation;
         const int64_t start = source_row * g.x.input + g.x.origin(column);
         for (int64_t j = left; j < right; ++j, ++found) {
           offsets[found] = (start + j * g.x.dilation) * g.channels;
@@ -170,6 +171,17 @@ void WindowRuns::Row(int thread, int64_t row, int64_t begin, int64_t end, const 
     }
     invoke_(body_, {pixels, g.channels, x, g.x.stride * g.channels, found, offsets, y + column * g.channels},
             taps, row, column);
+  }
+}
+
+TapSegments::TapSegments(KernelCall& call, const Geometry& g, bool is_dense) {
+  const int64_t across = is_dense && g.x.dilation == 1 ? 1 : g.x.kernel;
+  count = g.z.kernel * g.y.kernel * across;
+  offsets = call.Scratch<int64_t>(count);
+  for (int64_t s = 0; s < count; ++s) {
+    const int64_t plane = s / across / g.y.kernel * g.z.dilation;
+    const int64_t row = plane * g.y.padded() + s / across % g.y.kernel * g.y.dilation;
+    offsets[s] = (row * g.x.padded() + s % across * g.x.dilation) * g.channels;
   }
 }
 

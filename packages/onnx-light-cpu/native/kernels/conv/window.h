@@ -61,8 +61,9 @@ struct Geometry {
 // The attributes that convolutions and pools share.
 class Window {
  public:
-  // Declines unless `spatial` lies between 1 and `most_spatial`.
-  Window(const KernelContext& context, int spatial, Layout layout, int most_spatial = 2);
+  // Declines unless `spatial` lies between 1 and `most_spatial`. The attributes' names start with `prefix`.
+  Window(const KernelContext& context, int spatial, Layout layout, int most_spatial = 2,
+         const std::string& prefix = "");
   static Window OfPool(const KernelContext& context, Layout layout, int most_spatial = 2);
 
   // Both take one size of `kernel` for each spatial axis. Only Slide works out the output's sizes.
@@ -114,14 +115,14 @@ class WindowRuns {
 
   // Goes through all images, on all threads.
   void All(const float* x, float* y) const;
-  // Goes through the columns `begin` to `end` - 1 of one output row, which starts at `y`. `x` holds `ring`
-  // rows of the input, with row i at i % ring.
-  void Row(int thread, int64_t row, int64_t begin, int64_t end, const float* x, int64_t ring, float* y) const;
 
  private:
   using Invoke = void (*)(const void* body, const WindowRun& run, const int64_t* taps, int64_t row,
                           int64_t column);
   WindowRuns(KernelCall& call, const Geometry& geometry, const void* body, Invoke invoke);
+
+  // Goes through the columns `begin` to `end` - 1 of one output row, which starts at `y`. `x` is its image.
+  void Row(int thread, int64_t row, int64_t begin, int64_t end, const float* x, float* y) const;
 
   KernelCall& call_;
   const Geometry& geometry_;
@@ -136,6 +137,15 @@ void ForEachWindowRun(KernelCall& call, const Geometry& geometry, const float* x
                       const Body& body) {
   WindowRuns(call, geometry, body).All(x, y);
 }
+
+// Where the taps of a window lie in a padded channels-last image, counted from its first one. If the
+// convolution `is_dense`, and so reads all channels, the neighbouring taps of a row make one segment.
+struct TapSegments {
+  TapSegments(KernelCall& call, const Geometry& geometry, bool is_dense);
+
+  int64_t count;
+  int64_t* offsets;
+};
 
 // Returns a copy of channels-last images inside a border of zeros, with an activation applied on the way.
 const float* PadImages(KernelCall& call, const Geometry& geometry, const float* x,

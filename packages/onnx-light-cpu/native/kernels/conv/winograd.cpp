@@ -1,5 +1,7 @@
 #include "kernels/conv/winograd.h"
 
+#include <numeric>
+
 namespace onnx_light_cpu {
 namespace {
 
@@ -48,13 +50,15 @@ struct Winograd::Pass {
     WinogradLoops().input(pixels, g.channels, memory + tile * g.channels, input_step());
   }
 
-  void MultiplyPoint(int64_t point) const {
+  // Computes one of `groups` equal groups of a point's panels.
+  void MultiplyPoint(int64_t point, int64_t group = 0, int64_t groups = 1) const {
     Product product{{memory + point * input_step(), g.channels},
                     Panels::Over(owner.weights_ + point * owner.point_step_, g.channels, owner.filters_),
                     products() + point * output_step(),
                     owner.filters_};
     product.upcoming = owner.weights_ + (point + 1) % kWinogradPoints * owner.point_step_;
-    MultiplyHere(product, blocking, count);
+    const int64_t panels = product.b.count();
+    MultiplyBlock(product, blocking, 0, count, panels * group / groups, panels * (group + 1) / groups);
   }
 
   void TransformOutput(int64_t tile) const {
@@ -117,10 +121,15 @@ void Winograd::Run(KernelCall& call, const Geometry& g, const float* x, const Pr
   // Every block reads all the weights, so with large weights or few tiles all threads work on one block.
   pass.capacity = RoundUp(CeilDiv(tiles, CeilDiv(tiles, kMostRowTiles * mr)), mr);
   pass.memory = call.Scratch<float>(pass.floats());
+  // The points are cut into as many groups of panels as it takes to give each thread the same number of
+  // tasks.
+  const int64_t groups = std::min(threads / std::gcd<int64_t, int64_t>(threads, kWinogradPoints),
+                                  CeilDiv(filters_, Gemm().panel_columns));
   for (; pass.first < tiles; pass.first += pass.count) {
     pass.count = std::min(pass.capacity, tiles - pass.first);
     call.ParallelFor(pass.count, [&](int64_t tile, int) { pass.TransformInput(tile); });
-    call.ParallelFor(kWinogradPoints, [&](int64_t point, int) { pass.MultiplyPoint(point); });
+    call.ParallelFor(kWinogradPoints * groups,
+                     [&](int64_t task, int) { pass.MultiplyPoint(task / groups, task % groups, groups); });
     call.ParallelFor(pass.count, [&](int64_t tile, int) { pass.TransformOutput(tile); });
   }
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "gemm/round_numbers.h"
 #include "kernels/conv/winograd.h"
 
 namespace onnx_light_cpu {
@@ -15,10 +16,6 @@ constexpr float kMostTileRatio = 8;
 constexpr float kMostTapRatio = 64;
 // A filter is sparse if more of its weights than this are 0.
 constexpr float kMostZeroShare = 0.25f;
-
-// Sums of round numbers may be exact. An input is round if it has at most 20 significant bits, and a weight
-// if it has at most 6, so that weights from bfloat16 are not.
-constexpr int32_t kInputLowBits = (1 << 4) - 1, kWeightLowBits = (1 << 18) - 1;
 
 // Squared norms below this may have lost terms to underflow. Such a filter counts as dead, and such a window
 // as empty.

@@ -9,7 +9,7 @@
 // The bias is int32 in the product's scale, or float.
 #pragma once
 
-#include "gemm/int8_product.h"
+#include "gemm/int8/int8_product.h"
 #include "kernels/kernels.h"
 
 namespace onnx_light_cpu {

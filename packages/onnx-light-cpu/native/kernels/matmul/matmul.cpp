@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "gemm/fast_inner_product.h"
 #include "gemm/product.h"
 #include "kernels/elementwise/activation.h"
 #include "kernels/movement/transpose.h"
@@ -209,11 +210,15 @@ struct Linear : KernelBase {
       DeclineUnless(context.is_constant(2 + 2 * i) && context.input_rank(2 + 2 * i) == 2,
                     "a weight is not a constant matrix");
       weights.emplace_back(2 + 2 * i, transposed[i] != 0);
+      fast_products.emplace_back(context);
     }
   }
 
   void Pack(KernelCall& call) override {
-    for (Weights& part : weights) part.Pack(call, bfloat16);
+    for (size_t i = 0; i < weights.size(); ++i) {
+      weights[i].Pack(call, bfloat16);
+      fast_products[i].Pack(call, weights[i].Get(call, 0, 0, 0));
+    }
   }
 
   static RowSource AsBfloat16(KernelCall& call, const float* x, int64_t rows, int64_t k) {
@@ -254,13 +259,22 @@ struct Linear : KernelBase {
       product.activation = activation;
       if (i > 0) products[i - 1].upcoming = b.data;
     }
-    Multiply(call, products, weights.size(), blocking, rows);
+    size_t plain = 0;  // The products that do not take the fast method move to the front, and run as one.
+    for (size_t i = 0; i < weights.size(); ++i) {
+      if (fast_products[i].Suits(rows)) {
+        fast_products[i].Multiply(call, products[i], blocking, rows);
+      } else {
+        products[plain++] = products[i];
+      }
+    }
+    Multiply(call, products, plain, blocking, rows);
   }
 
   Activation activation;
   std::vector<float> alphas;
   Tensor scale;  // one for each column; optional
   std::vector<Weights> weights;
+  std::vector<FastInnerProduct> fast_products;  // one for each weight
   bool bfloat16;
   Blocking blocking;
 };
@@ -279,8 +293,10 @@ struct Widen : KernelBase {
 }  // namespace
 
 void AddMatMulKernels(KernelList& list) {
+  std::vector<Parameter> parameters = Blocking::Parameters();
+  parameters.push_back(FastInnerProduct::TuningParameter());
   const KernelEntry& gemm =
-      list.Add<GemmKernel>("Gemm").Opsets(7).Dtypes({kFloat}).Restores().Tunable(Blocking::Parameters(), R"(
+      list.Add<GemmKernel>("Gemm").Opsets(7).Dtypes({kFloat}).Restores().Tunable(parameters, R"(
       [{"inputs": [[8, 96], [96, 96]], "constants": [1]}, {"inputs": [[128, 384], [384, 384]], "constants": [1]},
        {"inputs": [[128, 1536], [1536, 192]], "constants": [1]}])");
   list.Add<MatMul>("MatMul").Dtypes({kFloat}).Restores().TunedLike(gemm);

@@ -1,7 +1,7 @@
 // The weights W or R of a quantized LSTM, which multiply an operand that is quantized for each product.
 #pragma once
 
-#include "gemm/int8_product.h"
+#include "gemm/int8/int8_product.h"
 
 namespace onnx_light_cpu {
 

@@ -18,7 +18,8 @@ from ..epilogue import Epilogue, fold_epilogue
 from ..matching import DOMAIN, OutputTypes, Shapes, along_last_axis, is_float, is_op, unknown_sizes
 
 _CONV, _TRANSPOSED_CONV = f"{DOMAIN}:ChannelsLastConv", f"{DOMAIN}:ChannelsLastConvTranspose"
-_CACHED_BYTES = 512 << 10  # A smaller tensor stays in the second-level cache between two steps.
+# A convolution whose sums have more terms than this is faster as a step of its own.
+_MOST_EXPANSION_TERMS = 128
 
 _ZERO = constant(where=lambda fill: not fill.any())
 _PADDED = op("Pad", value("x"), constant() | None, _ZERO | None, mode="constant", value=lambda fill: not fill)
@@ -90,34 +91,35 @@ def convolution_prelu(editor: Editor, match: Match) -> None:
         editor.replace(match.result, editor.like(conv, *conv.inputs, slopes=slopes.tolist()))
 
 
-def _is_pointwise(conv: Node) -> bool:
-    given = conv.attributes
-    steps = *given.get("strides", ()), given.get("group", 1), *given.get("kernel_shape", ())
-    return all(step == 1 for step in steps) and not any(given.get("pads", ()))
+def _is_dense(conv: Node) -> bool:
+    return bool(conv.attributes.get("group", 1) == 1)
 
 
-def _is_large_and_depthwise(conv: Node) -> bool:
+def _is_shallow(weights: Array) -> bool:
+    return weights.ndim == 4 and math.prod(weights.shape[1:]) <= _MOST_EXPANSION_TERMS
+
+
+def _is_depthwise(conv: Node) -> bool:
     sizes = (conv.input(0).shape or ())[1:]
-    if len(sizes) != 3 or conv.attributes.get("group") != sizes[-1]:
-        return False
-    known = [size for size in sizes if isinstance(size, int)]
-    return len(known) < 3 or math.prod(known) * np.float32().itemsize >= _CACHED_BYTES
+    return len(sizes) == 3 and conv.attributes.get("group") == sizes[-1]
 
 
 _EXPANSION = op(
-    _CONV, value("x"), constant(), value() | None, input_activation=None, slopes=None, where=_is_pointwise
+    _CONV,
+    value("x"),
+    constant(where=_is_shallow),
+    value() | None,
+    input_activation=None,
+    slopes=None,
+    where=_is_dense,
 )
-# The kernel skips the padding, where an infinite weight would have to give NaN.
-_FINITE = constant(where=lambda weights: np.isfinite(weights).all())
 
 
-@pattern(op(_CONV, _EXPANSION, _FINITE, ..., input_activation=None, where=_is_large_and_depthwise))
+@pattern(op(_CONV, _EXPANSION, constant(), ..., input_activation=None, where=_is_depthwise))
 def expanded_convolution(editor: Editor, match: Match) -> None:
-    """A depthwise convolution takes in the 1x1 one before it, if the tensor between overflows the cache."""
+    """A depthwise convolution takes in a shallow one before it, so the tensor between is never stored."""
     depthwise, first = match.nodes
-    between = {
-        f"input_{name}": item for name, item in first.attributes.items() if name.startswith("activation")
-    }
+    between = {f"input_{name}": item for name, item in first.attributes.items() if name != "group"}
     inputs = match["x"], *map(depthwise.optional, (1, 2, 3)), first.input(1), first.optional(2)
     fused = editor.op("ChannelsLastExpandedConv", *inputs, domain=DOMAIN, **depthwise.attributes, **between)
     editor.replace(match.result, fused)
@@ -132,7 +134,8 @@ def _multiply_adds(node: Node, inputs: Shapes, outputs: Shapes) -> int:
     pixels = inputs[0] if is_op(node, _TRANSPOSED_CONV) else outputs[0]
     count = math.prod(pixels) * math.prod(inputs[1][1:])
     if node.op_type == "ChannelsLastExpandedConv":
-        count += math.prod(inputs[0]) * inputs[4][0]
+        windows = math.prod(inputs[0][:-1]) // math.prod(node.attributes.get("input_strides", ()))
+        count += windows * math.prod(inputs[4])
     return count
 
 

@@ -23,6 +23,9 @@ const char* ActiveLevelName();
 bool HasByteDots();
 // Returns whether the active level has AVX-512's bfloat16 instructions.
 bool HasBfloat16();
+// Returns whether vector additions run beside multiply-adds at no cost to them, as at the avx2 level of AMD's
+// processors from Zen 3 on.
+bool HasSpareAdders();
 
 // The table of a plugin that has one element-wise function.
 using ArrayFunction = void (*)(const float* x, float* y, int64_t count);

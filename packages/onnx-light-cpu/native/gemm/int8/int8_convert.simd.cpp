@@ -1,7 +1,7 @@
 // Conversions between floats, bytes and 32-bit sums. No multiply is fused with an add, so all targets give
 // the same bits.
 #include <onnx_light_cpu/simd/vec_math.h>
-#include "gemm/int8.simd.h"
+#include "gemm/int8/int8.simd.h"
 #include "simd/int8_vec.h"
 
 namespace onnx_light_cpu::OL_TARGET {

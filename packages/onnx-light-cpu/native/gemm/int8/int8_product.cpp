@@ -1,4 +1,4 @@
-#include "gemm/int8_product.h"
+#include "gemm/int8/int8_product.h"
 
 #include <algorithm>
 

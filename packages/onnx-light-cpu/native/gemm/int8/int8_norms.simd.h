@@ -1,7 +1,7 @@
 // The squared norms of a tile's rows, chunk by chunk, which decide whether short sums fit. See SquaredNorm.
 #pragma once
 
-#include "gemm/int8.simd.h"
+#include "gemm/int8/int8.simd.h"
 #include "simd/int8_vec.h"
 
 namespace onnx_light_cpu::OL_TARGET {

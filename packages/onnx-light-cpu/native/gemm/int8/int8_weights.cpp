@@ -1,4 +1,4 @@
-#include "gemm/int8_weights.h"
+#include "gemm/int8/int8_weights.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // The tile for processors without a dot product of bytes: sums of 16 bits wherever they provably fit.
 #pragma once
 
-#include "gemm/int8_tile.simd.h"
+#include "gemm/int8/int8_tile.simd.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 
@@ -11,33 +11,35 @@ struct Pairs {
   // With an offset, a chunk that has a wide step never fits, so a zero point near 0 gets none.
   static int32_t Offset(int32_t zero_point) { return zero_point < 16 ? 0 : zero_point; }
 
-  static OL_INLINE void Set(UVec& sum, UVec a, UVec b) {
+  static OL_INLINE UVec Products(UVec a, UVec b) {
 #if defined(OL_AVX2) || defined(OL_AVX512)
-    __asm__ volatile("vpmaddubsw %2, %1, %0" : "=v"(sum) : "v"(a), "v"(b));
+    UVec products;
+    __asm__ volatile("vpmaddubsw %2, %1, %0" : "=v"(products) : "v"(a), "v"(b));
+    return products;
 #else
-    sum = (UVec)((UShorts)(EvenUnsigned(a) * EvenSigned(b)) + (UShorts)(OddUnsigned(a) * OddSigned(b)));
+    return (UVec)((UShorts)(EvenUnsigned(a) * EvenSigned(b)) + (UShorts)(OddUnsigned(a) * OddSigned(b)));
 #endif
   }
+  static OL_INLINE void Set(UVec& sum, UVec a, UVec b) { sum = Products(a, b); }
   // This wraps around, so only the last sum has to fit.
-  static OL_INLINE void Add(UVec& sum, UVec a, UVec b) {
-    UVec products;
-    Set(products, a, b);
+  static OL_INLINE void AddShorts(UVec& sum, UVec products) {
 #if defined(OL_AVX2) || defined(OL_AVX512)
     __asm__ volatile("vpaddw %1, %0, %0" : "+v"(sum) : "v"(products));
 #else
     sum = (UVec)((UShorts)sum + (UShorts)products);
 #endif
   }
+  static OL_INLINE void Add(UVec& sum, UVec a, UVec b) { AddShorts(sum, Products(a, b)); }
 
-  // The rest add to sums of 32 bits. Their constants stay in memory, since no register is left.
-  static OL_INLINE void AddWidened(UVec& sum, UVec a, UVec b) {
+  // The rest are for sums of 32 bits. Their constants stay in memory, since no register is left.
+  static OL_INLINE UVec WidenedProducts(UVec a, UVec b) {
     static const UVec kOnes = UVec{} + 0x00010001;
-    UVec products;
-    Set(products, a, b);
+    UVec products = Products(a, b);
 #if defined(OL_AVX2) || defined(OL_AVX512)
-    __asm__ volatile("vpmaddwd %2, %1, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "+v"(products) : "m"(kOnes));
+    __asm__ volatile("vpmaddwd %1, %0, %0" : "+v"(products) : "m"(kOnes));
+    return products;
 #else
-    sum += PairProducts((Shorts)products, (Shorts)kOnes);
+    return PairProducts((Shorts)products, (Shorts)kOnes);
 #endif
   }
   static OL_INLINE UVec Even(UVec a) {
@@ -49,14 +51,20 @@ struct Pairs {
     return (UVec)EvenUnsigned(a);
 #endif
   }
-  static OL_INLINE void AddWide(UVec& sum, UVec a, UVec b) {
+  static OL_INLINE UVec WideProducts(UVec a, UVec b) {
 #if defined(OL_AVX2) || defined(OL_AVX512)
     UVec products;
-    __asm__ volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
-                     : "+&v"(sum), "=&v"(products)
-                     : "v"(a), "v"(b));
+    __asm__ volatile("vpmaddwd %2, %1, %0" : "=v"(products) : "v"(a), "v"(b));
+    return products;
 #else
-    sum += PairProducts((Shorts)a, (Shorts)b);
+    return PairProducts((Shorts)a, (Shorts)b);
+#endif
+  }
+  static OL_INLINE void AddLongs(UVec& sum, UVec products) {
+#if defined(OL_AVX2) || defined(OL_AVX512)
+    __asm__ volatile("vpaddd %1, %0, %0" : "+v"(sum) : "v"(products));
+#else
+    sum += products;
 #endif
   }
 };
@@ -75,23 +83,25 @@ struct ShortSums {
   template <int kSteps, int kRows>
   static OL_INLINE void SumShort(const Int8PanelProduct& p, Int8Tile<kRows>& tile, int64_t chunk,
                                  int64_t steps, const int32_t* before, int64_t before_step) {
-    const int64_t k = chunk * kChunkDepth;
+    auto place = tile.At(chunk * kChunkDepth);
+    __asm__ volatile("" : "+r"(place.k), "+r"(place.weights));  // All steps then count from these two.
     if constexpr (kHasOffset) {
       const auto factor = static_cast<uint16_t>(-p.a.offset);
       OL_EACH_SUM {
         const Shorts second = kSteps > kChunkSteps ? HalfSums(p, chunk + 1, v) : Shorts{};
         tile.sums[r][v] = (UVec)((UShorts)(HalfSums(p, chunk, v) + second) * factor);
       }
-      tile.template Step<Pairs::Add>(k);
+      tile.template StagedStep<Pairs::Products, Pairs::AddShorts>(place);
     } else {
-      tile.template Step<Pairs::Set>(k);
+      tile.template Step<Pairs::Set>(place);
     }
     if constexpr (kSteps != 0 && kRows == kTileRows) {  // lower tiles are too rare to unroll
-      OL_UNROLL for (int i = 1; i < kSteps; ++i) tile.template Step<Pairs::Add>(k + i * kStepDepth);
+      OL_UNROLL for (int i = 1; i < kSteps; ++i)
+          tile.template StagedStep<Pairs::Products, Pairs::AddShorts>(place.After(i));
     } else {
 #pragma GCC unroll 1
       for (int64_t i = 1; i < (kSteps ? kSteps : steps); ++i)
-        tile.template Step<Pairs::Add>(k + i * kStepDepth);
+        tile.template StagedStep<Pairs::Products, Pairs::AddShorts>(place.After(i));
     }
     __asm__ volatile("" : "+r"(before));
     OL_EACH_SUM {
@@ -112,12 +122,15 @@ struct ShortSums {
       const int64_t start = chunk * kChunkDepth, steps = Least(kChunkDepth, p.a.length - start) / kStepDepth;
       for (unsigned wide = p.b.chunks[chunk].wide; wide; wide &= wide - 1) {
         int64_t k = start + __builtin_ctz(wide) * kStepDepth;
-        tile.template Step<Pairs::AddWide, Pairs::Even, As<EvenSigned>>(k);
+        tile.template StagedStep<Pairs::WideProducts, Pairs::AddLongs, Pairs::Even, As<EvenSigned>>(
+            tile.At(k));
         __asm__ volatile("" : "+r"(k));  // reading A again is cheaper than keeping it on the stack
-        tile.template Step<Pairs::AddWide, As<OddUnsigned>, As<OddSigned>>(k);
+        tile.template StagedStep<Pairs::WideProducts, Pairs::AddLongs, As<OddUnsigned>, As<OddSigned>>(
+            tile.At(k));
       }
       for (unsigned rest = p.b.chunks[chunk].wide ^ ((1u << steps) - 1); rest; rest &= rest - 1)
-        tile.template Step<Pairs::AddWidened>(start + __builtin_ctz(rest) * kStepDepth);
+        tile.template StagedStep<Pairs::WidenedProducts, Pairs::AddLongs>(
+            tile.At(start).After(__builtin_ctz(rest)));
       if constexpr (kHasOffset) {
         const Shorts offset = Shorts{} + static_cast<int16_t>(p.a.offset);
         OL_EACH_SUM tile.sums[r][v] -= PairProducts(HalfSums(p, chunk, v), offset);
@@ -182,7 +195,12 @@ struct ShortSums {
     return __builtin_expect(kTimes * kTimes * norms[chunk] < p.b.chunks[chunk].limit[kHasOffset], 1);
   }
   static OL_INLINE void Fetch(PrefetchCursor& cursor) {
-    OL_UNROLL for (int i = 0; i < kChunkDepth / kFetchDepth; ++i) cursor.Fetch();
+    constexpr int kFetches = kChunkDepth / kFetchDepth;
+    if (cursor.step * kFetches <= kCacheLine) {  // With many tiles, a chunk's share is within one line.
+      cursor.address += (kFetches - 1) * cursor.step;
+      return cursor.Fetch();
+    }
+    OL_UNROLL for (int i = 0; i < kFetches; ++i) cursor.Fetch();
   }
 
   template <int kRows>

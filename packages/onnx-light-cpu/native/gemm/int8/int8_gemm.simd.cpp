@@ -1,7 +1,7 @@
 // 8-bit matrix products, for each kind of instruction that there is to make them of.
-#include "gemm/int8_norms.simd.h"
-#include "gemm/int8_short_sums.simd.h"
-#include "gemm/int8_tile.simd.h"
+#include "gemm/int8/int8_norms.simd.h"
+#include "gemm/int8/int8_short_sums.simd.h"
+#include "gemm/int8/int8_tile.simd.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 namespace {
@@ -44,7 +44,7 @@ struct LongSums {
     tile.Load(p.start, 0);
 #pragma GCC unroll 1
     for (int64_t k = 0, end = p.a.length; k != end; k += kStepDepth, ahead.Fetch())
-      tile.template Step<Method::Add>(k);
+      tile.template Step<Method::Add>(tile.At(k));
     tile.Store();
     cursor = ahead;
   }

@@ -1,7 +1,7 @@
 // The registers and the steps of an 8-bit product's tile, whatever instruction multiplies.
 #pragma once
 
-#include "gemm/int8.simd.h"
+#include "gemm/int8/int8.simd.h"
 #include "gemm/prefetch.simd.h"
 #include "simd/int8_vec.h"
 
@@ -37,17 +37,45 @@ struct Int8Tile {
     }
   }
 
-  // Multiplies the bytes from `k` on by their weights, or the parts of both that are picked.
-  template <auto kAdd, auto kPickA = All, auto kPickB = All>
-  OL_INLINE void Step(int64_t k) {
+  // A place in the depth: the bytes of A from `k` on, and their weights.
+  struct Place {
+    int64_t k;
+    const int8_t* weights;
+
+    OL_INLINE Place After(int64_t steps) const {
+      return {k + steps * kStepDepth, weights + steps * kStepBytes};
+    }
+  };
+  OL_INLINE Place At(int64_t k) const { return {k, b + k * (kStepBytes / kStepDepth)}; }
+
+  // Calls add(sums, bytes, weights) for each row, with the bytes of one step, or the parts that are picked.
+  template <auto kPickA, auto kPickB, class Add>
+  OL_INLINE void ForEachRow(Place place, const Add& add) {
     UVec weights[kVectors];
     OL_UNROLL for (int v = 0; v < kVectors; ++v) {
-      weights[v] = kPickB(Read<UVec>(b + k * (kStepBytes / kStepDepth) + v * kVectorBytes));
+      weights[v] = kPickB(Read<UVec>(place.weights + v * kVectorBytes));
     }
-    OL_UNROLL for (int r = 0; r < kRows; ++r) {
-      const UVec bytes = kPickA(Read<uint32_t>(a[r] + k) + UVec{});
-      OL_UNROLL for (int v = 0; v < kVectors; ++v) kAdd(sums[r][v], bytes, weights[v]);
-    }
+    OL_UNROLL for (int r = 0; r < kRows; ++r)
+        add(sums[r], kPickA(Read<uint32_t>(a[r] + place.k) + UVec{}), weights);
+  }
+
+  // One step, where one operation multiplies and adds.
+  template <auto kAdd>
+  OL_INLINE void Step(Place place) {
+    ForEachRow<All, All>(place, [](UVec* row, UVec bytes, const UVec* weights) OL_LAMBDA {
+      OL_UNROLL for (int v = 0; v < kVectors; ++v) kAdd(row[v], bytes, weights[v]);
+    });
+  }
+
+  // One step in two operations. A row's multiplications come before its additions, which the processor's
+  // schedulers then share out better.
+  template <auto kMultiply, auto kAdd, auto kPickA = All, auto kPickB = All>
+  OL_INLINE void StagedStep(Place place) {
+    ForEachRow<kPickA, kPickB>(place, [](UVec* row, UVec bytes, const UVec* weights) OL_LAMBDA {
+      UVec products[kVectors];
+      OL_UNROLL for (int v = 0; v < kVectors; ++v) products[v] = kMultiply(bytes, weights[v]);
+      OL_UNROLL for (int v = 0; v < kVectors; ++v) kAdd(row[v], products[v]);
+    });
   }
 
   OL_INLINE void Load(const int32_t* from, int64_t step) {

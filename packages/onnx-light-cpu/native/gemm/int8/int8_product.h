@@ -1,7 +1,7 @@
 // The loop nest of every 8-bit matrix product and convolution.
 #pragma once
 
-#include "gemm/int8_weights.h"
+#include "gemm/int8/int8_weights.h"
 
 namespace onnx_light_cpu {
 

@@ -1,7 +1,7 @@
 // The right-hand sides of 8-bit products, packed for this processor's tile.
 #pragma once
 
-#include "gemm/int8.simd.h"
+#include "gemm/int8/int8.simd.h"
 #include "gemm/threading.h"
 
 namespace onnx_light_cpu {
