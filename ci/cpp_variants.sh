@@ -15,6 +15,7 @@ address() {
 thread() {
   flags="-O1 -g1 -fsanitize=thread" build thread
   TSAN_OPTIONS=halt_on_error=1 run_tests thread
+  TSAN_OPTIONS=halt_on_error=1 ONNX_LIGHT_TEST_THREADS=64 run_tests thread -R cpu_
 }
 
 aarch64() {

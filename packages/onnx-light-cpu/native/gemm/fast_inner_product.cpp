@@ -14,7 +14,7 @@ constexpr const char* kLeastRowsName = "fast_inner_product.minimum_rows";
 // Fewer rows are bound by reading the weights. They also keep the bits that each row would get alone.
 constexpr int64_t kUsualLeastRows = 32, kNever = 1 << 30;
 // A smaller matrix does not repay copying the rows, and a deeper one needs the plain product's long sums.
-constexpr int64_t kLeastDepth = 128, kLeastColumns = 128, kMostDepth = 16384;
+constexpr int64_t kLeastDepth = 192, kLeastColumns = 192, kMostDepth = 16384;
 // KC. A is read as one stream, so it may be deeper than the plain product's, which saves epilogues.
 constexpr int64_t kBlockDepth = 1536;
 // The bounds of MC. The lower one repays reading the weights, and the upper one bounds a list on the stack.
@@ -24,12 +24,18 @@ constexpr int64_t kLeastBlockRows = 13 * kFastTileRows, kMostBlockRows = 48 * kF
 constexpr float kMostSizeRatio = 4;
 // Between these sizes of a row or a column, no sum overflows and no square that counts underflows.
 constexpr float kLeastSize = 1e-12f, kMostSize = 1e12f;
-// The mean absolute value of a row, weighted by the features' shares, must be this share of its root mean
-// square. It is 0.64 for normal numbers, and 0.45 after Relu. A row that passes has at least 4% of its
-// features well away from 0.
-constexpr float kLeastSpread = 0.2f;
-// A column may have fewer tiny weights than that, so some of those features meet weights that count.
+// A weight is tiny below this share of its column's size, and a column with more of them than that is sparse.
 constexpr float kTinyWeightShare = 1.0f / 512, kMostTinyWeights = 1.0f / 32;
+
+// The spread of a row is its mean absolute value, weighted by the features' shares, over its root mean
+// square. It is 0.64 for normal numbers, and 0.45 after Relu. At least the square of it, as a share of the
+// features, is well away from 0. This returns the spread at which those outnumber a column's tiny weights, so
+// that some of them meet weights that count.
+float LeastSpread(int32_t tiny_weights, int64_t depth) {
+  constexpr float kMargin = 1.25f, kLeastSpread = 0.1f;
+  const float share = kMargin * static_cast<float>(tiny_weights + 1) / static_cast<float>(depth);
+  return std::max(kLeastSpread, std::sqrt(share));
+}
 
 // Returns the power of two that is nearest to a positive, normal number.
 float NearestPowerOfTwo(float value) {
@@ -72,22 +78,22 @@ Parameter FastInnerProduct::TuningParameter() {
 void FastInnerProduct::Pack(KernelCall& call, const Panels& b) {
   if (least_rows_ >= kNever || b.storage != Storage::kFloat32 || b.columns < kLeastColumns) return;
   if (b.depth < kLeastDepth || b.depth > kMostDepth || b.depth % kFastDepthUnit != 0) return;
-  float* size = call.Keep<float>(1);
+  scales_ = call.Keep<Scales>(1);
   bool* suitable = call.Keep<bool>(b.count());
   corrections_ = call.Keep<float>(b.columns);
   feature_shares_ = call.Keep<float>(b.depth);
-  if (!call.Remember([&] { return Examine(call, b, size, suitable); })) return;
-  size_ = *size;
+  if (!call.Remember([&] { return Examine(call, b, suitable); })) return;
   suitable_ = suitable;
 }
 
-bool FastInnerProduct::Examine(KernelCall& call, const Panels& b, float* size, bool* suitable) {
+bool FastInnerProduct::Examine(KernelCall& call, const Panels& b, bool* suitable) {
   const int64_t width = Gemm().panel_columns, panels = b.columns / width, columns = panels * width;
   // The features' shares come from a sample of the panels. The others write theirs to a spare row.
   constexpr int64_t kSampledPanels = 16;
   const int64_t stride = CeilDiv(panels, kSampledPanels), samples = CeilDiv(panels, stride);
   float* shares = call.Scratch<float>((samples + call.threads()) * b.depth);
   float* sizes = call.Scratch<float>(2 * columns);
+  int32_t* tiny_weights = call.Scratch<int32_t>(panels);  // the most that a column of the panel has
   call.ParallelFor(panels, [&](int64_t panel, int thread) {
     float* own_sizes = sizes + panel * width;
     float* own_shares = shares + (panel % stride == 0 ? panel / stride : samples + thread) * b.depth;
@@ -95,20 +101,29 @@ bool FastInnerProduct::Examine(KernelCall& call, const Panels& b, float* size, b
     FastInnerProductLoops().column_sizes(b.start(panel), b.depth, own_sizes);
     FastInnerProductLoops().examine_panel(b.start(panel), b.depth, own_sizes, kTinyWeightShare, found,
                                           corrections_ + panel * width, own_shares);
-    suitable[panel] = true;
+    tiny_weights[panel] = *std::max_element(found.tiny_weights, found.tiny_weights + width);
+    suitable[panel] =
+        static_cast<float>(tiny_weights[panel]) <= kMostTinyWeights * static_cast<float>(b.depth);
     for (int64_t j = 0; j < width; ++j) {
-      if (!IsModerate(own_sizes[j])) own_sizes[j] = 0;
-      const bool is_sparse = found.tiny_weights[j] > kMostTinyWeights * static_cast<float>(b.depth);
-      if (own_sizes[j] == 0 || is_sparse || (found.bits[j] & kWeightLowBits) == 0) suitable[panel] = false;
+      if (!IsModerate(own_sizes[j])) own_sizes[j] = 0;  // A NaN could not be sorted.
+      if (own_sizes[j] == 0 || (found.bits[j] & kWeightLowBits) == 0) suitable[panel] = false;
     }
   });
 
-  float* sorted = std::copy_n(sizes, columns, sizes + columns) - columns;
+  float* sorted = sizes + columns;
+  std::copy_n(sizes, columns, sorted);
   std::nth_element(sorted, sorted + columns / 2, sorted + columns);
-  *size = sorted[columns / 2];
+  const float typical = sorted[columns / 2];
   for (int64_t j = 0; j < columns; ++j) {
-    if (sizes[j] > *size * kMostSizeRatio || sizes[j] < *size / kMostSizeRatio) suitable[j / width] = false;
+    if (sizes[j] > typical * kMostSizeRatio || sizes[j] < typical / kMostSizeRatio)
+      suitable[j / width] = false;
   }
+  int32_t most_tiny_weights = 0;
+  for (int64_t panel = 0; panel < panels; ++panel) {
+    if (suitable[panel]) most_tiny_weights = std::max(most_tiny_weights, tiny_weights[panel]);
+  }
+  *scales_ = {typical, LeastSpread(most_tiny_weights, b.depth)};
+
   for (int64_t sample = 0; sample < samples; ++sample)
     Arrays().add(feature_shares_, shares + sample * b.depth, feature_shares_, b.depth);
   Arrays().scale(feature_shares_, 1.0f / static_cast<float>(samples), feature_shares_, b.depth);
@@ -125,9 +140,9 @@ FastTile FastInnerProduct::PrepareTile(const RowSource& a, int64_t depth, int64_
     const float* row = WholeRow(a, first + r, depth, gathered);
     const RowStatistics found = FastInnerProductLoops().examine_row(row, depth, feature_shares_);
     const float size = std::sqrt(found.squares / static_cast<float>(depth));
-    const bool is_spread = found.weighted_size >= kLeastSpread * size * static_cast<float>(depth);
+    const bool is_spread = found.weighted_size >= scales_->least_spread * size * static_cast<float>(depth);
     const bool is_accepted = IsModerate(size) && is_spread && (found.bits & kInputLowBits) != 0;
-    const float factor = is_accepted ? NearestPowerOfTwo(size_ / size) : 1;
+    const float factor = is_accepted ? NearestPowerOfTwo(scales_->column_size / size) : 1;
     const auto correction = [&](int half) { return -found.corrections[half] * factor * factor; };
 
     const int refused_so_far = r - tile.accepted;

@@ -38,15 +38,20 @@ class FastInnerProduct {
   void Multiply(KernelCall& call, const Product& product, const Blocking& blocking, int64_t rows) const;
 
  private:
+  struct Scales {
+    float column_size;   // the root mean square of a typical column
+    float least_spread;  // of a row that the guard accepts
+  };
+
   // Fills the arrays below, and returns whether enough panels suit the method.
-  bool Examine(KernelCall& call, const Panels& b, float* size, bool* suitable);
+  bool Examine(KernelCall& call, const Panels& b, bool* suitable);
   FastTile PrepareTile(const RowSource& a, int64_t depth, int64_t first, int count, float* gathered,
                        float* copy) const;
   void MultiplyPart(const Product& product, const Blocking& blocking, const ProductPart& part,
                     const FastTile* tiles) const;
 
   int64_t least_rows_ = INT64_MAX;
-  float size_ = 0;                   // the root mean square of a typical column
+  Scales* scales_ = nullptr;
   const bool* suitable_ = nullptr;   // for each panel; null if the method is not used
   float* corrections_ = nullptr;     // for each column
   float* feature_shares_ = nullptr;  // for each row of B: how strongly the columns read it, from 0 to 1

@@ -34,8 +34,6 @@ OL_INLINE void Activate(const Activation& activation, Vec (&sums)[kTileRows][kPa
 
 template <Activation::Kind kKind>
 __attribute__((noinline)) void ShallowTiles(const PanelProduct& p) {
-  // The result is written once and from start to end, so it is fetched well ahead.
-  constexpr int64_t kRowsAhead = 4 * kTileRows;
   const int64_t tiles = (p.rows + kTileRows - 1) / kTileRows;
   const int64_t fetches =
       p.upcoming ? Least(p.upcoming_bytes / kCacheLine / tiles + 1, p.segments * p.depth / 2) : 0;
@@ -50,7 +48,7 @@ __attribute__((noinline)) void ShallowTiles(const PanelProduct& p) {
     for (int64_t segment = 0; segment < p.segments; ++segment) {
       const float* a[kTileRows];
       RowStarts(p, first, p.segment_offsets[segment], a);
-#pragma GCC unroll 1
+#pragma GCC unroll 4
       for (int64_t k = 0, depth = p.depth, b_step = p.b_step; k < depth; ++k, b += b_step)
         Step<Storage::kFloat32>(a, k, b, sums);
     }
@@ -70,7 +68,7 @@ __attribute__((noinline)) void ShallowTiles(const PanelProduct& p) {
     float* row = p.c + first * c_step;
     OL_UNROLL for (int r = 0; r < kTileRows; ++r, row += c_step) {
       if (first + r < next) continue;  // That row is done, and its addend may have been overwritten.
-      PrefetchForWriting<kPanelWidth>(row, kRowsAhead * c_step);
+      PrefetchForWriting<kPanelWidth>(row, kTileRows * c_step);  // for the next tile
       OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) Store(row + v * kLanes, sums[r][v]);
     }
   }

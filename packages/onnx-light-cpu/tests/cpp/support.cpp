@@ -26,7 +26,8 @@ std::vector<Tensor> RunAll(const std::string& op_type, const std::vector<Operand
                            const Attributes& attributes, const std::string& domain, size_t outputs) {
   GraphProto graph;
   NodeProto& node = graph.ref_node().emplace_back(MakeNode(op_type, {}, {}, attributes, domain));
-  RuntimeContext context(KernelContext(DefaultOpset(24)), 3);
+  const char* threads = std::getenv("ONNX_LIGHT_TEST_THREADS");
+  RuntimeContext context(KernelContext(DefaultOpset(24)), threads ? std::atoi(threads) : 3);
   std::string note = op_type;
   for (const Operand& input : inputs) {
     const std::string& name =

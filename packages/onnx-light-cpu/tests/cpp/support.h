@@ -20,7 +20,7 @@ inline Operand Constant(const Tensor& tensor) { return {tensor, true}; }
 
 using Attributes = std::vector<AttributeProto>;
 
-// On three threads. Fails if the node falls back on a built-in kernel.
+// On three threads, or on ONNX_LIGHT_TEST_THREADS. Fails if the node falls back on a built-in kernel.
 std::vector<Tensor> RunAll(const std::string& op_type, const std::vector<Operand>& inputs,
                            const Attributes& attributes, const std::string& domain, size_t outputs);
 inline Tensor Run(const std::string& op_type, const std::vector<Operand>& inputs,

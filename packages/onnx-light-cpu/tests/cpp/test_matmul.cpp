@@ -7,7 +7,7 @@ namespace {
 
 // Rows, depth and columns, around the tiles and blocks of every level.
 constexpr int64_t kSizes[][3] = {{1, 1, 1},  {1, 67, 131}, {2, 0, 3},     {3, 5, 7},    {5, 531, 17},
-                                 {7, 33, 1}, {13, 19, 49}, {29, 131, 67}, {67, 9, 259}, {33, 144, 131}};
+                                 {7, 33, 1}, {13, 19, 49}, {29, 131, 67}, {67, 9, 259}, {33, 192, 195}};
 
 }  // namespace
 

@@ -46,13 +46,13 @@ def error_of(x, weights):
 @pytest.mark.parametrize("threads", [1, 3, 16])
 @pytest.mark.parametrize("activation", ["Relu", "Tanh"])
 @pytest.mark.parametrize(
-    ("rows", "depth", "columns"), [(32, 128, 128), (63, 400, 203), (611, 144, 192), (41, 3200, 130)]
+    ("rows", "depth", "columns"), [(32, 192, 256), (63, 400, 267), (611, 208, 256), (41, 3200, 258)]
 )
 def test_with_its_epilogue(rows, depth, columns, activation, threads):
     g = Graph()
     x, weights = g.normal(rows, depth), g.normal(depth, columns, scale=depth**-0.5)
     x[::7, 5] = 300  # The guard refuses these rows.
-    weights[:, 190:192] = 0  # It also refuses the panel of these columns, where there are that many.
+    weights[:, 190:192] = 0  # It also refuses the panel of these columns.
     y = g("Add", g("MatMul", g.input(x), weights), g.normal(columns))
     y = g("Add", g("Mul", y, 0.5), g("Neg", g.input((rows, columns))))
     terms = np.sqrt(x**2 @ weights**2) + 1
@@ -72,9 +72,9 @@ def test_in_a_convolution(kernel, attributes):
     g = Graph()
     y = g(
         "Relu",
-        g("Conv", g.input((2, 128, 9, 11)), g.normal(136, 128, kernel, kernel), g.normal(136), **attributes),
+        g("Conv", g.input((2, 192, 9, 11)), g.normal(200, 192, kernel, kernel), g.normal(200), **attributes),
     )
-    g.check(y, term_size=12 * kernel, tolerance=1e-5)
+    g.check(y, term_size=14 * kernel, tolerance=1e-5)
     fast, plain = (g.session(y, optimize=flag).run(None, g.feeds)[0] for flag in (True, False))
     assert (fast != plain).any(axis=1).all()
 
@@ -83,7 +83,7 @@ def test_in_a_convolution(kernel, attributes):
 @pytest.mark.parametrize("activation", [np.positive, np.abs, lambda x: np.maximum(x, 0)])
 def test_it_rounds_about_as_much_as_a_plain_sum(random, activation, size):
     x = activation(random.normal(size=(60, 768))).astype(np.float32) * np.float32(size)
-    weights = random.laplace(size=(768, 128)).astype(np.float32)
+    weights = random.laplace(size=(768, 192)).astype(np.float32)
     assert took_the_method(x, weights).any(axis=1).all()
     plain_error = np.abs(multiply(x, weights, optimize=False) - x.astype(np.float64) @ weights)
     assert error_of(x, weights).mean() < 2 * plain_error.mean()
@@ -92,7 +92,7 @@ def test_it_rounds_about_as_much_as_a_plain_sum(random, activation, size):
 def test_the_stated_error_holds_where_the_unwanted_products_pile_up(random):
     signs = np.resize([1, 1, 1, 1, 1, -1, 1, -1], 1536)
     x = signs * random.uniform(0.9, 1.1, (40, 1536))
-    weights = signs[:, None] * random.uniform(0.9, 1.1, (1536, 128)) * np.resize([1, 1, 1, 3.9, -0.26], 128)
+    weights = signs[:, None] * random.uniform(0.9, 1.1, (1536, 192)) * np.resize([1, 1, 1, 3.9, -0.26], 192)
     norms = np.linalg.norm(x, axis=1, keepdims=True) * np.linalg.norm(weights, axis=0)
     assert (error_of(x, weights) < 1e-5 * norms).all()
 
@@ -113,7 +113,7 @@ ODD_ROWS = {
 @pytest.mark.parametrize("change", ODD_ROWS.values(), ids=ODD_ROWS)
 @pytest.mark.parametrize("odd", [[7], [0, 1, 2, 3, 4, 9, 59], range(60)], ids=len)
 def test_an_odd_row_gets_a_plain_sum_and_changes_no_other(random, change, odd):
-    x, weights = random.normal(size=(60, 256)), random.normal(size=(256, 128))
+    x, weights = random.normal(size=(60, 256)), random.normal(size=(256, 192))
     expected = multiply(x, weights)
     x[odd] = [change(row) for row in x[odd]]
     expected[odd] = multiply(x, weights, optimize=False)[odd]
@@ -138,7 +138,7 @@ def test_an_odd_column_gets_a_plain_sum(random, kind):
 
 def test_features_in_other_units_get_plain_sums(random):
     units = np.where(np.arange(256) % 4 == 0, 30, 1)
-    x, weights = random.normal(size=(60, 256)) * units, random.normal(size=(256, 128)) / units[:, None]
+    x, weights = random.normal(size=(60, 256)) * units, random.normal(size=(256, 192)) / units[:, None]
     assert not took_the_method(x, weights).any()
 
 
