@@ -11,6 +11,8 @@ OL_INLINE bool IsShallow(const PanelProduct& p) {
   constexpr int64_t kMostDepth = 128;
   const bool has_simple_epilogue =
       p.alpha == 1 && !p.scale && !p.accumulate && p.activation.kind != Activation::kPRelu;
+  // Bare sums, as inside Winograd's convolution, gain nothing here.
+  if (!p.bias && p.activation.kind == Activation::kIdentity) return false;
   return p.segments * p.depth <= kMostDepth && p.rows >= 2 * kTileRows && p.columns == kPanelWidth &&
          p.storage == Storage::kFloat32 && has_simple_epilogue;
 }
