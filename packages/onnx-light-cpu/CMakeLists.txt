@@ -7,10 +7,8 @@ option(ONNX_LIGHT_CPU_BUILD_TESTS "Build the kernels' C++ tests" OFF)
 option(ONNX_LIGHT_CPU_EMULATE_AVX512 "For tests: build the AVX-512 kernels from AVX2 instructions" OFF)
 option(ONNX_LIGHT_INSTALL "Install the C++ libraries, headers and CMake files" ON)
 
-if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR MSVC)
-  message(FATAL_ERROR "The CPU plugin needs the vector types and options of g++ or clang++. "
-    "-DONNX_LIGHT_BUILD_CPU=OFF builds the runtime alone.")
-endif()
+include(cmake/targets.cmake)
+onnx_light_cpu_require_compiler()
 
 # The runtime: that of the enclosing project, an installed one, or the one beside this folder.
 set(ONNX_LIGHT_CORE_SOURCE "${PROJECT_SOURCE_DIR}/../onnx-light-core" CACHE PATH "The sources of onnx-light-core")
@@ -37,15 +35,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra)
 include_directories(native src/onnx_light_cpu/include)
 
-# Each target is an instruction set, with the options that turn it on. simd/target.h picks one at run time.
-set(processor "${CMAKE_SYSTEM_PROCESSOR}")
-if(CMAKE_OSX_ARCHITECTURES)
-  set(processor "${CMAKE_OSX_ARCHITECTURES}")
-endif()
-set(targets baseline)
-if(processor MATCHES "^(x86_64|amd64|AMD64)$")
-  list(APPEND targets avx2 avx512)
-endif()
+# Each target is an instruction set, with the options that turn it on.
+onnx_light_cpu_targets(targets)
 set(baseline_options "")
 set(avx2_options -mavx2 -mfma -mf16c)
 set(avx512_options -mavx512f -mavx512bw -mavx512dq -mavx512vl ${avx2_options})
@@ -66,6 +57,9 @@ foreach(target ${targets})
   target_compile_features(onnx_light_cpu_${target} PRIVATE cxx_std_17)
   target_compile_definitions(onnx_light_cpu_${target} PRIVATE OL_TARGET=${target})
   target_compile_options(onnx_light_cpu_${target} PRIVATE ${${target}_options} -fvisibility=hidden)
+  if(CMAKE_OSX_ARCHITECTURES AND NOT target STREQUAL "baseline")  # The Arm slice has the baseline alone.
+    set_target_properties(onnx_light_cpu_${target} PROPERTIES OSX_ARCHITECTURES x86_64)
+  endif()
   list(APPEND simd_objects $<TARGET_OBJECTS:onnx_light_cpu_${target}>)
 endforeach()
 

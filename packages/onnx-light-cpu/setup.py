@@ -1,6 +1,7 @@
 """CMakeLists.txt says how the extension module is built."""
 
 import os
+import re
 import runpy
 import shutil
 from pathlib import Path
@@ -10,8 +11,9 @@ from setuptools import setup
 from setuptools.command.sdist import sdist
 
 HERE = Path(__file__).resolve().parent
-# The build needs these folders of the core. A checkout has them next door, and an sdist holds a copy.
+# The build needs these parts of the core. A checkout has them next door, and an sdist holds a copy.
 CORE_FOLDERS = ["cmake", "src/onnx_light/include"]
+VERSION_FILE = "src/onnx_light/__init__.py"
 CORE_COPY = HERE / "core"
 CORE = CORE_COPY if CORE_COPY.is_dir() else HERE.parent / "onnx-light-core"
 
@@ -21,6 +23,7 @@ class SdistWithCoreFolders(sdist):
         super().make_release_tree(base_dir, files)
         for folder in CORE_FOLDERS:
             shutil.copytree(CORE / folder, Path(base_dir, CORE_COPY.name, folder), dirs_exist_ok=True)
+        shutil.copy(CORE / VERSION_FILE, Path(base_dir, CORE_COPY.name, VERSION_FILE))
 
 
 cmake = runpy.run_path(str(CORE / "cmake/cmake_build.py"))
@@ -61,7 +64,10 @@ def core_on_python_path() -> Path:
 
 
 os.chdir(HERE)  # setuptools reads pyproject.toml from there, wherever this script was started.
+version = re.findall(r'^__version__ = "(.+?)"', (CORE / VERSION_FILE).read_text("utf-8"), re.MULTILINE)[0]
 setup(
+    version=version,
+    install_requires=[f"onnx-light-core>={version}"],
     ext_modules=[cmake["CMakeExtension"]("onnx_light_cpu._cpu", "onnx_light_cpu_python", options)],
     cmdclass={"build_ext": Build, "sdist": SdistWithCoreFolders},
 )

@@ -1,6 +1,7 @@
 """Lets setuptools build an extension module with CMake and Ninja. The setup.py of both packages uses it."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -37,20 +38,36 @@ class CMakeBuild(build_ext):
             "ONNX_LIGHT_INSTALL": False,
             **extension.options,
         }
+        if sys.platform == "darwin":
+            options["CMAKE_OSX_ARCHITECTURES"] = ";".join(macos_slices(os.environ, sysconfig.get_platform()))
         configure = ["cmake", "-S", ".", "-B", str(folder), "-G", "Ninja", "--log-level=WARNING"]
         configure += [f"-D{name}={value}" for name, value in options.items()]
         if self.force or not _can_reuse(folder):
             shutil.rmtree(folder, ignore_errors=True)
-        subprocess.run(configure, check=True)
+        _run(configure, extension)
         (folder / _SETTINGS_FILE).write_text(_settings())
 
         jobs = os.environ.get("ONNX_LIGHT_BUILD_JOBS") or self.parallel or os.cpu_count() or 1
-        subprocess.run(["cmake", "--build", folder, "--target", extension.target, f"-j{jobs}"], check=True)
+        _run(["cmake", "--build", str(folder), "--target", extension.target, f"-j{jobs}"], extension)
 
         destination = Path(self.get_ext_fullpath(extension.name))
         destination.parent.mkdir(parents=True, exist_ok=True)
         destination.unlink(missing_ok=True)  # Writing into it would crash the processes that have loaded it.
         shutil.copy2(folder / destination.name, destination)
+
+
+def macos_slices(environment: Mapping[str, str], platform: str) -> list[str]:
+    """Returns the processors that ARCHFLAGS names, or else those that the wheel's tag will promise."""
+    if named := re.findall(r"-arch\s+(\w+)", environment.get("ARCHFLAGS", "")):
+        return named
+    processor = platform.rpartition("-")[2]
+    return ["arm64", "x86_64"] if processor == "universal2" else [processor]
+
+
+def _run(command: list[str], extension: Extension) -> None:
+    """A traceback would push CMake's own message out of sight."""
+    if subprocess.run(command).returncode != 0:
+        raise SystemExit(f"error: {extension.name} could not be built. CMake's message above says why.")
 
 
 _SETTINGS_FILE = "settings.txt"

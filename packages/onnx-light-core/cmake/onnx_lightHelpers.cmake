@@ -1,11 +1,12 @@
 # For the CMake files of onnx-light's own packages.
 include_guard(GLOBAL)
 
-# Sets `result` to the version in the current package's pyproject.toml.
+# Sets `result` to the version that the core's Python package states.
 function(onnx_light_package_version result)
-  file(READ pyproject.toml text)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
-  string(REGEX MATCH "\nversion = \"([0-9]+\\.[0-9]+\\.[0-9]+)" found "${text}")
+  set(source "${CMAKE_CURRENT_SOURCE_DIR}/src/onnx_light/__init__.py")
+  file(READ "${source}" text)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${source}")
+  string(REGEX MATCH "\n__version__ = \"([0-9]+\\.[0-9]+\\.[0-9]+)" found "${text}")
   set(${result} "${CMAKE_MATCH_1}" PARENT_SCOPE)
 endfunction()
 

@@ -36,7 +36,7 @@ py::object ExportedKernels() {
 
 }  // namespace
 
-PYBIND11_MODULE(_cpu, m) {
+PYBIND11_MODULE(_cpu, m, py::mod_gil_not_used()) {
   m.attr("MAX_CHAIN_INPUTS") = onnx_light_cpu::Program::kMaxInputs;
   m.attr("MAX_CHAIN_OPERATIONS") = onnx_light_cpu::Program::kMaxInstructions;
   m.def("operations", &DescribeOperations);

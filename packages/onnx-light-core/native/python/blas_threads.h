@@ -1,9 +1,11 @@
 // Holds the BLAS libraries behind NumPy to a session's threads while its Python code computes.
-// `_plan/blas.py` finds the libraries and explains the rules. The GIL guards everything here.
+// `_plan/blas.py` finds the libraries and explains the rules.
+// Only threads that are attached to Python call it, so none holds its lock while `os.fork` forks.
 #pragma once
 
 #include <algorithm>
 #include <climits>
+#include <mutex>
 #include <vector>
 
 #include "../runtime/floating_point.h"
@@ -28,12 +30,14 @@ class BlasThreads {
 
   // Takes the addresses of the library's `int get()` and `void set(int)`.
   void AddLibrary(uintptr_t get, uintptr_t set, bool per_thread) {
+    const std::lock_guard<std::mutex> hold(mutex_);
     const Library library{reinterpret_cast<int (*)()>(get), reinterpret_cast<void (*)(int)>(set)};
     (per_thread ? per_thread_ : process_wide_).push_back(library);
   }
 
   // Returns the ticket that Leave takes.
   uint64_t Enter(int limit) {
+    const std::lock_guard<std::mutex> hold(mutex_);
     // The library's own threads would not flush denormals.
     if (internal::FloatingPointMode::Current().flushes_denormals()) limit = 1;
     User user{++tickets_, PyThread_get_thread_ident(), limit, {}};
@@ -47,6 +51,7 @@ class BlasThreads {
   }
 
   void Leave(uint64_t ticket) {
+    const std::lock_guard<std::mutex> hold(mutex_);
     const auto user = std::find_if(users_.begin(), users_.end(),
                                    [&](const User& candidate) { return candidate.ticket == ticket; });
     if (user == users_.end()) return;
@@ -55,15 +60,20 @@ class BlasThreads {
     Update();
   }
 
-  const std::vector<User>& users() const { return users_; }
+  std::vector<User> users() {
+    const std::lock_guard<std::mutex> hold(mutex_);
+    return users_;
+  }
 
   // From here until EndFork, new calls of the users stay on their own thread.
   void BeginFork() {
+    const std::lock_guard<std::mutex> hold(mutex_);
     ++forks_;
     Update();
   }
 
   void EndFork(bool in_child) {
+    const std::lock_guard<std::mutex> hold(mutex_);
     forks_ = in_child ? 0 : std::max(0, forks_ - 1);
     if (in_child) {
       const auto absent = [](const User& user) { return user.thread != PyThread_get_thread_ident(); };
@@ -94,6 +104,7 @@ class BlasThreads {
     }
   }
 
+  std::mutex mutex_;
   std::vector<Library> process_wide_, per_thread_;
   std::vector<User> users_;
   uint64_t tickets_ = 0;

@@ -7,13 +7,15 @@
 #include <sys/mman.h>
 
 #include <atomic>
+#include <mutex>
 
 #include "gil.h"
 
 namespace onnx_light::python {
 
 // Reading a page that the file has lost raises SIGBUS. Our handler then puts zeros in place of the whole
-// mapping and marks it, so the reader goes on and can be told afterwards. Call the methods with the GIL.
+// mapping and marks it, so the reader goes on and can be told afterwards.
+// Only threads that are attached to Python call it, so none holds its lock while `os.fork` forks.
 class MappedFile {
  public:
   MappedFile(int descriptor, size_t bytes) {
@@ -22,13 +24,17 @@ class MappedFile {
       PyErr_SetFromErrno(PyExc_OSError);
       throw py::error_already_set();
     }
+    const std::lock_guard<std::mutex> hold(mutex_);
     range_ = UnusedRange();
     range_->truncated = false;
     range_->bytes = bytes;
     range_->start = static_cast<char*>(start);
   }
   MappedFile(const MappedFile&) = delete;
-  ~MappedFile() { munmap(range_->start.exchange(nullptr), range_->bytes); }
+  ~MappedFile() {
+    const std::lock_guard<std::mutex> hold(mutex_);
+    munmap(range_->start.exchange(nullptr), range_->bytes);
+  }
 
   py::buffer_info Buffer() const {
     return {reinterpret_cast<const uint8_t*>(range_->start.load()), static_cast<py::ssize_t>(range_->bytes)};
@@ -41,6 +47,7 @@ class MappedFile {
 
   // Call it before each spell of reading, because others, such as faulthandler, replace the handler.
   static void CatchTruncation() {
+    const std::lock_guard<std::mutex> hold(mutex_);
     struct sigaction ours = {}, replaced = {};
     ours.sa_sigaction = OnBusError;
     ours.sa_flags = SA_SIGINFO | SA_ONSTACK;
@@ -82,6 +89,7 @@ class MappedFile {
     if (info->si_code <= 0) raise(SIGBUS);  // A fault comes again by itself, but one that was sent does not.
   }
 
+  static inline std::mutex mutex_;
   static inline std::atomic<Range*> ranges_{nullptr};
   static inline struct sigaction previous_action_ = {};
   Range* range_;

@@ -105,10 +105,8 @@ void DefineBlas(py::module_& m) {
     BlasThreads::Get().AddLibrary(get, set, per_thread);
   });
   m.def("blas_users", [] {
-    // Making Python objects may start the collector, and so let other threads change the users.
-    const std::vector<BlasThreads::User> users = BlasThreads::Get().users();
     py::dict threads;
-    for (const auto& user : users) threads[py::int_(user.ticket)] = user.thread;
+    for (const auto& user : BlasThreads::Get().users()) threads[py::int_(user.ticket)] = user.thread;
     return threads;
   });
   m.def("begin_fork", [] { BlasThreads::Get().BeginFork(); });
@@ -135,7 +133,11 @@ void DefineMappedFile(py::module_& m) {
 
 }  // namespace
 
-PYBIND11_MODULE(_native, m) {
+PYBIND11_MODULE(_native, m, py::mod_gil_not_used()) {
+  // These make Python objects at their first call. Two threads that met there could hold up the collector for
+  // ever.
+  names();
+  ObjectDtype();
   ImportNumpyAllocatorApi();
   m.attr("ABI_VERSION") = OL_ABI_VERSION;
   m.attr("api") = py::capsule(&kApi, OL_API_CAPSULE);

@@ -168,6 +168,17 @@ class PythonPlan {
     return state ? value.cast<const StateTensor&>().value : ToValue(value);
   }
 
+  // Without the GIL, another thread could take a borrowed item out of the dictionary and so free it.
+  static py::object ItemOrNull(py::handle dictionary, py::handle key) {
+#ifdef Py_GIL_DISABLED
+    PyObject* item = nullptr;
+    if (PyDict_GetItemRef(dictionary.ptr(), key.ptr(), &item) < 0) throw py::error_already_set();
+    return py::reinterpret_steal<py::object>(item);
+#else
+    return py::reinterpret_borrow<py::object>(PyDict_GetItem(dictionary.ptr(), key.ptr()));
+#endif
+  }
+
   // Returns false unless the feeds are exactly the inputs, each already in the form it is declared with.
   bool ReadFeeds(py::handle feeds, std::vector<ValueRef>& values) const {
     if (!PyDict_CheckExact(feeds.ptr()) ||
@@ -175,7 +186,7 @@ class PythonPlan {
       return false;
     }
     for (const Input& input : inputs_) {
-      PyObject* item = PyDict_GetItem(feeds.ptr(), input.name.ptr());
+      const py::object item = ItemOrNull(feeds, input.name);
       if (!item) return false;
       if (input.dtype == core::runtime::kString) {
         const py::object strings = ImportStrings(item);

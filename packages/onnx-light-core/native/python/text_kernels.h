@@ -1,6 +1,9 @@
 // The object kernels that turn text into features: tokens, counts of n-grams, and hashes.
 #pragma once
 
+#include <array>
+#include <atomic>
+#include <memory>
 #include <unordered_map>
 
 #include "object_kernels.h"
@@ -71,17 +74,26 @@ class RunTokenizer : public ObjectKernel {
     if (marks_.size() != 0 && marks_.size() != 2) throw py::value_error("expected two marks or none");
   }
 
+  ~RunTokenizer() override {
+    for (const std::atomic<Page*>& page : pages_) delete page.load();
+  }
+
  private:
+  // What `is_member_` has said is kept for each code point, in pages that any thread may add.
   enum Answer : uint8_t { kUnknown, kMember, kOther };
+  static constexpr size_t kPageCharacters = 4096, kCodePoints = 0x110000;
+  using Page = std::array<std::atomic<Answer>, kPageCharacters>;
 
   bool IsMember(Py_UCS4 character) const {
-    if (character >= answers_.size() || answers_[character] == kUnknown) {
-      // Another thread may run during the call, so the table is touched only after it.
-      const bool is_member = CallPython(is_member_, py::make_tuple(character)).cast<bool>();
-      if (character >= answers_.size()) answers_.resize(character + 1, kUnknown);
-      answers_[character] = is_member ? kMember : kOther;
+    std::atomic<Page*>& entry = pages_[character / kPageCharacters];
+    if (!entry.load()) {
+      auto made = std::make_unique<Page>();
+      if (Page* none = nullptr; entry.compare_exchange_strong(none, made.get())) made.release();
     }
-    return answers_[character] == kMember;
+    std::atomic<Answer>& answer = (*entry.load())[character % kPageCharacters];
+    if (answer == kUnknown)
+      answer = CallPython(is_member_, py::make_tuple(character)).cast<bool>() ? kMember : kOther;
+    return answer == kMember;
   }
 
   py::object Run(const py::args& inputs) const override {
@@ -127,7 +139,7 @@ class RunTokenizer : public ObjectKernel {
   }
 
   py::object is_member_;
-  mutable std::vector<Answer> answers_;  // It has an entry for each code point up to the highest seen.
+  mutable std::atomic<Page*> pages_[kCodePoints / kPageCharacters] = {};
   int64_t shortest_;
   py::tuple marks_;
   py::str padding_;

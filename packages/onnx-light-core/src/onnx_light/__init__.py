@@ -66,7 +66,7 @@ if _typing.TYPE_CHECKING:
     from ._rewrite import Editor, Phase, Rewrite, pattern
     from ._session.state import State
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"  # Every package of the project takes its version from here.
 
 __all__ = [
     "Array",

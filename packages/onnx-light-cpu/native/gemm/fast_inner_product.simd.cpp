@@ -119,14 +119,12 @@ void RefusedTile(const PanelProduct& p, const FastRows& source, const FastRow* r
   Vec sums[kRows][kPanelVectors];
   Clear(sums);
   PrefetchCursor ahead = cursor;
-  for (int64_t k = 0; k < p.depth; k += kFastGroupDepth, ahead.Fetch()) {
-    OL_UNROLL for (int i = 0; i < kFastGroupDepth; ++i) {
-      OL_UNROLL for (int r = 0; r < kRows; ++r) {
-        const Vec x = Splat(rows[r].values[(source.start + k) * kFastTileRows + i]);
-        OL_UNROLL for (int v = 0; v < kPanelVectors; ++v)
-            Accumulate(sums[r][v], x, Load(p.b + (k + i) * kPanelWidth + v * kLanes));
-      }
-    }
+  const float *a[kRows], *b = p.b;
+  OL_UNROLL for (int r = 0; r < kRows; ++r) a[r] = rows[r].values + source.start * kFastTileRows;
+  for (int64_t group = 0, end = p.depth * kFastTileRows; group < end; group += kInterleavedGroup) {
+    OL_UNROLL for (int i = 0; i < kFastGroupDepth; ++i, b += kPanelWidth)
+        Step<Storage::kFloat32>(a, group + i, b, sums);
+    ahead.Fetch();
   }
   cursor.address = ahead.address;
   FinishWhole(p, ListedRows{rows}, sums);

@@ -6,6 +6,7 @@
 #include "simd/arrays.h"
 #include "simd/bfloat16.h"
 #include "simd/half.h"
+#include "simd/processor.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 namespace {
@@ -55,7 +56,7 @@ constexpr Storage kPairs = kLanes == 16 ? Storage::kBfloat16 : Storage::kFloat32
 // Says whether each tile should convert float16 for itself, rather than all sharing a widened copy.
 OL_INLINE bool TilesConvert(int64_t rows) {
 #if defined(OL_AVX2)
-  if (__builtin_cpu_is("amd")) return true;  // its conversions do not compete with FMAs
+  if (ThisProcessor().is_amd) return true;  // its conversions do not compete with FMAs
 #endif
   const bool has_instruction = kLanes > 4 || kRegisters > 16;
   return rows <= (has_instruction ? 6 : 1) * kTileRows;

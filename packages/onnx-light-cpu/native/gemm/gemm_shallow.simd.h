@@ -36,13 +36,14 @@ OL_INLINE void Activate(const Activation& activation, Vec (&sums)[kTileRows][kPa
 
 template <Activation::Kind kKind>
 __attribute__((noinline)) void ShallowTiles(const PanelProduct& p) {
-  const int64_t tiles = (p.rows + kTileRows - 1) / kTileRows;
+  const int64_t tiles = (p.rows + kTileRows - 1) / kTileRows, depth = p.depth, b_step = p.b_step;
   const int64_t fetches =
       p.upcoming ? Least(p.upcoming_bytes / kCacheLine / tiles + 1, p.segments * p.depth / 2) : 0;
   PrefetchCursor cursor{reinterpret_cast<uintptr_t>(p.upcoming), kCacheLine};
 
   for (int64_t next = 0; next < p.rows; next += kTileRows) {
     const int64_t first = Least(next, p.rows - kTileRows);  // The last tile may overlap the one before it.
+#pragma GCC unroll 1
     for (int64_t i = 0; i < fetches; ++i) cursor.Fetch();
     Vec sums[kTileRows][kPanelVectors];
     Clear(sums);
@@ -50,9 +51,12 @@ __attribute__((noinline)) void ShallowTiles(const PanelProduct& p) {
     for (int64_t segment = 0; segment < p.segments; ++segment) {
       const float* a[kTileRows];
       RowStarts(p, first, p.segment_offsets[segment], a);
-#pragma GCC unroll 4
-      for (int64_t k = 0, depth = p.depth, b_step = p.b_step; k < depth; ++k, b += b_step)
-        Step<Storage::kFloat32>(a, k, b, sums);
+      int64_t k = 0;
+      for (; k + 4 <= depth; k += 4) {
+        OL_UNROLL for (int i = 0; i < 4; ++i, b += b_step) Step<Storage::kFloat32>(a, k + i, b, sums);
+      }
+#pragma GCC unroll 1
+      for (; k < depth; ++k, b += b_step) Step<Storage::kFloat32>(a, k, b, sums);
     }
 
     OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) {

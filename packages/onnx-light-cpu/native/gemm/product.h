@@ -8,7 +8,7 @@
 #pragma once
 
 #include "gemm/panels.h"
-#include "simd/caches.h"
+#include "simd/processor.h"
 
 namespace onnx_light_cpu {
 
@@ -42,7 +42,7 @@ struct Product {
 struct Blocking {
   // The size of an MC x KC block of A. The rest of the cache is for the weights and the results that pass
   // through.
-  int64_t block_bytes = SecondLevelCacheBytes() * 3 / 8;
+  int64_t block_bytes = ThisProcessor().second_level_cache_bytes * 3 / 8;
   int64_t depth = 768;  // the largest KC
   Threading threading;
 

@@ -6,12 +6,7 @@
 #include <iterator>
 
 #include <onnx_light_cpu/simd/target.h>
-
-#if defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
-#elif defined(__x86_64__)
-#include <cpuid.h>
-#endif
+#include "simd/processor.h"
 
 namespace onnx_light_cpu {
 namespace {
@@ -20,12 +15,10 @@ SimdLevel Supported() {
 #if defined(ONNX_LIGHT_CPU_EMULATE_AVX512)
   return SimdLevel::kAvx512;
 #elif defined(__x86_64__) || defined(_M_X64)
-  // These also ask whether the system saves the registers. Every processor with AVX2 and FMA has F16C.
-  if (!__builtin_cpu_supports("avx")) return SimdLevel::kSse2;
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return SimdLevel::kAvx;
-  const bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                    __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  return wide ? SimdLevel::kAvx512 : SimdLevel::kAvx2;
+  const Processor& processor = ThisProcessor();
+  if (processor.has_avx512) return SimdLevel::kAvx512;
+  if (processor.has_avx2) return SimdLevel::kAvx2;
+  return processor.has_avx ? SimdLevel::kAvx : SimdLevel::kSse2;
 #elif defined(__aarch64__)
   return SimdLevel::kNeon;
 #else
@@ -58,48 +51,26 @@ SimdLevel ActiveLevel() {
 
 const char* ActiveLevelName() { return kLevelNames[static_cast<int>(ActiveLevel())]; }
 
-bool HasSpareAdders() {
-#if defined(ONNX_LIGHT_CPU_EMULATE_AVX512)
-  return true;
-#elif defined(__x86_64__)
-  constexpr unsigned kZen3Family = 0x19;
-  unsigned signature = 0, unused = 0;
-  if (ActiveLevel() != SimdLevel::kAvx2 || !__builtin_cpu_is("amd")) return false;
-  __get_cpuid(1, &signature, &unused, &unused, &unused);
-  const unsigned base_family = signature >> 8 & 0xF, extended_family = signature >> 20 & 0xFF;
-  return base_family + extended_family >= kZen3Family;
-#else
-  return false;
-#endif
-}
-
 #if defined(ONNX_LIGHT_CPU_EMULATE_AVX512)
 bool HasByteDots() { return ActiveLevel() == SimdLevel::kAvx512; }
 bool HasBfloat16() { return ActiveLevel() == SimdLevel::kAvx512; }
-#elif defined(__x86_64__) || defined(_M_X64)
+bool HasSpareAdders() { return true; }
+#else
 bool HasByteDots() {
-  if (ActiveLevel() == SimdLevel::kAvx512) return __builtin_cpu_supports("avx512vnni");
+  if (ActiveLevel() == SimdLevel::kAvx512) return ThisProcessor().has_avx512_vnni;
 #if defined(OL_KNOWS_AVX_VNNI)
-  constexpr unsigned kAvxVnniBit = 1u << 4;  // It is in EAX of CPUID's leaf 7, subleaf 1.
-  unsigned features = 0, unused = 0;
-  return ActiveLevel() == SimdLevel::kAvx2 && Capped(SimdLevel::kAvx512) == SimdLevel::kAvx512 &&
-         __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && (features & kAvxVnniBit);
-#else
-  return false;
+  const bool is_capped = Capped(SimdLevel::kAvx512) != SimdLevel::kAvx512;
+  if (ActiveLevel() == SimdLevel::kAvx2) return !is_capped && ThisProcessor().has_avx_vnni;
 #endif
+  return ActiveLevel() == SimdLevel::kNeon && ThisProcessor().has_neon_dots;
 }
-bool HasBfloat16() { return ActiveLevel() == SimdLevel::kAvx512 && __builtin_cpu_supports("avx512bf16"); }
-#else
-bool HasByteDots() {
-#if defined(__ARM_FEATURE_DOTPROD)
-  return ActiveLevel() == SimdLevel::kNeon;
-#elif defined(__aarch64__) && defined(__linux__)
-  return ActiveLevel() == SimdLevel::kNeon && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP);
-#else
-  return false;
-#endif
+
+bool HasBfloat16() { return ActiveLevel() == SimdLevel::kAvx512 && ThisProcessor().has_avx512_bf16; }
+
+bool HasSpareAdders() {
+  constexpr int kZen3Family = 0x19;
+  return ActiveLevel() == SimdLevel::kAvx2 && ThisProcessor().is_amd && ThisProcessor().family >= kZen3Family;
 }
-bool HasBfloat16() { return false; }
 #endif
 
 }  // namespace onnx_light_cpu

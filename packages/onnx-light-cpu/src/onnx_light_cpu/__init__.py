@@ -8,7 +8,6 @@ import os
 import onnx_light
 
 __all__ = ["SimdLevel", "detect_simd_level", "get_include", "has_cpu_kernels", "register_kernels"]
-__version__ = "0.1.0"
 
 
 class SimdLevel(enum.IntEnum):
@@ -50,3 +49,11 @@ def register_kernels() -> None:
     from . import _plugin
 
     onnx_light.register_plugin(_plugin, "onnx_light_cpu")
+
+
+def __getattr__(name: str) -> str:
+    if name != "__version__":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import importlib.metadata  # It is too slow to import in every process.
+
+    return importlib.metadata.version("onnx-light-cpu")

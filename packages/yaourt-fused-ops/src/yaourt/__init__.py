@@ -8,7 +8,6 @@ if TYPE_CHECKING:
     import onnx
 
 __all__ = ["fuse", "unfuse"]
-__version__ = "0.1.0"
 
 # Every onnx-light process imports this package as a plugin, so `onnx` is imported only on use.
 
@@ -28,3 +27,11 @@ def unfuse(model: onnx.ModelProto) -> onnx.ModelProto:
     from ._unfuse import unfuse_model
 
     return unfuse_model(model)
+
+
+def __getattr__(name: str) -> str:
+    if name != "__version__":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import importlib.metadata  # It is too slow to import in every process.
+
+    return importlib.metadata.version("yaourt-fused-ops")

@@ -42,7 +42,7 @@ struct Position {
   static constexpr bool kUsesExtreme = true;
   static constexpr float kNeutral = kLast ? -kInfinity : kInfinity;
   static OL_INLINE Vec Term(Vec x, Vec extreme, Vec position) {
-    return (x == extreme) | (x != x) ? position : Splat(kNeutral);
+    return ((x == extreme) | (x != x)) ? position : Splat(kNeutral);
   }
   static OL_INLINE Vec Join(Vec a, Vec b) { return kLast ? Greater(a, b) : Lesser(a, b); }
 };

@@ -11,6 +11,7 @@ import numpy as np
 from onnx_light import Array, Node, Trait, kernel
 
 from ... import _native
+from ._patterns import compile_re2
 from ._records import broadcast_shape, input_shape, record
 from ._support import checked_shape, one_of
 
@@ -97,15 +98,12 @@ record("StringNormalizer", lambda node: (*input_shape(node)[:-1], None))
 
 
 @kernel("RegexFullMatch")
-def regex_full_match(x: Array, *, pattern: str = "") -> Array:
-    # ONNX specifies RE2. Python's own engine reads some patterns differently, and can take exponential time.
-    import re2
+class RegexFullMatch:
+    def __init__(self, node: Node) -> None:
+        self._pattern = compile_re2(node.attributes.get("pattern", ""))
 
-    try:
-        compiled = re2.compile(pattern)
-    except re2.error as error:
-        raise ValueError(f"cannot use pattern {pattern!r}: {error}") from None
-    return np.array([compiled.fullmatch(text) is not None for text in x.flat], bool).reshape(x.shape)
+    def __call__(self, x: Array) -> Array:
+        return np.array([self._pattern.fullmatch(text) is not None for text in x.flat], bool).reshape(x.shape)
 
 
 record("RegexFullMatch", input_shape, traits=Trait.ELEMENT_WISE)

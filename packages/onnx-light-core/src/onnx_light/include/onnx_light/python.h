@@ -33,6 +33,9 @@ inline PyObject* NewKernelModule(const char* name, const char* library, const ch
   PyObject* capsule = ExportKernels(*list);
   PyObject* module = capsule ? PyModule_Create(definition) : nullptr;
   if (module && PyModule_AddObjectRef(module, "kernels", capsule) < 0) Py_CLEAR(module);
+#ifdef Py_GIL_DISABLED
+  if (module) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);  // Kernels always run without it.
+#endif
   Py_XDECREF(capsule);
   return module;
 }

@@ -11,6 +11,7 @@ import numpy as np
 from onnx_light import Array, DType, Node, Schema, Trait, kernel
 
 from ...._native import MurmurHash, RunTokenizer
+from .._patterns import compile_re2
 from .._support import positive
 from .common import DOMAIN, Inferred, shape_of
 
@@ -18,6 +19,8 @@ _MARKS = ("\x02", "\x03")  # They stand for the start and the end of a text.
 _ESCAPE = r"\\[dDsSwWnrt]|\\[pP](?:[A-Z]|\{\^?\w+\})|\\x\{[0-9a-fA-F]+\}|\\x[0-9a-fA-F]{2}|\\[^\w]"
 # This describes the patterns that match one character, such as `x`, `\pL` and `[^,;]`.
 _CLASS = rf"\[(?!\^\])(?:{_ESCAPE}|\[:\^?[a-z]+:\]|[^\[\]\\])+\]|{_ESCAPE}|[^\\\[\](){{}}^$*+?|]"
+# Python reads these classes as RE2 does. So scikit-learn's usual vectorizers need no RE2.
+_PLAIN_CLASS = r"(?:\\[dwnt]|[\w ,;:.]|\[\^?(?:a-z|A-Z|0-9|\\[dwnt]|[\w ,;:.'#@])+\])\+?"
 _WORD_CLASSES = (r"\w", "[a-zA-Z0-9_]", "[A-Za-z0-9_]")  # A run of these has a `\b` at each end only.
 _SEPARATOR = rf"(?:{_CLASS})\+?"
 _RUN = (
@@ -26,21 +29,15 @@ _RUN = (
 
 
 def _compile(pattern: str) -> Any:
-    import re2
-
-    options = re2.Options()
-    options.longest_match = True
-    options.log_errors = False
-    try:
-        return re2.compile(pattern, options)
-    except re2.error as error:
-        raise ValueError(f"cannot use pattern {pattern!r}: {error}") from None
+    return compile_re2(pattern, longest_match=True)
 
 
-def _class_test(character_class: str, *, inside: bool) -> Callable[[int], bool]:
-    """Makes the test of whether a code point is inside the class, or else outside it."""
-    compiled = _compile(character_class)
-    return lambda code: (compiled.fullmatch(chr(code)) is not None) == inside
+def _class_test(classes: Sequence[str], *, inside: bool) -> Callable[[int], bool]:
+    """Makes the test of whether a code point is inside any of the classes, or else outside them all."""
+    compiled = [
+        re.compile(each, re.ASCII) if re.fullmatch(_PLAIN_CLASS, each) else _compile(each) for each in classes
+    ]
+    return lambda code: any(each.fullmatch(chr(code)) for each in compiled) == inside
 
 
 def _as_runs(token: str, separators: Sequence[str]) -> tuple[Callable[[int], bool], int] | None:
@@ -51,11 +48,11 @@ def _as_runs(token: str, separators: Sequence[str]) -> tuple[Callable[[int], boo
     if separators:
         if not all(re.fullmatch(_SEPARATOR, separator) for separator in separators):
             return None
-        return _class_test("|".join(separators), inside=False), 1
+        return _class_test(separators, inside=False), 1
     run = re.fullmatch(_RUN, token)
     if run is None or (run["edge"] and run["class"] not in _WORD_CLASSES):
         return None
-    return _class_test(run["class"], inside=True), int(run["least"] or 1) + bool(run["twice"])
+    return _class_test([run["class"]], inside=True), int(run["least"] or 1) + bool(run["twice"])
 
 
 @kernel("Tokenizer", DOMAIN)
@@ -74,12 +71,13 @@ class Tokenizer:
                 raise ValueError(f"tokens of one character need mincharnum = 1, got {self._shortest}")
             self.compiled = RunTokenizer(None, 1, self._marks, self._padding)
             return
-        self._separators = [_compile(separator) for separator in separators]
-        self._token = None if separators else _compile(token)
         if runs := _as_runs(token, separators):
             is_member, shortest = runs
             shortest = max(shortest, self._shortest)
             self.compiled = RunTokenizer(is_member, shortest, self._marks, self._padding)
+            return
+        self._separators = [_compile(separator) for separator in separators]
+        self._token = None if separators else _compile(token)
 
     def _matches(self, pattern: Any, text: str) -> Iterator[str]:
         # Bytes spare RE2's wrapper from counting characters again for every match.

@@ -61,7 +61,7 @@ OL_INLINE Vec Log(Vec x) {
                               -0.250017557f, 0.333339503f, -0.499999916f);
   const Vec result = Fma(exponent, 0.693147182f, Fma(f * f, tail, f));
   const Vec special = x == 0.0f ? Splat(-kInfinity) : x < 0.0f ? Splat(__builtin_nanf("")) : x;
-  return (x > 0.0f) & (x < kInfinity) ? result : special;
+  return ((x > 0.0f) & (x < kInfinity)) ? result : special;
 }
 
 // The relative error is within 5e-7, and the result is exactly 1 or -1 from |x| = 3.92 on.
