@@ -10,6 +10,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ.pop("COLUMNS", None)  # Tables would be cut to that width.
 
 # A process that a shell starts in the background ignores SIGINT, and some tests wait for that signal.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -83,7 +83,9 @@ def test_outputs_are_saved_without_pickles(tmp_path, capsys):
 
 
 def test_it_says_which_inputs_it_generated(subtract, capsys):
-    assert command(capsys, "run", subtract, "--input", "a=a.npy")[2].endswith("generated, not given: 'b'\n")
+    assert command(capsys, "run", subtract, "--input", "a=a.npy")[2].endswith(
+        "generated, not given: 'b' as float32[1, 2].\n"
+    )
     assert command(capsys, "run", subtract)[2].endswith(": 'a', 'b'\n")
 
 

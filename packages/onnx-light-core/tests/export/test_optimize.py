@@ -137,7 +137,8 @@ def test_the_command_reports_and_the_option_writes_the_same(tmp_path, capsys):
     path, output, other = save(FOLDABLE, tmp_path), tmp_path / "out.onnx", tmp_path / "other.onnx"
     status, text, _ = command(capsys, "optimize", path, "--output", output)
     assert status == 0
-    assert "simplify 1 Neg 2 nodes became 1." in " ".join(text.split())
+    assert text.startswith("2 nodes became 1.")
+    assert "simplify 1 Neg" in " ".join(text.split())
     report = json.loads(command(capsys, "optimize", path, "--output", output, "--json")[1])
     assert report["changes"] == [{"rewrite": "simplify", "removed": {"Neg": 1}, "added": {}}]
     options = SessionOptions(optimized_model_filepath=str(other))

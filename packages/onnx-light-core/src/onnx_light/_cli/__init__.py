@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Sequence
 
 from .._base.errors import OnnxLightError
+from . import display
 
 COMMANDS = {
     "run": "run a model and print its outputs",
@@ -34,33 +35,35 @@ COMMANDS = {
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     from .. import __version__
 
+    listed = (f"  {name:12}{summary}" for name, summary in COMMANDS.items())
     parser = argparse.ArgumentParser(
-        "onnx-light", description="An ONNX runtime whose kernels are pip packages."
+        "onnx-light",
+        description="\n".join(["An ONNX runtime whose kernels are pip packages.", "", "commands:", *listed]),
+        epilog="`onnx-light COMMAND --help` describes a command's options.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"onnx-light {__version__}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True, help="one of the above")
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
+        command = commands.add_parser(name, description=summary[0].upper() + summary[1:] + ".")
         if name in argv[:1]:  # Only the command that runs pays for its imports.
             module = importlib.import_module(f".{name.replace('-', '_')}", __name__)
             module.configure(command)
             command.set_defaults(main=module.main, parser=command)
-    return parser.parse_args(argv)
+    return parser.parse_args(argv or ["--help"])
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exits with 2 for bad arguments, and with 1 and one line on any other error."""
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: print(
-            f"onnx-light: warning: {message}", file=sys.stderr
-        )
+        warnings.showwarning = lambda message, *_, **__: display.note(f"warning: {message}")
         arguments = _parse(sys.argv[1:] if argv is None else argv)
         try:
             status = arguments.main(arguments) or 0
             sys.stdout.flush()
             return status
         except OnnxLightError as error:
-            print(f"onnx-light: error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+            display.note(f"error: {' '.join(str(error).splitlines())}")
             return 1
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

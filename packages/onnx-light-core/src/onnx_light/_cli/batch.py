@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from .._show.words import count, duration
 from . import display, options
 
 
@@ -86,5 +87,5 @@ def main(arguments: argparse.Namespace) -> None:
             keep_inputs=arguments.keep_inputs,
             **options.session_options(arguments),
         )
-    spent = display.duration(time.perf_counter() - start)
-    display.say(f"Scored {display.count(rows, 'row')} into {arguments.output} in {spent}.")
+    spent = duration(time.perf_counter() - start)
+    display.say(f"Scored {count(rows, 'row')} into {arguments.output} in {spent}.")

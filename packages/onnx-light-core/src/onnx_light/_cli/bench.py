@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from .._tools.inspect.bench import Benchmark, Measurement, bench
+from .._tools.inspect.bench import bench
 from . import display, options
 
 
@@ -18,39 +18,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     display.add_json_argument(parser)
 
 
-def _column(measured: Measurement) -> list[object]:
-    return [
-        *map(display.duration, (measured.minimum, measured.p50, measured.p90, measured.p99)),
-        f"{measured.runs_per_second:,.1f}",
-        measured.runs,
-        display.duration(measured.load_seconds),
-        measured.peak_bytes and f"{measured.peak_bytes / 2**20:,.0f} MiB",
-    ]
-
-
-def _show(result: Benchmark) -> None:
-    columns = [_column(measurement) for measurement in result.measurements]
-    labels = ["Fastest", "p50", "p90", "p99", "Runs a second", "Runs", "Import and load", "Peak memory"]
-    display.table(
-        f"On {display.count(result.threads, 'thread')}",
-        ["", *(f">{m.runtime}" for m in result.measurements)],
-        zip(labels, *columns, strict=True),
-    )
-    if result.speedup is not None:
-        display.say(
-            f"onnx-light runs at {result.speedup:.2f}x the speed of {result.measurements[1].runtime}. "
-            f"The outputs differ by at most {result.error:.1e} of the size of a row."
-        )
-
-
 def main(arguments: argparse.Namespace) -> None:
     session = options.open_session(arguments)
-    feeds = options.feeds_for(session, arguments)
+    feeds = options.given_feeds(session, arguments)
     with display.progress_bar("Measuring") as progress:
         result = bench(
-            session, feeds, against=arguments.against, seconds=arguments.seconds, progress=progress
+            session,
+            feeds,
+            dims=dict(arguments.dim),
+            against=arguments.against,
+            seconds=arguments.seconds,
+            progress=progress,
         )
     if arguments.json:
         display.print_json(result)
     else:
-        _show(result)
+        display.show(result.blocks())

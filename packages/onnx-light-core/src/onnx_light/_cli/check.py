@@ -4,26 +4,25 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from .._base.errors import OnnxLightError
+from .._show.blocks import Block, Column, Name, Table, number
+from .._show.words import duration
 from .._tools.check import Report, check, require_checked
 from . import display
 from .options import non_negative
 
 _SHOWN_MISMATCHES = 3  # Without --verbose, each kernel lists this many.
-_COLUMNS = (
-    "kernel",
-    "implementation",
-    "status",
-    "passed",
-    "wrong",
-    "disputed",
-    "declined",
-    "time",
-    "speed",
-    "against",
-)
+_COLUMNS = [
+    Column("Kernel"),
+    Column("Implementation", is_optional=True),
+    Column("Status"),
+    *map(number, ["Passed", "Wrong"]),
+    *(Column(heading, is_number=True, is_optional=True) for heading in ["Disputed", "Declined"]),
+    *map(number, ["Time", "Speed"]),
+    Column("Against"),
+]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,36 +43,34 @@ def _status(report: Report) -> str:
 def _row(report: Report) -> list[object]:
     seconds, reference = report.seconds, report.reference_seconds
     return [
-        report.name,
+        Name(report.name, report.name.rpartition(":")[2]),
         report.implementation,
         _status(report),
         report.passed,
         len(report.mismatches),
         len(report.disputed),
         report.declined,
-        seconds and f"{seconds * 1e6:.1f} us",
+        seconds and duration(seconds),
         seconds and reference and f"{reference / seconds:.2f}x",
-        report.displaced,
+        report.displaced and Name(report.displaced, report.displaced.partition(":")[0]),
     ]
 
 
-def _print(reports: Sequence[Report], verbose: bool) -> None:
-    display.plain_table([_COLUMNS, *map(_row, reports)])
+def _blocks(reports: Sequence[Report], verbose: bool) -> Iterator[Block]:
+    yield Table("", _COLUMNS, map(_row, reports))
     for report in reports:
         lines = report.mismatches if verbose else report.mismatches[:_SHOWN_MISMATCHES]
         if hidden := len(report.mismatches) - len(lines):
             lines = [*lines, f"and {hidden} more; --verbose lists them"]
         lines = [*lines, *(f"(disputed) {line}" for line in report.disputed if verbose)]
         if lines:
-            print(f"\n{report.name}", *lines, sep="\n  ")
+            yield Table("", [report.name], ([line] for line in lines))
         if report.firings:
-            print()
-            display.plain_table(
-                [("rewrite", "fired"), *((n, c or "never") for n, c in report.firings.items())]
-            )
+            rows = ((name, fired or "never") for name, fired in report.firings.items())
+            yield Table("", ["Rewrite", number("Fired")], rows)
     statuses = [_status(report) for report in reports]
-    print(
-        f"\n{statuses.count('ok')} ok, {statuses.count('MISMATCH')} with mismatches, "
+    yield (
+        f"{statuses.count('ok')} ok, {statuses.count('MISMATCH')} with mismatches, "
         f"{statuses.count('unchecked')} unchecked; {sum(report.passed for report in reports)} cases passed"
     )
 
@@ -84,7 +81,7 @@ def main(arguments: argparse.Namespace) -> int:
         items = [dataclasses.asdict(report) | {"status": _status(report).lower()} for report in reports]
         display.print_sorted_json({"kernels": items})
     else:
-        _print(reports, arguments.verbose)
+        display.show(_blocks(reports, arguments.verbose))
     if problem := require_checked(reports):
         raise OnnxLightError(problem)
     return int(any(report.mismatches for report in reports))

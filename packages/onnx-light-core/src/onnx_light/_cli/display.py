@@ -1,4 +1,4 @@
-"""Tables, progress bars and JSON. rich is imported only where it is used, since that takes a while."""
+"""Prints results and progress bars. rich is imported only where it is used, since that takes a while."""
 
 from __future__ import annotations
 
@@ -6,13 +6,17 @@ import argparse
 import dataclasses
 import json
 import math
+import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TextIO
+
+from .._show.blocks import Block
+from .._show.text import as_text, wrapped
+from .._show.words import printable
 
 _JSON_FORMAT = 1
-_PIPE_WIDTH = 1000  # In a pipe, a row stays on one line for grep.
 
 
 def add_json_argument(parser: argparse.ArgumentParser) -> None:
@@ -39,44 +43,22 @@ def print_sorted_json(data: dict[str, Any]) -> None:
     print(json.dumps(data, indent=2, sort_keys=True))
 
 
-def printable(text: object) -> str:
-    """Names come from the model, and must not reach a terminal as control codes."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+def say(line: str, stream: TextIO | None = None, *, hanging: int = 0) -> None:
+    """Prints one line, which only a terminal gets broken between words."""
+    stream = stream or sys.stdout
+    print(
+        wrapped(line, shutil.get_terminal_size().columns, hanging) if stream.isatty() else printable(line),
+        file=stream,
+    )
 
 
-def say(text: str) -> None:
-    print(printable(text))
+def note(line: str) -> None:
+    """Says something on stderr, where it does not mix with a result."""
+    say(f"onnx-light: {line}", sys.stderr, hanging=2)
 
 
-def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A heading that starts with ">" is of numbers. Cells are text, never markup."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    shown = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, pad_edge=False)
-    for column in columns:
-        number = column.startswith(">")
-        shown.add_column(
-            column.lstrip(">"), justify="right" if number else "left", no_wrap=number, overflow="fold"
-        )
-    for row in rows:
-        shown.add_row(*(Text("" if cell is None else printable(cell)) for cell in row))
-    console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
-    with console.capture() as captured:  # rich would exit by itself on a closed pipe.
-        console.print(shown)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
-
-
-def plain_table(rows: Sequence[Sequence[object]]) -> None:
-    """Prints one line a row, whatever the cells hold and however narrow the terminal is."""
-    cells = [
-        ["-" if cell is None else printable(" ".join(str(cell).split())) for cell in row] for row in rows
-    ]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+def show(blocks: Iterable[Block]) -> None:
+    print(as_text(blocks))
 
 
 @contextmanager
@@ -99,31 +81,3 @@ def progress_bar(label: str, steps: int = 100) -> Iterator[Callable[[float], Non
 
         bar.refresh()
         yield advance
-
-
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    if seconds >= 1:
-        amount, unit = seconds, "s"
-    elif seconds >= 1e-3:
-        amount, unit = seconds * 1e3, "ms"
-    else:
-        amount, unit = seconds * 1e6, "us"
-    return f"{amount:.2f} {unit}" if amount < 10 else f"{amount:.1f} {unit}"
-
-
-def count(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
-
-
-def some(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
-
-
-def numbered(steps: Sequence[Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yields the steps and those of their subgraphs, which get numbers such as `4.then_branch.0`."""
-    for index, step in enumerate(steps):
-        yield f"{prefix}{index}", step
-        for name, body in step.subgraphs.items():
-            yield from numbered(body, f"{prefix}{index}.{name}.")

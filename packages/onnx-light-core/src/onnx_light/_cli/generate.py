@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._base.errors import InputError
-from . import options
+from . import display, options
 
 if TYPE_CHECKING:
     from ..text import Generator
@@ -55,7 +55,7 @@ def _print_answer(generator: Generator, prompt: Any, arguments: argparse.Namespa
     made = generator.statistics
     reading = f"prompt: {made.prompt_tokens} tokens in {made.prompt_seconds:.2f} s"
     writing = f"answer: {made.new_tokens} tokens, {made.tokens_per_second:.1f} tokens/s"
-    print(f"{reading}; {writing}{_ENDINGS.get(made.ended_by, '')}", file=sys.stderr)
+    display.say(f"{reading}; {writing}{_ENDINGS.get(made.ended_by, '')}", sys.stderr)
     return "".join(pieces)
 
 

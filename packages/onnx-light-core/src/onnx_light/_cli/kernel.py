@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 
 from .._base.cores import default_threads
@@ -13,6 +13,7 @@ from .._choose import tuning_cache as cache
 from .._choose.tuned_values import ActiveValues
 from .._choose.tuning_keys import Tunable, this_machine
 from .._choose.tuning_path import cache_path
+from .._show.blocks import Name, Table
 from .._tools.tune import report
 from .._tools.tune.selection import Selection
 from . import display
@@ -22,6 +23,8 @@ from .tuning_options import add_common_arguments, budget, tuning_progress
 _DEFAULT_MILLISECONDS = 250
 _DEFAULT_MEBIBYTES = 64
 _MOST_THREADS = 256  # A session has the same limit.
+_HANGING_INDENT = 6
+_NO_MATCH = "no kernel matches this selection"
 
 
 @dataclass(frozen=True)
@@ -156,27 +159,51 @@ def _tune(arguments: argparse.Namespace, selection: Selection, threads: int) -> 
     }
 
 
+def _say_all(lines: Iterable[str], indent: str = "") -> None:
+    for line in lines:
+        display.say(indent + line, hanging=_HANGING_INDENT)
+
+
 def _print_tuning(data: report.Data, threads: int) -> None:
     options = data["tuning_options"]
     duration, memory = options["maximum_duration_ms"], options["maximum_memory_mb"]
-    print(f"budgets: {duration} ms and {memory} MiB for each tuning schema; threads: {threads}")
-    print("before:")
-    for line in report.kernel_lines(data["before"][0]):
-        print(f"  {line}")
-    print("calibrations:")
-    for calibration in data["calibrations"]:
-        print("\n".join(report.calibration_lines(calibration)))
-    print("after:")
-    for line in report.kernel_lines(data["after"][0]):
-        print(f"  {line}")
+    _say_all(
+        [f"budgets: {duration} ms and {memory} MiB for each tuning schema; threads: {threads}", "before:"]
+    )
+    _say_all(report.kernel_lines(data["before"][0]), "  ")
+    print("calibrations:\n")
+    display.show(block for each in data["calibrations"] for block in report.calibration_blocks(each))
+    print("\nafter:")
+    _say_all(report.kernel_lines(data["after"][0]), "  ")
 
 
-def _with_languages(identifiers: list[str], native: set[str], python: set[str]) -> list[str]:
-    width = max(map(len, identifiers), default=0)
-    kinds = ("native", native), ("Python", python)
-    return [
-        f"{name:{width}}  {', '.join(kind for kind, names in kinds if name in names)}" for name in identifiers
-    ]
+def _list(arguments: argparse.Namespace, selection: Selection) -> None:
+    names = selection.identifiers()
+    native, python = (selection.identifiers(native=is_native) for is_native in (True, False))
+    if arguments.json:
+        display.print_sorted_json({"kernels": names, "native": native, "python": python})
+    elif not names:
+        display.note(_NO_MATCH)
+    elif arguments.verbose or sys.stdout.isatty():
+        kinds = ("native", set(native)), ("Python", set(python))
+        rows = ((Name(name), ", ".join(kind for kind, members in kinds if name in members)) for name in names)
+        display.show([Table("", ["Kernel", "Implementations"], rows)])
+    else:  # A script gets the bare identifiers.
+        display.note(
+            f"{len(native)} native and {len(names) - len(native)} only in Python; --verbose says which"
+        )
+        print("\n".join(names))
+
+
+def _inspect(arguments: argparse.Namespace, selection: Selection, threads: int) -> None:
+    active = ActiveValues(threads, arguments.cache)
+    items = [report.kernel_item(name, selection, active) for name in selection.resolve(arguments.kernel)]
+    if arguments.json:
+        display.print_sorted_json({"selection": selection.describe(), "kernels": items})
+    elif items:
+        _say_all(line for item in items for line in report.kernel_lines(item))
+    else:
+        display.note(_NO_MATCH)
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -199,24 +226,7 @@ def main(arguments: argparse.Namespace) -> None:
             display.print_sorted_json(data)
         else:
             _print_tuning(data, threads)
-        return
-    if arguments.list:
-        lines = selection.identifiers()
-        native, python = (selection.identifiers(native=is_native) for is_native in (True, False))
-        data = {"kernels": lines, "native": native, "python": python}
-        if arguments.verbose or sys.stdout.isatty():  # A script gets the bare identifiers.
-            lines = _with_languages(lines, set(native), set(python))
-        elif lines and not arguments.json:
-            counts = f"{len(native)} native and {len(lines) - len(native)} only in Python"
-            print(f"onnx-light: {counts}; --verbose says which", file=sys.stderr)
+    elif arguments.list:
+        _list(arguments, selection)
     else:
-        active = ActiveValues(threads, arguments.cache)
-        items = [report.kernel_item(name, selection, active) for name in selection.resolve(arguments.kernel)]
-        lines = [line for item in items for line in report.kernel_lines(item)]
-        data = {"selection": selection.describe(), "kernels": items}
-    if arguments.json:
-        display.print_sorted_json(data)
-    elif lines:
-        print("\n".join(lines))
-    else:
-        print("onnx-light: no kernel matches this selection", file=sys.stderr)
+        _inspect(arguments, selection, threads)

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._session.session import InferenceSession
 from .._session.settings import PRECISIONS
-from .._tools.inputs import generate_inputs, read_inputs
+from .._tools.inputs import read_inputs
 
 
 def positive(text: str) -> int:
@@ -135,11 +135,6 @@ def open_session(arguments: argparse.Namespace) -> InferenceSession:
 
 def given_feeds(session: InferenceSession, arguments: argparse.Namespace) -> dict[str, Any]:
     return read_inputs(arguments.inputs, arguments.input, session.engine.interface.inputs)
-
-
-def feeds_for(session: InferenceSession, arguments: argparse.Namespace) -> dict[str, Any]:
-    given = given_feeds(session, arguments)
-    return generate_inputs(session.engine.interface.inputs, given, dict(arguments.dim))
 
 
 def input_files(arguments: argparse.Namespace) -> list[Path]:

@@ -12,6 +12,8 @@ from .._base.errors import InputError
 from .._cache.entry import model_of
 from .._cache.folder import StoredFile, size_limit, stored_files
 from .._session.settings import PLAN_CACHE_VARIABLE, cache_folder
+from .._show.blocks import Block, Name, Table, number
+from .._show.words import count
 from . import display
 
 _MEGABYTE = 1e6
@@ -49,18 +51,19 @@ def main(arguments: argparse.Namespace) -> None:
             {"folder": str(folder), "limit": limit, "removed" if arguments.clear else "entries": entries}
         )
         return
-    summary = f"{display.count(len(files), 'file')} of {sum(file.size for file in files) / _MEGABYTE:.1f} MB"
+    summary = f"{count(len(files), 'file')} of {sum(file.size for file in files) / _MEGABYTE:.1f} MB"
     if arguments.clear:
         display.say(f"Removed {summary} from {folder}.")
         return
+    blocks: list[Block] = [f"{folder} holds {summary}. Its limit is {limit / _MEGABYTE:g} MB."]
     if entries:
         rows = (
             (
-                entry["model"] or "(unfinished or damaged)",
+                Name(entry["model"] or "(unfinished or damaged)"),
                 f"{entry['bytes'] / _MEGABYTE:.1f}",
                 entry["last_used"],
             )
             for entry in entries
         )
-        display.table("Plans", ["Model", ">MB", "Last used"], rows)
-    display.say(f"{folder} holds {summary}. Its limit is {limit / _MEGABYTE:g} MB.")
+        blocks.append(Table("Plans", ["Model", number("MB"), number("Last used")], rows))
+    display.show(blocks)

@@ -12,9 +12,20 @@ from .._base.errors import OnnxLightError, OnnxLightWarning, describe
 from .._contract.libraries import BUILTIN
 from .._plugins.discovery import GLOBAL_GROUP, SESSION_GROUP, plugins
 from .._plugins.library import Library
+from .._show.blocks import Column, Table, number
 from . import display
 
-_COLUMNS = ("name", "package", "version", "scope", "priority", "kernels", "schemas", "rewrites", "status")
+_COLUMNS = {
+    "name": Column("Name"),
+    "package": Column("Package", is_optional=True),
+    "version": Column("Version"),
+    "scope": Column("Scope"),
+    "priority": number("Priority"),
+    "kernels": number("Kernels"),
+    "schemas": Column("Schemas", is_number=True, is_optional=True),
+    "rewrites": number("Rewrites"),
+    "status": Column("Status"),
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -62,7 +73,8 @@ def main(arguments: argparse.Namespace) -> None:
     if arguments.json:
         display.print_sorted_json({"plugins": entries})
         return
-    for entry in entries:
-        if entry["error"]:
-            entry["status"] += f": {entry['error']}"
-    display.plain_table([_COLUMNS, *([entry[column] for column in _COLUMNS] for entry in entries)])
+    table = Table("", _COLUMNS.values(), ([entry[field] for field in _COLUMNS] for entry in entries))
+    failures = (
+        f"{entry['name']} failed: {' '.join(entry['error'].split())}" for entry in entries if entry["error"]
+    )
+    display.show([table, *failures])

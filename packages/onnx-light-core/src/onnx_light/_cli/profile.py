@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from .._base.saving import check_target
-from .._tools.inspect.profile import OperatorTime, Profile, StepTime, profile
+from .._tools.inspect.profile import profile
 from . import display, options
 
 
@@ -21,45 +21,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     display.add_json_argument(parser)
 
 
-def _figures(item: StepTime | OperatorTime) -> tuple[str, str, str]:
-    rate = ""
-    if item.gflops_per_second is not None:
-        rate = f"{item.gflops_per_second:.1f} GFLOP/s"
-    elif item.gigabytes_per_second is not None:
-        rate = f"{item.gigabytes_per_second:.1f} GB/s"
-    return display.duration(item.seconds), f"{item.share:.1%}", rate
-
-
-def _show(result: Profile, top: int | None) -> None:
-    steps = list(display.numbered(result.steps))
-    if top:
-        steps = sorted(steps, key=lambda entry: -entry[1].seconds)[:top]
-    figures = [">Time", ">Share", ">Rate"]
-    display.table(
-        "Steps",
-        [">#", "Nodes", "Kernel", *figures],
-        ((number, display.some(s.nodes, 1) or s.name, s.kernel, *_figures(s)) for number, s in steps),
-    )
-    display.table(
-        "Operators",
-        ["Kernel", ">Steps", *figures],
-        ((operator.kernel, operator.steps, *_figures(operator)) for operator in result.operators),
-    )
-    display.say(
-        f"The steps add up to {display.duration(result.seconds)}; an unprofiled run takes "
-        f"{display.duration(result.unprofiled_seconds)}. "
-        f"Medians of {display.count(result.runs, 'run')} on {display.count(result.threads, 'thread')}."
-    )
-
-
 def main(arguments: argparse.Namespace) -> None:
     if arguments.trace:
         check_target(arguments.trace, options.input_files(arguments), streams=True)
     session = options.open_session(arguments)
-    feeds = options.feeds_for(session, arguments)
+    feeds = options.given_feeds(session, arguments)
     with display.progress_bar("Profiling") as progress:
-        result = profile(session, feeds, runs=arguments.runs, trace=arguments.trace, progress=progress)
+        result = profile(
+            session,
+            feeds,
+            dims=dict(arguments.dim),
+            runs=arguments.runs,
+            trace=arguments.trace,
+            progress=progress,
+        )
     if arguments.json:
         display.print_json(result)
     else:
-        _show(result, arguments.top)
+        display.show(result.blocks(arguments.top))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import itertools
-import sys
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,8 +15,8 @@ from .._base.dtypes import Array
 from .._base.errors import InputError
 from .._base.saving import check_target, writing
 from .._tools.arrays import in_numpys_own_type
-from .._tools.inputs import generate_inputs
-from . import options
+from .._tools.inputs import about_generated, blaming, generate_inputs
+from . import display, options
 
 _SHOWN_VALUES = 8
 
@@ -74,11 +73,12 @@ def main(arguments: argparse.Namespace) -> None:
             arguments.output, itertools.chain(options.input_files(arguments), engine.builder.source.paths())
         )
     given = options.given_feeds(session, arguments)
-    feeds = generate_inputs(engine.interface.inputs, given, dict(arguments.dim))
-    outputs = dict(zip(engine.output_names, session.run(None, feeds), strict=True))
+    feeds, generated = generate_inputs(engine.interface.inputs, given, dict(arguments.dim))
+    with blaming(generated):
+        outputs = dict(zip(engine.output_names, session.run(None, feeds), strict=True))
     for name, value in outputs.items():
-        print(f"{name if str(name).isprintable() else repr(name)}: {_summary(value)}")
+        display.say(f"{name if str(name).isprintable() else repr(name)}: {_summary(value)}", hanging=2)
     if arguments.output:
         _save(arguments.output, outputs)
-    if generated := [repr(name) for name in feeds if name not in given]:
-        print(f"onnx-light: these inputs were generated, not given: {', '.join(generated)}", file=sys.stderr)
+    if generated:
+        display.note(about_generated(generated))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,19 +14,37 @@ from .._export.simplified import Change, simplified
 from .._native import Resources
 from .._ort.options import GraphOptimizationLevel, SessionOptions
 from .._plan.builder import Builder
+from .._show.blocks import Block, Shown, Table
+from .._show.words import count, some
 
+_MOST_OPERATORS = 8
 _DATA_FILE = "session.optimized_model_external_initializers_file_name"
 _SMALLEST = "session.optimized_model_external_initializers_min_size_in_bytes"
 
 
-@dataclass(frozen=True)
-class Optimization:
+@dataclass(frozen=True, repr=False)
+class Optimization(Shown):
+    """What simplifying a model has changed."""
+
     files: tuple[str, ...]
     """The model, and then its external data if it has any."""
     nodes_before: int
     nodes_after: int
     changes: tuple[Change, ...]
     """In the order in which they were made. A rewrite that changed nothing is left out."""
+
+    def blocks(self) -> Iterator[Block]:
+        files = " and ".join(self.files)
+        yield f"{count(self.nodes_before, 'node')} became {self.nodes_after}. Wrote {files}."
+        if self.changes:
+            rows = (
+                (change.rewrite, _listed(change.removed), _listed(change.added)) for change in self.changes
+            )
+            yield Table("Rewrites", ["Rewrite", "Removed", "Added"], rows)
+
+
+def _listed(counts: Mapping[str, int]) -> str | None:
+    return some([f"{total} {operator}" for operator, total in counts.items()], _MOST_OPERATORS) or None
 
 
 def write_optimized(

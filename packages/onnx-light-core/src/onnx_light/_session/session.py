@@ -225,5 +225,7 @@ class InferenceSession(OrtMethods):
         return State(self, pairs, last_logits=last_logits, cache_dtype=cache_dtype)
 
     def explain(self) -> list[Step]:
-        """The steps of the plan, in running order."""
-        return list(self._plan.steps)
+        """Returns the steps of the plan in running order, as a list that prints as a table."""
+        from .._plan.listing import Steps
+
+        return Steps(self._plan.steps)

@@ -12,7 +12,7 @@ from .._contract.schema import Schema
 from .._graph import canonical_domain
 from .._graph.traits import Trait
 from .._session.session import InferenceSession
-from .inputs import generate_inputs
+from .inputs import GeneratedInput, generate_inputs
 
 if TYPE_CHECKING:
     import onnx
@@ -32,10 +32,12 @@ def session_of(model: Model, options: Mapping[str, Any]) -> InferenceSession:
     return model
 
 
-def feeds_of(session: InferenceSession, feeds: Mapping[str, Any] | None) -> dict[str, Any]:
+def feeds_of(
+    session: InferenceSession, feeds: Mapping[str, Any] | None, dims: Mapping[str, int] | None
+) -> tuple[dict[str, Any], tuple[GeneratedInput, ...]]:
     if not (feeds is None or isinstance(feeds, Mapping)):
         raise InputError(f"the feeds must map input names to values, and are a {type(feeds).__name__}")
-    return generate_inputs(session.engine.interface.inputs, feeds or {}, {})
+    return generate_inputs(session.engine.interface.inputs, feeds or {}, dims or {})
 
 
 def draws_random_numbers(node: onnx.NodeProto, schema_of: Callable[[tuple[str, str]], Schema | None]) -> bool:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._base.dtypes import Array, DType
-from .._base.errors import InputError, suggest
+from .._base.errors import InputError, OnnxLightError, suggest
 from .._graph import ValueType
+from .._show.words import some
 
 
 def _load(path: str) -> Array | dict[str, Array]:
@@ -59,10 +62,51 @@ def _is_protobuf(path: str) -> bool:
     return path.lower().endswith(".pb")
 
 
+@dataclass(frozen=True)
+class GeneratedInput:
+    name: str
+    description: str
+    """Its type and shape, such as `int64[1, 128]`."""
+    guessed: tuple[str, ...]
+    """Its named dimensions that nothing gave a size, and that are therefore 1."""
+
+
+def describe_value(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"{'str' if value.dtype == object else value.dtype}{list(value.shape)}"
+    return f"a sequence of {len(value)}" if isinstance(value, list) else type(value).__name__
+
+
+def about_generated(generated: Sequence[GeneratedInput]) -> str:
+    """Returns the sentences that tell a reader which inputs were made up."""
+    names: dict[str, list[str]] = {}
+    for item in generated:
+        names.setdefault(item.description, []).append(repr(item.name))
+    listed = "; ".join(f"{some(group)} as {description}" for description, group in names.items())
+    text = f"These inputs were generated, not given: {listed}."
+    if guessed := list(dict.fromkeys(dim for item in generated for dim in item.guessed)):
+        text += f" The size 1 was assumed for {some(guessed, 6)}; set another with --dim NAME=N."
+    return text
+
+
+@contextlib.contextmanager
+def blaming(generated: Sequence[GeneratedInput]) -> Iterator[None]:
+    """A sound model may fail on made-up values, so an error in this block says that they were made up."""
+    try:
+        yield
+    except OnnxLightError as error:
+        if generated:
+            error.args = (f"{str(error).rstrip('.')}. {about_generated(generated)}",)
+        raise
+
+
 def generate_inputs(
     inputs: Mapping[str, ValueType], given: Mapping[str, Any], dims: Mapping[str, int]
-) -> dict[str, Any]:
-    """Adds the inputs that are not given. A named dimension is as in `dims`, as in a given input, or 1."""
+) -> tuple[dict[str, Any], tuple[GeneratedInput, ...]]:
+    """Returns all the feeds, and which of them it generated since they were not given.
+
+    A named dimension is as in `dims`, as in a given input, or 1.
+    """
     named = {dim for declared in inputs.values() for dim in declared.shape or () if isinstance(dim, str)}
     for name in dims:
         if name not in named:
@@ -78,7 +122,11 @@ def generate_inputs(
         for name, declared in inputs.items()
         if name not in given
     }
-    return {**made, **given}
+    generated = []
+    for name, value in made.items():
+        guessed = (dim for dim in inputs[name].shape or () if isinstance(dim, str) and dim not in sizes)
+        generated.append(GeneratedInput(name, describe_value(value), tuple(guessed)))
+    return {**made, **given}, tuple(generated)
 
 
 def _generate(name: str, declared: ValueType, sizes: Mapping[Any, int], random: np.random.Generator) -> Any:

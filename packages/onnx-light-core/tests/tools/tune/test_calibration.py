@@ -173,7 +173,7 @@ def test_a_model_is_tuned_on_its_own_shapes(demo, tune, cache_file, command, tmp
     assert (data["before_seconds"], data["after_seconds"]) == pytest.approx((13e-3, 6e-3))
     assert [schema["share"] for schema in data["schemas"]] == pytest.approx([8 / 13, 3 / 13, 2 / 13])
     text = command("tune", tmp_path / "model.onnx").out
-    assert "before: 6.0000 ms\nafter:  6.0000 ms" in text and "cache unchanged" in text
+    assert "6.00 ms before and 6.00 ms after" in text and "The cache is unchanged" in text
 
 
 def test_a_gain_that_the_whole_model_does_not_show_is_dropped(demo, tune, cache_file):

@@ -9,7 +9,7 @@ import pickle
 import subprocess
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,9 +20,12 @@ from ..._base.errors import InputError, OnnxLightError, OnnxLightWarning, descri
 from ..._load.external_files import external_files
 from ..._session.session import InferenceSession
 from ..._session.shipped import Shipped
+from ..._show.blocks import Block, Shown, Table, number
+from ..._show.words import count, duration
 from .. import timer
 from ..common import Model, Progress, feeds_of, non_negative, session_of
 from ..comparer import largest_error
+from ..inputs import GeneratedInput, about_generated, blaming
 from .peers import Runner, check_peer, library_options, open_peer, plain_feeds
 
 OURS = "onnx-light"
@@ -46,8 +49,10 @@ class Measurement:
     """The most resident memory of that process, up to the end of two runs."""
 
 
-@dataclass(frozen=True)
-class Benchmark:
+@dataclass(frozen=True, repr=False)
+class Benchmark(Shown):
+    """The latency, load time and memory of a model."""
+
     threads: int
     measurements: tuple[Measurement, ...]
     """Ours, then the other runtime's."""
@@ -55,6 +60,33 @@ class Benchmark:
     """The other runtime's median over ours."""
     error: float | None
     """The largest difference between the two runtimes' outputs, as `compare` measures it."""
+    generated: tuple[GeneratedInput, ...] = ()
+    """The inputs that were not given."""
+
+    def blocks(self) -> Iterator[Block]:
+        if self.generated:
+            yield about_generated(self.generated)
+        labels = ["Fastest", "p50", "p90", "p99", "Runs a second", "Runs", "Import and load", "Peak memory"]
+        yield Table(
+            f"On {count(self.threads, 'thread')}",
+            ["", *(number(measured.runtime) for measured in self.measurements)],
+            zip(labels, *map(_column, self.measurements), strict=True),
+        )
+        if self.speedup is not None:
+            yield (
+                f"onnx-light runs at {self.speedup:.2f}x the speed of {self.measurements[1].runtime}. "
+                f"The outputs differ by at most {self.error:.1e} of the size of a row."
+            )
+
+
+def _column(measured: Measurement) -> list[object]:
+    return [
+        *map(duration, (measured.minimum, measured.p50, measured.p90, measured.p99)),
+        f"{measured.runs_per_second:,.1f}",
+        measured.runs,
+        measured.load_seconds and duration(measured.load_seconds),
+        measured.peak_bytes and f"{measured.peak_bytes / 2**20:,.0f} MiB",
+    ]
 
 
 def _model_for_peer(session: InferenceSession) -> str | bytes:
@@ -94,6 +126,7 @@ def bench(
     model: Model,
     feeds: Mapping[str, Any] | None = None,
     *,
+    dims: Mapping[str, int] | None = None,
     against: str | None = None,
     seconds: float = 2.0,
     progress: Progress | None = None,
@@ -107,18 +140,21 @@ def bench(
     if against is not None:
         check_peer(against)
     session = session_of(model, options)
-    feeds = plain_feeds(session, feeds_of(session, feeds))
+    feeds, generated = feeds_of(session, feeds, dims)
+    feeds = plain_feeds(session, feeds)
     threads = session.engine.threads
     runners: list[Runner] = [functools.partial(session.run, None)]
     jobs: list[dict[str, Any]] = [{"runtime": OURS, "feeds": feeds}]
-    outputs, error = session.run(None, feeds), None
+    with blaming(generated):
+        outputs, error = session.run(None, feeds), None
     if against is not None:
         given = _model_for_peer(session)
         try:
             runners.append(open_peer(against, given, threads, optimize=True))
             error = largest_error(outputs, runners[1](feeds))
         except Exception as problem:
-            raise OnnxLightError(f"{against} cannot run the model: {describe(problem)}") from problem
+            with blaming(generated):
+                raise OnnxLightError(f"{against} cannot run the model: {describe(problem)}") from problem
         settings = {"model": given, "threads": threads, "options": library_options(against)}
         jobs.append({"runtime": against, "feeds": feeds, **settings})
     turns = timer.take_turns(
@@ -137,4 +173,4 @@ def bench(
         load, peak = _footprint(session, job)
         measurements.append(Measurement(job["runtime"], len(times), least, p50, p90, p99, rate, load, peak))
     speedup = None if against is None else measurements[1].p50 / measurements[0].p50
-    return Benchmark(threads, tuple(measurements), speedup, error)
+    return Benchmark(threads, tuple(measurements), speedup, error, generated)

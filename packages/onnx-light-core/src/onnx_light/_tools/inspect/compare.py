@@ -13,9 +13,9 @@ import itertools
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -29,56 +29,14 @@ from ..._session.engine import Engine
 from ..._session.session import InferenceSession
 from ..common import Model, Progress, feeds_of, non_negative, session_of
 from ..comparer import is_float
+from ..inputs import blaming, describe_value
 from .bodies import Bodies, Body
+from .comparison import Comparison, OutputCheck, StepCheck
 from .original import Original
 from .peers import check_peer, plain_feeds
 from .replay import CannotReplay, Replay, Replayed, Verdict
 
 _MOST_PERMUTED_AXES = 6
-
-
-@dataclass(frozen=True)
-class StepCheck:
-    """An error is the largest difference as a share of the size of its row, or None if unknown."""
-
-    index: int
-    name: str
-    op_type: str
-    kernel: str
-    nodes: tuple[str, ...]
-    makes_nan: bool
-    """Whether an output has NaN, and no input that the run computed or was fed has."""
-    status: Literal["agrees", "differs", "unchecked"] = "unchecked"
-    own_error: float | None = None
-    """The difference from the other runtime on the same inputs."""
-    inherited_error: float | None = None
-    """How far the errors in its inputs move the other runtime's result."""
-    total_error: float | None = None
-    note: str = ""
-    subgraphs: Mapping[str, tuple[StepCheck, ...]] = field(default_factory=dict)
-    """The steps of its bodies in their first run, by attribute."""
-
-
-@dataclass(frozen=True)
-class OutputCheck:
-    name: str
-    agrees: bool | None
-    """Whether the last piece of the model that makes it agrees, in a run that nothing observes."""
-    total_error: float | None
-
-
-@dataclass(frozen=True)
-class Comparison:
-    against: str
-    agrees: bool
-    """Whether no step or output differs, no step makes NaN, and the run did not fail."""
-    first: StepCheck | None
-    """The first step that differs or makes NaN. It is one of a body if that shows the fault."""
-    failure: str | None
-    """The error that ended our run, in which case `steps` holds those before it."""
-    steps: tuple[StepCheck, ...]
-    outputs: tuple[OutputCheck, ...]
-    saved: str | None
 
 
 def _has_nan(value: Any) -> bool:
@@ -87,12 +45,6 @@ def _has_nan(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return is_float(value) and bool(np.isnan(value).any())
     return isinstance(value, float) and math.isnan(value)
-
-
-def _summary(value: Any) -> str:
-    if isinstance(value, np.ndarray):
-        return f"{'str' if value.dtype == object else value.dtype}{list(value.shape)}"
-    return f"a sequence of {len(value)}" if isinstance(value, list) else type(value).__name__
 
 
 def _badness(verdict: Verdict) -> tuple[bool, float]:
@@ -219,7 +171,7 @@ class _Checker:
         worst = max(verdicts, key=lambda name: _badness(verdicts[name]))
         for name, value in named.items():
             self._replay.keep(name, value, replayed)
-        got, expected = _summary(named[worst]), _summary(replayed.expected[worst])
+        got, expected = describe_value(named[worst]), describe_value(replayed.expected[worst])
         if got != expected and verdicts[worst].own == math.inf:
             self._set(index, note=f"{worst!r} is {got}, and {expected} is expected")
         self._decide(index, verdicts[worst], replayed)
@@ -306,6 +258,7 @@ def compare(
     model: Model,
     feeds: Mapping[str, Any] | None = None,
     *,
+    dims: Mapping[str, int] | None = None,
     against: str = "reference",
     tolerance: float | None = None,
     save: str | os.PathLike[str] | None = None,
@@ -323,7 +276,8 @@ def compare(
         raise InputError(f"{folder} exists: name a new or empty folder to save the step in")
     check_peer(against)
     session = session_of(model, options)
-    feeds = plain_feeds(session, feeds_of(session, feeds))
+    feeds, generated = feeds_of(session, feeds, dims)
+    feeds = plain_feeds(session, feeds)
     source = session.engine.builder.source
     with source.reading():
         original = Original(session.engine.builder)
@@ -345,10 +299,11 @@ def compare(
     judge, first = checker.first_fault() or (checker, None)
     agrees = not (first or failure or any(output.agrees is False for output in outputs))
     if agrees and checker.refusal and all(step.status == "unchecked" for step in steps):
-        raise OnnxLightError(f"no step could be checked. The first: {checker.refusal}")
+        with blaming(generated):
+            raise OnnxLightError(f"no step could be checked. The first: {checker.refusal}")
     saved = None
     if folder and first and first.index in judge.evidence:
         with source.reading():
             judge.save(folder, first.index)
         saved = str(folder)
-    return Comparison(against, agrees, first, failure, steps, outputs, saved)
+    return Comparison(against, agrees, first, failure, steps, outputs, saved, generated)

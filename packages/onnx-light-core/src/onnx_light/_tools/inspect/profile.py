@@ -12,11 +12,15 @@ from typing import Any
 
 from ..._base.saving import check_target, writing
 from ..._plan.builder import Variant
+from ..._plan.listing import kernel_cell, nodes_cell, numbered
 from ..._plan.plan import Plan, Step
 from ..._plan.trace import event, step_name
 from ..._session.settings import positive_integer
+from ..._show.blocks import Block, Name, Share, Shown, Table, number
+from ..._show.words import count, duration
 from .. import timer
 from ..common import Model, Progress, feeds_of, session_of
+from ..inputs import GeneratedInput, about_generated, blaming
 from .work import Work, measure_work
 
 _WARM_UP_RUNS = 2
@@ -54,8 +58,10 @@ class OperatorTime:
     gigabytes_per_second: float | None
 
 
-@dataclass(frozen=True)
-class Profile:
+@dataclass(frozen=True, repr=False)
+class Profile(Shown):
+    """Where the time of a run goes. All times are in seconds."""
+
     threads: int
     runs: int
     seconds: float
@@ -66,6 +72,44 @@ class Profile:
     """In running order."""
     operators: tuple[OperatorTime, ...]
     """One for each kernel name, the slowest first. It counts the steps of bodies, and each second once."""
+    generated: tuple[GeneratedInput, ...] = ()
+    """The inputs that were not given."""
+
+    def blocks(self, top: int | None = None) -> Iterator[Block]:
+        """With `top`, it lists only so many steps, the slowest first."""
+        yield (
+            f"The steps add up to {duration(self.seconds)}; an unprofiled run takes "
+            f"{duration(self.unprofiled_seconds)}. "
+            f"Medians of {count(self.runs, 'run')} on {count(self.threads, 'thread')}."
+        )
+        if self.generated:
+            yield about_generated(self.generated)
+        figures = [number("Time"), number("Share")]
+        yield Table(
+            "Operators",
+            ["Kernel", number("Steps"), *figures, number("Rate")],
+            ((kernel_cell(each.kernel), each.steps, *_figures(each)) for each in self.operators),
+        )
+        steps = list(numbered(self.steps))
+        if top:
+            steps = sorted(steps, key=lambda entry: -entry[1].seconds)[:top]
+        yield Table(
+            "Steps",
+            [number("#"), "Nodes", "Kernel", *figures, number("Rate")],
+            (
+                (place, nodes_cell(step.nodes, step.name), Name(step.kernel, step.op_type), *_figures(step))
+                for place, step in steps
+            ),
+        )
+
+
+def _figures(item: StepTime | OperatorTime) -> tuple[str, Share, str | None]:
+    rate = None
+    if item.gflops_per_second is not None:
+        rate = f"{item.gflops_per_second:.1f} GFLOP/s"
+    elif item.gigabytes_per_second is not None:
+        rate = f"{item.gigabytes_per_second:.1f} GB/s"
+    return duration(item.seconds), Share(item.share), rate
 
 
 def _rate(parts: Sequence[tuple[int | None, float]]) -> float | None:
@@ -138,9 +182,9 @@ def _write_trace(
     path: Path, steps: Sequence[StepTime], runs: Sequence[Sequence[tuple[float, float]]]
 ) -> None:
     events = []
-    for number, times in enumerate(runs if steps else ()):
+    for run, times in enumerate(runs if steps else ()):
         origin = runs[0][0][0]
-        events.append(event(f"run {number}", "run", times[0][0] - origin, times[-1][1] - origin))
+        events.append(event(f"run {run}", "run", times[0][0] - origin, times[-1][1] - origin))
         for step, (start, end) in zip(steps, times, strict=True):
             details = {"kernel": step.kernel, "nodes": step.nodes, "flops": step.flops, "bytes": step.bytes}
             events.append(event(step.name, step.op_type, start - origin, end - origin, **details))
@@ -152,6 +196,7 @@ def profile(
     model: Model,
     feeds: Mapping[str, Any] | None = None,
     *,
+    dims: Mapping[str, int] | None = None,
     runs: int = 20,
     trace: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
@@ -162,14 +207,15 @@ def profile(
     session = session_of(model, options)
     if trace is not None:
         check_target(Path(trace), session.engine.builder.source.paths(), streams=True)
-    feeds = feeds_of(session, feeds)
-    work = measure_work(session, feeds)
-    for _ in range(_WARM_UP_RUNS):
-        session.run(None, feeds)
+    feeds, generated = feeds_of(session, feeds, dims)
+    with blaming(generated):
+        for _ in range(_WARM_UP_RUNS):
+            session.run(None, feeds)
+        work = measure_work(session, feeds)
     profiled: list[list[tuple[float, float]]] = []
     plain: list[float] = []
     samples: dict[int, list[list[float]]] = {}
-    for number in range(runs):
+    for run in range(runs):
         plain += timer.durations(lambda: session.run(None, feeds), fewest=1)
         profiled.append([])
         seconds: dict[int, list[float]] = {}
@@ -178,10 +224,11 @@ def profile(
         for key, spent in seconds.items():
             samples.setdefault(key, []).append(spent)
         if progress:
-            progress((number + 1) / runs)
+            progress((run + 1) / runs)
     medians = {key: list(map(statistics.median, zip(*rows, strict=True))) for key, rows in samples.items()}
     total = sum(medians[plan.native.id])
     steps = _plan_times(plan, work, medians, total)
     if trace is not None:
         _write_trace(Path(trace), steps, profiled[:_MOST_TRACED_RUNS])
-    return Profile(session.engine.threads, runs, total, statistics.median(plain), steps, _by_operator(steps))
+    threads, operators = session.engine.threads, _by_operator(steps)
+    return Profile(threads, runs, total, statistics.median(plain), steps, operators, generated)

@@ -9,6 +9,8 @@ from ..._base.dtypes import DType
 from ..._choose.tuned_values import ActiveValues
 from ..._choose.tuning_keys import Tunable
 from ..._contract.kernel import Kernel, device_name
+from ..._show.blocks import Block, Name, Table, number
+from ..._show.words import duration
 from .selection import Selection, identifier
 
 Data = dict[str, Any]
@@ -82,18 +84,28 @@ def kernel_lines(item: Data) -> Iterator[str]:
             yield f"    {name}: default={default} active={tunable['active_values'][name]}{source}"
 
 
-def calibration_lines(calibration: Data) -> Iterator[str]:
-    yield f"  {_key_line(calibration)} ({calibration['elapsed_seconds'] * 1e3:.0f} ms)"
-    for comparison in calibration["comparisons"]:
-        yield f"    {comparison['parameter_name']}" + ("" if comparison["values"] else ": not timed")
-        if comparison["values"]:
-            yield f"      {'value':>12} {'time':>13} {'speedup':>8}"
-        for row in comparison["values"]:
-            marks = [mark for mark in ("baseline", "selected") if comparison[f"{mark}_value"] == row["value"]]
-            timing = f"{row['duration_seconds'] * 1e3:10.4f} ms {row['speedup']:7.2f}x"
-            yield f"      {row['value']:>12} {timing}  {', '.join(marks)}".rstrip()
-        for row in comparison["rejected"]:
-            yield f"      {row['value']:>12} rejected: {row['reason']}"
-    for note in calibration["notes"]:
-        yield f"    note: {note}"
-    yield "    cache {status}: {path}".format(**calibration["cache_update"])
+def _trial_rows(comparison: Data) -> Iterator[tuple[object, ...]]:
+    name = Name(comparison["parameter_name"])
+    if not comparison["values"]:
+        yield name, None, None, None, "not timed"
+    for row in comparison["values"]:
+        marks = [mark for mark in ("baseline", "selected") if comparison[f"{mark}_value"] == row["value"]]
+        yield (
+            name,
+            row["value"],
+            duration(row["duration_seconds"]),
+            f"{row['speedup']:.2f}x",
+            ", ".join(marks),
+        )
+    for row in comparison["rejected"]:
+        yield name, row["value"], None, None, f"rejected: {row['reason']}"
+
+
+def calibration_blocks(calibration: Data) -> Iterator[Block]:
+    yield Table(
+        f"{_key_line(calibration)} ({calibration['elapsed_seconds'] * 1e3:.0f} ms)",
+        ["Parameter", *map(number, ["Value", "Time", "Speedup"]), "Result"],
+        (row for comparison in calibration["comparisons"] for row in _trial_rows(comparison)),
+    )
+    yield from (f"note: {note}" for note in calibration["notes"])
+    yield "cache {status}: {path}".format(**calibration["cache_update"])

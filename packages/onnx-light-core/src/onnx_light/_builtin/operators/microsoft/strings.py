@@ -20,7 +20,7 @@ _ESCAPE = r"\\[dDsSwWnrt]|\\[pP](?:[A-Z]|\{\^?\w+\})|\\x\{[0-9a-fA-F]+\}|\\x[0-9
 # This describes the patterns that match one character, such as `x`, `\pL` and `[^,;]`.
 _CLASS = rf"\[(?!\^\])(?:{_ESCAPE}|\[:\^?[a-z]+:\]|[^\[\]\\])+\]|{_ESCAPE}|[^\\\[\](){{}}^$*+?|]"
 # Python reads these classes as RE2 does. So scikit-learn's usual vectorizers need no RE2.
-_PLAIN_CLASS = r"(?:\\[dwnt]|[\w ,;:.]|\[\^?(?:a-z|A-Z|0-9|\\[dwnt]|[\w ,;:.'#@])+\])\+?"
+_PLAIN_CLASS = r"(?:\\[dwnt.?]|[\w ,;:!]|\[\^?(?:a-z|A-Z|0-9|\\[dwnt]|[\w ,;:!.?'#@])+\])\+?"
 _WORD_CLASSES = (r"\w", "[a-zA-Z0-9_]", "[A-Za-z0-9_]")  # A run of these has a `\b` at each end only.
 _SEPARATOR = rf"(?:{_CLASS})\+?"
 _RUN = (
