@@ -127,7 +127,7 @@ class OneHotStrings : public ObjectKernel {
         }
       }
     }
-    return std::move(result);
+    return result;
   }
 
   std::vector<py::dict> columns_;
@@ -164,7 +164,7 @@ class StringTable : public ObjectKernel {
     char* to = static_cast<char*>(y.mutable_data());
     for (int64_t i = 0; i < count; ++i)
       std::memcpy(to + i * bytes, static_cast<const char*>(values_.data()) + position(i) * bytes, bytes);
-    return std::move(y);
+    return y;
   }
 
   py::dict positions_;

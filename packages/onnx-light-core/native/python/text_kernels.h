@@ -206,7 +206,7 @@ class NgramCounter : public ObjectKernel {
         Count(numbers.data() + row * length, length, skip + 1, counts);
       for (const auto& [column, weight] : weights_) counts[column] *= weight;
     }
-    return std::move(result);
+    return result;
   }
 
   // Counts the n-grams whose tokens are `step` apart. Single tokens count only with a step of 1.
@@ -267,7 +267,7 @@ class MurmurHash : public ObjectKernel {
     if (!HoldsObjects(x)) {
       for (int64_t i = 0; i < count; ++i)
         hashes[i] = Hash(static_cast<const char*>(x.data()) + i * bytes, bytes);
-      return std::move(result);
+      return result;
     }
     const Strings strings(x);
     for (int64_t i = 0; i < count; ++i) {
@@ -276,7 +276,7 @@ class MurmurHash : public ObjectKernel {
       if (!utf8) throw py::error_already_set();
       hashes[i] = Hash(utf8, length);
     }
-    return std::move(result);
+    return result;
   }
 
   uint32_t seed_;
