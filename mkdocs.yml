@@ -5,7 +5,29 @@ strict: true
 
 theme:
   name: readthedocs
-  highlightjs: false  # it would be fetched from elsewhere
+  highlightjs: false # It would be fetched from elsewhere.
+
+extra_css: [manual.css]
+markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [packages/onnx-light-core/src, packages/onnx-light-cpu/src, packages/yaourt-fused-ops/src]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            show_if_no_docstring: true
+            separate_signature: true
+            merge_init_into_class: true
+            members_order: source
+            docstring_section_style: list
+            docstring_options: { warn_unknown_params: false, warn_missing_types: false }
+            filters: ["!^_", "!^blocks$"]
 
 validation:
   omitted_files: warn
@@ -13,38 +35,45 @@ validation:
   anchors: warn
 
 nav:
-  - Getting started: index.md
-  - Running models:
-      - Sessions: sessions.md
-      - Coming from onnxruntime: onnxruntime.md
-      - Inspecting a model: inspecting.md
-      - Simplifying a model: optimizing.md
-      - Tuning: tuning.md
-      - The plan cache: plan-cache.md
-      - Language models: language-models.md
-      - Quantized models: quantized.md
-      - Low-bit weights: low-bit-weights.md
-      - Batch scoring: batch.md
-      - Services: services.md
-  - Extending:
-      - Writing a kernel: kernels.md
-      - Plugins and hooks: plugins.md
-      - C++: cpp.md
-      - Import failures: import-failures.md
-  - Guides for authors:
-      - Override Gelu with SIMD C++: guides/simd.md
-      - Override Gelu with Numba: guides/numba.md
-      - Fuse a pattern: guides/fusing.md
-      - Hand a subgraph to another engine: guides/another-engine.md
-      - Debug a crash: guides/crashes.md
+  - Start here:
+      - index.md
+      - install.md
+      - onnxruntime.md
+      - kernels.md
+  - How to run models:
+      - sessions.md
+      - inspecting.md
+      - services.md
+      - language-models.md
+      - batch.md
+      - plan-cache.md
+      - tuning.md
+      - optimizing.md
+  - How to extend it:
+      - plugins.md
+      - checking.md
+      - guides/fusing.md
+      - rewrites.md
+      - guides/simd.md
+      - guides/numba.md
+      - guides/another-engine.md
+      - guides/crashes.md
+      - import-failures.md
   - Reference:
-      - Python API: api.md
-      - The CPU plugin: cpu.md
-      - Operators: operators.md
-      - ML and Microsoft operators: ml-and-microsoft-operators.md
-      - Fused operators: fused-operators.md
+      - api.md
+      - api-extending.md
+      - api-onnxruntime.md
+      - onnxruntime-reference.md
+      - kernel-reference.md
+      - tuning-reference.md
+      - cpp.md
+      - cpu.md
+      - quantized.md
+      - low-bit-weights.md
+      - operators.md
+      - ml-and-microsoft-operators.md
+      - fused-operators.md
   - The project:
-      - Performance: performance.md
-      - Benchmarks: benchmarks.md
-      - Architecture: architecture.md
-      - Development: development.md
+      - performance.md
+      - benchmarks.md
+      - architecture.md

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Everything that gates a change. docs/development.md lists the longer checks that are run by hand.
+# Everything that gates a change. CONTRIBUTING.md lists the longer checks that are run by hand.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -15,7 +15,7 @@ fi
 
 python3 -m venv .venv
 . .venv/bin/activate
-pip install --quiet tox cmake ninja
+pip install --quiet cmake ninja
 
 step() {
     local start=$SECONDS
@@ -23,11 +23,14 @@ step() {
     echo "== $*: passed in $((SECONDS - start)) s"
 }
 
+readme_tests() { python ci/example.py README.md tests | PIP_QUIET=1 bash -e; }
+
+step readme_tests
 step tox -e lint
-step tox
 step .tox/tests/bin/python ci/operator_table.py --check
 step tox -e exporters
 step tox -e clients
 step bash ci/sdk.sh
 step bash ci/cpp_variants.sh address thread
+step bash ci/platforms.sh macos windows workflow
 step bash ci/packaging.sh

@@ -1,4 +1,4 @@
-# Sourced by sdk.sh and cpp_variants.sh.
+# Sourced by sdk.sh, cpp_variants.sh and platforms.sh.
 root="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"
 scratch="$(mktemp -d)"
 trap 'rm -rf "$scratch"' EXIT

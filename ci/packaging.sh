@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the project in each documented way, in fresh environments outside the checkout, and runs a model.
-# Usage: ci/packaging.sh [path] [git] [wheels]     (default: all three)
+# Usage: ci/packaging.sh [path] [git] [wheels] [release] [sources]     (default: the first three)
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
@@ -35,31 +35,37 @@ assert [step.library for step in session.explain()] == sys.argv[1:], session.exp
 SCRIPT
 }
 
-# Runs the shell commands of a guide as they are typed.
-follow_guide() {
-    sed -n '/^```sh$/,/^```$/{/^```/!p}' "source/docs/guides/$1.md" > guide.sh
-    PATH="$work/venv/bin:$PATH" CXXFLAGS="-Wall -Wextra -Werror" bash -e guide.sh > guide.log 2>&1
+# follow PAGE NAME: runs an example of the manual as it is typed, in the current folder.
+follow() {
+    python3 "$root/ci/example.py" "$1" "$2" > "$work/example.sh"
+    PATH="$work/venv/bin:${path:-$PATH}" "$BASH" -e "$work/example.sh" > "$work/example.log" 2>&1
+}
+
+must_follow() {
+    follow "$@" || { cat "$work/example.log"; exit 1; }
 }
 
 follow_guides() {
+    local -x CXXFLAGS="-Wall -Wextra -Werror"
     venv/bin/pip install huggingface_hub
-    follow_guide simd || { cat guide.log; exit 1; }
+    must_follow docs/kernels.md package
+    must_follow docs/guides/simd.md commands
     venv/bin/onnx-light explain hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx --json > plan.json
     [ "$(grep -o '"my_gelu:CPU:ai.onnx:Gelu"' plan.json | wc -l)" = 6 ]
     for level in none avx2; do
         ONNX_LIGHT_CPU_SIMD=$level venv/bin/onnx-light check --library my_gelu > /dev/null
     done
-    if follow_guide crashes; then
+    if follow docs/guides/crashes.md commands; then
         echo "check passed a kernel that overruns its output"
         exit 1
     fi
-    grep -q "overrun.*onnx-light run" guide.log || { cat guide.log; exit 1; }
-    venv/bin/pip uninstall --yes my-gelu faulty
+    grep -q "overrun.*onnx-light run" example.log || { cat example.log; exit 1; }
+    venv/bin/pip uninstall --yes my-kernels my-gelu faulty
 }
 
 by_path() {
     fresh
-    (cd source && ../venv/bin/pip install .)
+    (cd source && must_follow docs/install.md by-path)
     expect_library onnx_light_cpu
     # A second install must pick up an edit, not a cached wheel.
     echo "EDITED = True" >> source/packages/yaourt-fused-ops/src/yaourt/__init__.py
@@ -87,6 +93,31 @@ by_wheels() {
     follow_guides
     venv/bin/pip uninstall --yes onnx-light-cpu
     expect_library onnx_light
+}
+
+by_release() {
+    fresh
+    (cd source && must_follow docs/install.md build-wheels)
+    # Nothing but the new environment is on the PATH, so there is no compiler.
+    (cd source && path=/nowhere must_follow docs/install.md install-wheels)
+    PATH="$work/venv/bin" pip install --only-binary :all: "onnx-light-core[text]"
+    PATH="$work/venv/bin" python source/examples/similarity.py | grep "kernels from .*onnx_light_cpu"
+    venv/bin/pip install auditwheel
+    for wheel in source/wheels/onnx_light_*.whl; do
+        venv/bin/auditwheel show "$wheel" | grep -E '"manylinux_2_([0-9]|1[0-9]|2[0-8])_'
+    done
+}
+
+by_sources() {
+    fresh
+    (cd source && must_follow CONTRIBUTING.md editable)
+    expect_library onnx_light_cpu
+    venv/bin/pip uninstall --yes onnx-light-core onnx-light-cpu yaourt-fused-ops
+    git -C source clean --quiet -dfx
+    (cd source && must_follow docs/import-failures.md rebuild)
+    git -C source clean --quiet -dfx
+    (cd source && HOME="$work" must_follow docs/cpp.md install)
+    [ -f .local/include/onnx_light/abi.h ]
 }
 
 for way in ${@:-path git wheels}; do

@@ -32,6 +32,7 @@ cross() {
 modules() {
   conda "$1-python" --platform "$2" --no-deps python=3.12
   local core="$root/packages/onnx-light-core" cpu="$root/packages/onnx-light-cpu"
+  cd "$scratch" # zig leaves a copy of the object in the working folder.
   printf '%s\0' "$core/native/python/module.cpp" "$cpu/native/module.cpp" |
     xargs -0 -P "$jobs" -I SOURCE "$builds/$1-c++" -std=c++17 -Wall -Wextra -Werror -c SOURCE -o /dev/null \
       -I "$core/src/onnx_light/include" -I "$cpu/native" -I "$cpu/src/onnx_light_cpu/include" \

@@ -28,3 +28,37 @@ y = [3, 0]
 onnx_light_cpu:CPU:ai.onnx:Gemm
 onnx_light_cpu:CPU:ai.onnx:Relu
 END
+
+# The manual's C++ makes one program. Its fragments go into a function that has the names which they use.
+manual() { python3 "$root/ci/example.py" "$@"; }
+mkdir "$scratch/manual"
+cat > "$scratch/manual/app.cpp" <<END
+#include <include_reduction_kernels.h>
+$(manual docs/cpp.md skeleton)
+$(manual docs/cpp.md graph)
+struct Project : rt::KernelBase {
+  using KernelBase::KernelBase;
+  void Run(rt::KernelCall&) const override {}
+};
+bool RunFragments() {
+  rt::KernelList list("manual");
+  AddKernels(list);
+  $(manual docs/tuning.md tunable)
+  rt::RuntimeContext context(rt::KernelContext(rt::DefaultOpset(18)));
+  $(manual docs/cpp.md custom-kernel)
+  const rt::Tensor x = rt::Tensor::FromFloat("x", {2, 2}, {1, 2, 3, 4});
+  $(manual docs/cpp.md reductions)
+  if (total.AsFloat()[0] != 10 || rows.AsFloat()[1] != 7) throw rt::Error("the manual's sums are wrong");
+  return true;
+}
+const bool kFragmentsRan = RunFragments();
+END
+cat > "$scratch/manual/CMakeLists.txt" <<END
+cmake_minimum_required(VERSION 3.19)
+project(manual CXX)
+add_executable(app app.cpp)
+$(manual docs/cpp.md link)
+END
+cmake -S "$scratch/manual" -B "$scratch/manual/build" -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix" --log-level=WARNING
+cmake --build "$scratch/manual/build"
+"$scratch/manual/build/app"

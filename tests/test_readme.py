@@ -1,19 +1,17 @@
 """The README's first command, on the real MiniLM."""
 
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from example import ROOT, example
 
-ROOT = Path(__file__).parents[1]
 SCORES = [0.47, 0.42, 0.11, -0.03, -0.03]  # What the example prints when it runs on onnxruntime.
 
 
 @pytest.mark.slow
 def test_the_first_command_ranks_the_sentences_about_refunds_first():
-    command = re.search(r"```sh\n(.*)\n", (ROOT / "README.md").read_text())[1]
+    command = example("README.md", "first-command")
     install, run = command.split(" && ")
     assert install == 'pip install ".[examples]"'  # tox has installed that extra.
     program, *arguments = run.split()

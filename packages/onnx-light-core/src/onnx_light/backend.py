@@ -48,14 +48,17 @@ class _Prepared(BackendRep):
 
 
 def supports_device(device: str) -> bool:
+    """Returns whether the device is the CPU."""
     return str(device).partition(":")[0].upper() == "CPU"
 
 
 def is_compatible(model: onnx.ModelProto, device: str = "CPU", **_: Any) -> bool:
+    """Returns whether the device is supported. Only `prepare` looks at the model."""
     return supports_device(device)
 
 
 def prepare(model: Any, device: str = "CPU", **options: Any) -> _Prepared:
+    """Returns an object whose `run` takes the inputs by name, in order, or as a single array."""
     if not supports_device(device):
         raise InputError(f"onnx-light runs on the CPU only, not on {device!r}")
     # ONNX's test runner also passes its own settings, such as tolerances.
@@ -63,6 +66,7 @@ def prepare(model: Any, device: str = "CPU", **options: Any) -> _Prepared:
 
 
 def run_model(model: Any, inputs: Any, device: str = "CPU", **options: Any) -> tuple[Any, ...]:
+    """Prepares the model and runs it once."""
     return prepare(model, device, **options).run(inputs)
 
 

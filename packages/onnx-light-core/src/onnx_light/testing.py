@@ -25,7 +25,8 @@ def check_library(
         library: The name of an installed plugin, or a plugin module or object.
         operators: Only the kernels for these, such as `["Gemm"]`.
         cases: More cases, beside ONNX's and the generated ones.
-        rtol, atol: They replace the tolerances of the float types.
+        rtol: It replaces the relative tolerance of the float types.
+        atol: It replaces their absolute tolerance.
 
     Raises:
         AssertionError: A kernel gave a wrong result, or no kernel could be checked.

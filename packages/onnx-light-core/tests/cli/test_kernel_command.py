@@ -92,13 +92,11 @@ def test_tune_reports_and_persists(disabled, cache_file):
 @plugin_or_not
 def test_parameter_persists_the_fastest(disabled, cache_file):
     done = kernel(*GEMM, "--tune", "--parameter", f"{TASKS}=default,1,2,4", disabled=disabled)
-    rows = [
-        line.split() for line in done.stdout.splitlines() if " ms " in line and line.split()[0].isdecimal()
-    ]
+    rows = [line.split()[1:] for line in done.stdout.splitlines() if line.startswith(TASKS)]
     assert [row[0] for row in rows] == ["2", "1", "4"]
     assert rows[0][3] == "1.00x" and rows[0][4].startswith("baseline")
     [selected] = [row for row in rows if row[-1] == "selected"]
-    assert float(selected[1]) == min(float(row[1]) for row in rows)
+    assert selected[3] == max((row[3] for row in rows), key=lambda speedup: float(speedup.rstrip("x")))
     assert json.loads(cache_file.read_text())["entries"][0]["values"] == {TASKS: int(selected[0])}
 
 

@@ -11,6 +11,8 @@ __all__ = ["SimdLevel", "detect_simd_level", "get_include", "has_cpu_kernels", "
 
 
 class SimdLevel(enum.IntEnum):
+    """An instruction set for which the kernels can be chosen."""
+
     NONE = 0
     SSE2 = 1
     AVX = 2
@@ -20,7 +22,7 @@ class SimdLevel(enum.IntEnum):
 
 
 def detect_simd_level() -> SimdLevel:
-    """The processor's best level, capped by ONNX_LIGHT_CPU_SIMD as it was at first use."""
+    """Returns the processor's best level, capped by ONNX_LIGHT_CPU_SIMD as it was at first use."""
     from . import _cpu
 
     try:
@@ -30,12 +32,12 @@ def detect_simd_level() -> SimdLevel:
 
 
 def get_include() -> str:
-    """The folder of the headers that lend the vector type, its maths and the matrix product to plugins."""
+    """Returns the folder of the headers that lend plugins the vector type, its maths and the product."""
     return os.path.join(os.path.dirname(__file__), "include")
 
 
 def has_cpu_kernels() -> bool:
-    """Whether the compiled kernels load and suit the installed core."""
+    """Returns whether the compiled kernels load and suit the installed core."""
     try:
         from . import _cpu
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
 Array: TypeAlias = np.ndarray[tuple[Any, ...], np.dtype[Any]]
+"""A NumPy array of any shape and element type."""
 
 
 class DType(enum.IntEnum):

@@ -1,4 +1,4 @@
-"""The tuning cache: one JSON file that processes and machines share. docs/tuning.md has its format.
+"""The tuning cache: one JSON file that processes and machines share (see docs/tuning-reference.md).
 
 Readers take no lock and change nothing, because the file is only ever replaced whole.
 """

@@ -59,7 +59,7 @@ def add_session_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_argument(parser)
     group = parser.add_argument_group("session")
     group.add_argument(
-        "--threads", type=positive, metavar="N", help="default: the cores this process may use"
+        "--threads", type=positive, metavar="N", help="default: the physical cores this process may use"
     )
     group.add_argument(
         "--plugin",

@@ -42,10 +42,14 @@ def c_kernel(
 
     Args:
         function: A Numba `cfunc`, a ctypes function or an address. It is `void f(x, y, int64 count)`, with a
-            pointer for each input and one for the result, and is called for pieces of the elements.
+            pointer for each input and one for the result, and is called for pieces of the elements, on
+            several threads at once. It must not raise.
         inputs: From 1 to 3. They are broadcast, and have the type `dtype`, as the result has.
         rows: Makes it `void f(x, y, int64 rows, int64 width)`, for whole rows along the last axis.
-        attributes: The values that the function computes. A node with any others is declined.
+        attributes: The values that the function computes. Attributes that are not named here must have their
+            defaults, or the node is declined.
+        since: The first opset that it takes.
+        until: The last opset that it takes.
     """
     address, wanted = _address(function), dict(attributes or {})
     if type(inputs) is not int or not 1 <= inputs <= (1 if rows else _MOST_INPUTS):

@@ -37,7 +37,7 @@ def device_number(device: str | int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """Made by `kernel` and `native_kernels`. Calling it calls the decorated function or class."""
+    """What `kernel` and `native_kernels` make. Calling it calls the decorated function or class."""
 
     _target: Any = field(repr=False)  # Stored pickles hold it under this name.
     op_type: str
@@ -57,6 +57,7 @@ class Kernel:
 
     @property
     def name(self) -> str:
+        """Its name in `explain()`, as `<library>:<device>:<domain>:<op_type>`."""
         return f"{self.library}:{device_name(self.device)}:{self.domain or 'ai.onnx'}:{self.op_type}"
 
     @property

@@ -76,6 +76,7 @@ class Symbolic:
 
 
 Dim: TypeAlias = int | Symbolic
+"""The size of one axis, which is a number or a formula in the sizes of the inputs."""
 Shape: TypeAlias = tuple[Dim, ...]
 
 

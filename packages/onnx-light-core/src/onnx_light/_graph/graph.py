@@ -30,10 +30,13 @@ class Value:
     def __init__(self, name: str, dtype: DType = DType.UNDEFINED, shape: Shape | None = None) -> None:
         self.name = name
         self.dtype = dtype
+        """It is UNDEFINED if the type is unknown."""
         self.shape = shape
         """Sizes and symbolic dimensions, or None if the rank is unknown."""
         self.constant: Array | None = None
+        """Its contents, if they are the same in every run."""
         self.producer: Node | None = None
+        """The node that computes it, or None for an input or a weight."""
         self.readers: dict[Node, None] = {}
         """The graph keeps this up to date. `consumers` is a copy that is safe to iterate while editing."""
         self.is_output = False
@@ -55,6 +58,7 @@ class Value:
 
     @property
     def consumers(self) -> list[Node]:
+        """The nodes that read it."""
         return list(self.readers)
 
     @property
@@ -105,7 +109,7 @@ class Node:
     ) -> None:
         self.name = name
         self.domain = domain
-        """Empty for ai.onnx."""
+        """It is empty for ai.onnx."""
         self.op_type = op_type
         self.opset = opset
         self.inputs = list(inputs)
@@ -113,11 +117,11 @@ class Node:
         self.outputs = list(outputs)
         """An omitted output has an empty name."""
         self.attributes = attributes
-        """Only those that the model sets. `attribute` also knows the defaults."""
+        """It has only those that the model sets. `attribute` also knows the defaults."""
         self.defaults = NO_DEFAULTS
         """Those of the operator's schema, where ONNX states none. Inference sets them."""
         self.traits = Trait.NONE
-        """Those of the operator's schema. Inference sets them."""
+        """The traits in the operator's schema. Inference sets them."""
         self.is_inferred = False
         """Whether inference has seen its inputs as they are now, so that it could add nothing."""
         self.captures = 0
@@ -142,6 +146,7 @@ class Node:
         return value
 
     def optional(self, index: int) -> Value | None:
+        """Returns an input, or None if it is omitted."""
         return self.inputs[index] if index < len(self.inputs) else None
 
     def attribute(self, name: str) -> Any:

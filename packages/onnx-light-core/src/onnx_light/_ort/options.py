@@ -1,4 +1,4 @@
-"""SessionOptions and RunOptions. docs/onnxruntime.md lists which of their fields have an effect."""
+"""SessionOptions and RunOptions. docs/onnxruntime-reference.md lists which fields have an effect."""
 
 from __future__ import annotations
 

@@ -34,14 +34,20 @@ class Step:
 
     op_type: str
     domain: str
+    """The operators that the CPU plugin's fusions make are in the domain `onnx_light_cpu`."""
     kernel: str
-    """As `<library>:<device>:<domain>:<op_type>`."""
+    """The kernel's name, as `<library>:<device>:<domain>:<op_type>`."""
     library: str
+    """It is `onnx_light` for a built-in kernel, `onnx_reference` for the last resort, or a plugin's name."""
     native: bool
+    """It is False for a Python kernel, which holds the GIL for its step."""
     nodes: tuple[str, ...]
-    """The names of the model's nodes that it computes: several for a fusion, none for a helper step."""
+    """The names of the model's nodes that it computes: several for a fusion, none for a helper step.
+
+    A node without a name is called after its operator, as in `Add_7`.
+    """
     reason: str
-    """Why this kernel runs, with the reasons of those that were asked before it."""
+    """Why this kernel runs, with the reasons of those that declined, and the fusions that it displaced."""
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     subgraphs: Mapping[str, tuple[Step, ...]]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 hookspec = pluggy.HookspecMarker("onnx_light")
 hookimpl = pluggy.HookimplMarker("onnx_light")
+"""The decorator that marks a function or a method of a plugin as one of the hooks."""
 
 
 @hookspec
@@ -42,7 +43,10 @@ def onnx_light_priority() -> int | None:
 
 @hookspec(firstresult=True)
 def onnx_light_configure(options: Mapping[str, Any]) -> object:
-    """Returns the plugin that serves one session, which has asked for this one with these options."""
+    """Returns the plugin that serves one session, which has asked for this one with these options.
+
+    With None, this plugin serves the session itself.
+    """
 
 
 @hookspec(firstresult=True)

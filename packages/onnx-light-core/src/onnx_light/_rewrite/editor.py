@@ -42,9 +42,10 @@ class Editor:
         self.skip_padding = context.skip_padding
         """Whether outputs may be 0 at masked positions. With None they may not; False skips nothing."""
         self.opset = context.opset
-        """The opset of new standard nodes, unless `op` is given another."""
+        """The opset of new standard nodes, unless `op` is given another. In a session it is 21."""
         self.allowance = context.allowance
         self.is_subgraph = is_subgraph
+        """Whether the graph is the body of an If, a Loop or a Scan."""
         self.current: Node | None = None
         """The node that `nodes` yielded last. New nodes and errors are named after it."""
         self._graph = graph
@@ -63,6 +64,7 @@ class Editor:
 
     @property
     def outputs(self) -> list[Value]:
+        """The graph's outputs."""
         return list(self._graph.outputs)
 
     def __contains__(self, node: Node) -> bool:
@@ -103,6 +105,7 @@ class Editor:
         return copy.outputs[0]
 
     def can_expand(self, node: Node) -> bool:
+        """Returns whether the node's schema tells how to spell it out in standard operators."""
         schema = self._inference.schema_of((node.domain, node.op_type))
         return schema is not None and schema.expand is not None
 

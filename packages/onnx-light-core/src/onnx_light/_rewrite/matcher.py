@@ -51,11 +51,13 @@ class Match:
         return producer
 
     def array(self, name: str) -> Array:
+        """Returns the contents of the named constant."""
         if (array := self.values[name].constant) is None:
             raise KeyError(f"{name!r} is not a constant")
         return array
 
     def number(self, name: str) -> float:
+        """Returns the one element of the named constant."""
         return float(self.array(name).item())
 
 

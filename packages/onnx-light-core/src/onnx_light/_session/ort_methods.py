@@ -98,15 +98,15 @@ class OrtMethods:
         return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type)
 
     def get_inputs(self) -> list[NodeArg]:
-        """Those without an initializer."""
+        """Returns the name, type and shape of each input that has no initializer."""
         return _described(self.engine.interface.inputs.items())
 
     def get_outputs(self) -> list[NodeArg]:
-        """With the types and sizes that inference finds, and otherwise as declared."""
+        """Returns the outputs, with the types and sizes that inference finds, and otherwise as declared."""
         return _described(self.engine.interface.outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """The inputs that have an initializer, and so may be left out of the feeds."""
+        """Returns the inputs that have an initializer, and so may be left out of the feeds."""
         return _described(self.engine.interface.defaulted.items())
 
     def get_modelmeta(self) -> ModelMetadata:

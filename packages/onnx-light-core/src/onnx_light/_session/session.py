@@ -45,7 +45,7 @@ class InferenceSession(OrtMethods):
         model: A file, a folder with one model, an `hf://` name, bytes or an `onnx.ModelProto`.
         sess_options: As in onnxruntime.
         providers: As in onnxruntime. Any but the CPU gives a warning.
-        threads: By default as in `sess_options`, or else the cores that this process may use.
+        threads: By default as in `sess_options`, or else the physical cores that this process may use.
         kernels: For this session only; they win over everything.
         plugins: For this session only: names of `onnx_light.session_kernels` entry points, or plugin objects.
             A pair of one and a dict gives it options.

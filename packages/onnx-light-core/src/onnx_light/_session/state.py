@@ -204,17 +204,23 @@ class State:
 
     @property
     def length(self) -> int:
-        """The number of positions that have been fed since the start."""
+        """The number of positions that have been fed since the start.
+
+        They are counted along axis 1 of `input_ids`, of `inputs_embeds`, or else of the first input.
+        """
         return self._length
 
     def reset(self) -> None:
-        """Starts again, empty."""
+        """Empties the state. The batch size may then change."""
         self._values: dict[str, Any] = {}
         self._mask: Array | None = None
         self._length = 0
 
     def drop(self, count: int) -> None:
-        """Forgets the last `count` positions, as if they had never been fed. It copies nothing."""
+        """Forgets the last `count` positions, as if they had never been fed. It copies nothing.
+
+        A state that has no entry for each position, such as a recurrent one, refuses.
+        """
         if (
             isinstance(count, bool)
             or not isinstance(count, int | np.integer)

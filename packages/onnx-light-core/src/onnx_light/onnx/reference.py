@@ -137,6 +137,7 @@ class ReferenceEvaluator:
         model = load(self._source, Limits())
         self._inputs, self._value_names = model.inputs, model.value_names
         self.input_names = list(model.inputs)
+        """The initializers are not among them."""
         self.output_names = [name for name, _ in model.outputs]
         self.opsets = model.opsets
 
@@ -166,7 +167,7 @@ class ReferenceEvaluator:
         return True
 
     def used_kernels(self) -> list[str]:
-        """Returns `domain:Op` for each node, in running order."""
+        """Returns `domain:Op` for each node in running order, with functions inlined and no Constants."""
         steps = self._session(False, *self._last).explain()
         return [f"{step.domain or 'ai.onnx'}:{step.op_type}" for step in steps]
 

@@ -2,11 +2,11 @@
 
 namespace onnx_light_cpu {
 
-const Operation& OperationNamed(const std::string& name) {
+const Operation& OperationNamed(std::string_view name) {
   for (const Operation* operation = Operations().first; operation != Operations().last; ++operation) {
     if (name == operation->name) return *operation;
   }
-  Fail("there is no element-wise operation '", name, "'");
+  Fail("there is no element-wise operation '", std::string(name), "'");
 }
 
 Activation ActivationNamed(const std::string& name, float alpha, float beta) {
