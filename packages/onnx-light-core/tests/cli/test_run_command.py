@@ -86,7 +86,7 @@ def test_it_says_which_inputs_it_generated(subtract, capsys):
     assert command(capsys, "run", subtract, "--input", "a=a.npy")[2].endswith(
         "generated, not given: 'b' as float32[1, 2].\n"
     )
-    assert command(capsys, "run", subtract)[2].endswith(": 'a', 'b'\n")
+    assert "'a', 'b' as float32[1, 2]. The size 1 was assumed for N" in command(capsys, "run", subtract)[2]
 
 
 @pytest.mark.parametrize("writer", [("run", "--output"), ("profile", "--trace")])

@@ -70,11 +70,12 @@ def summary(steps: Sequence[Step]) -> str:
     every = [step for _, step in numbered(steps)]
     fused = [step for step in every if len(step.nodes) > 1]
     libraries = Counter(step.library for step in every).most_common()
-    return (
-        f"{count(len(every), 'step')}, {sum(not step.native for step in every)} in Python. "
-        f"Fused: {count(sum(len(step.nodes) for step in fused), 'node')} into {len(fused)}. "
-        f"By library: {', '.join(f'{name} {total}' for name, total in libraries) or 'none'}."
-    )
+    sentences = [f"{count(len(every), 'step')}, {sum(not step.native for step in every)} in Python."]
+    if fused:
+        sentences.append(f"{sum(len(step.nodes) for step in fused)} nodes are fused into {len(fused)}.")
+    if libraries:
+        sentences.append(f"By library: {', '.join(f'{name} {total}' for name, total in libraries)}.")
+    return " ".join(sentences)
 
 
 def step_blocks(steps: Sequence[Step], *, folded: bool = True) -> Iterator[Block]:

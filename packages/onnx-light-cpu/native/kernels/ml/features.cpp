@@ -260,8 +260,9 @@ struct LabelEncoder : KernelBase {
 
   static std::vector<int64_t> Keys(const KernelContext& context) {
     if (context.input_dtype(0) == kInt64) return context.Ints("keys_int64s");
-    std::vector<int64_t> keys;
-    for (const float key : context.Floats("keys_floats")) keys.push_back(KeyOf(key));
+    const std::vector<float> given = context.Floats("keys_floats");
+    std::vector<int64_t> keys(given.size());
+    for (size_t i = 0; i < given.size(); ++i) keys[i] = KeyOf(given[i]);
     return keys;
   }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from onnx_light import DType, Editor, Node, Schema, Trait, pattern
+from onnx_light import DType, Editor, Node, Schema, Trait, Value, pattern
 from onnx_light.patterns import Match, Pattern, op, product, scalar, value
 
 from ..matching import DOMAIN, is_float
@@ -25,10 +25,16 @@ _TANH = op("Tanh", _times(_X + _CUBIC_TERM, math.sqrt(2 / math.pi))).named("tanh
 _GATE = (_ERF | _TANH) + 1
 
 
+def _new_gelu(editor: Editor, x: Value, *, with_tanh: bool) -> Value:
+    """Leaves the default attribute out, since a user's function that lacks it would decline the node."""
+    if with_tanh:
+        return editor.op("Gelu", x, approximate="tanh")
+    return editor.op("Gelu", x)
+
+
 @pattern(product(_GATE, _X, 0.5) | _GATE * (_X / 2) | _GATE / 2 * _X | _GATE * _X / 2)
 def gelu(editor: Editor, match: Match) -> None:
-    approximate = "tanh" if match.get("tanh") else "none"
-    editor.replace(match.result, editor.op("Gelu", match["x"], approximate=approximate))
+    editor.replace(match.result, _new_gelu(editor, match["x"], with_tanh=match.get("tanh") is not None))
 
 
 _SIGMOID = op("Sigmoid", _X | _X * scalar("alpha"))
@@ -86,5 +92,5 @@ def microsoft_gelu(editor: Editor, node: Node) -> None:
     if node.op_type == "QuickGelu":
         new = editor.op("Swish", x, opset=_SWISH_OPSET, alpha=node.attribute("alpha"))
     else:
-        new = editor.op("Gelu", x, approximate="tanh" if node.op_type == "FastGelu" else "none")
+        new = _new_gelu(editor, x, with_tanh=node.op_type == "FastGelu")
     editor.replace(node.outputs[0], new)
