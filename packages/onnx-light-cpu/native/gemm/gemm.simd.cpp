@@ -13,36 +13,12 @@ namespace {
 
 template <int kRows, int kVectors, Storage kStorage>
 void Tile(const PanelProduct& p, int64_t first, PrefetchCursor& cursor) {
-  // Eight sums must be in flight to hide the latency of an FMA, so low tiles sum several steps side by side.
-  constexpr int kChains = kRows * kVectors <= 2 ? 4 : kRows * kVectors <= 6 ? 2 : 1;
-  Vec sums[kChains][kRows][kVectors];
-  OL_UNROLL for (int c = 0; c < kChains; ++c) Clear(sums[c]);
   PrefetchResult<kRows, kVectors>(p, first);
-
-  const float* b = p.b;
-  const int64_t b_step = p.b_step, depth = p.depth;
+  Vec sums[kRows][kVectors];
   PrefetchCursor ahead = cursor;
-  for (int64_t segment = 0; segment < p.segments; ++segment) {
-    const float* a[kRows];
-    RowStarts(p, first, p.segment_offsets[segment], a);
-    int64_t k = 0;
-    for (; k + 4 <= depth; k += 4) {
-      OL_UNROLL for (int i = 0; i < 4; ++i, b += b_step) {
-        Step<kStorage>(a, k + i, b, sums[i % kChains]);
-        if (i % kStepsPerPrefetch == 0) ahead.Fetch();
-      }
-    }
-#pragma GCC unroll 1
-    for (; k < depth; ++k, b += b_step) Step<kStorage>(a, k, b, sums[0]);
-  }
+  SumTile<kStorage>(p, first, sums, [&]() OL_LAMBDA { ahead.Fetch(); });
   cursor.address = ahead.address;
-
-  OL_UNROLL for (int c = 1; c < kChains; ++c) {
-    OL_UNROLL for (int r = 0; r < kRows; ++r) {
-      OL_UNROLL for (int v = 0; v < kVectors; ++v) sums[0][r][v] += sums[c][r][v];
-    }
-  }
-  Finish(p, first, sums[0]);
+  Finish(p, first, sums);
 }
 
 template <int kVectors, Storage kStorage = Storage::kFloat32>

@@ -13,30 +13,25 @@ OL_INLINE bool IsShallow(const PanelProduct& p) {
       p.alpha == 1 && !p.scale && !p.accumulate && p.activation.kind != Activation::kPRelu;
   // Bare sums, as inside Winograd's convolution, gain nothing here.
   if (!p.bias && p.activation.kind == Activation::kIdentity) return false;
-  return p.segments * p.depth <= kMostDepth && p.rows >= 2 * kTileRows && p.columns == kPanelWidth &&
+  return p.segments * p.depth <= kMostDepth && p.rows >= 2 * kTileRows && p.columns % kLanes == 0 &&
          p.storage == Storage::kFloat32 && has_simple_epilogue;
 }
 
-template <Activation::Kind kKind>
-OL_INLINE void Activate(const Activation& activation, Vec (&sums)[kTileRows][kPanelVectors]) {
-  Vec spilled[kTileRows][kPanelVectors];
-  if constexpr (kKind == Activation::kOther) {
-    float* values = Spill(sums, spilled);
-    activation.Apply(values, values, kTileRows * kPanelWidth);
-  }
+template <Activation::Kind kKind, int kVectors>
+OL_INLINE void Activate(const Activation& activation, Vec (&sums)[kTileRows][kVectors]) {
+  if constexpr (kKind == Activation::kOther) ActivateInMemory(activation, sums);
   OL_UNROLL for (int r = 0; r < kTileRows; ++r) {
-    OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+    OL_UNROLL for (int v = 0; v < kVectors; ++v) {
       if constexpr (kKind == Activation::kRelu) sums[r][v] = Greater(Vec{}, sums[r][v]);
       if constexpr (kKind == Activation::kClip)
         sums[r][v] = Clamp(sums[r][v], activation.alpha, activation.beta);
-      if constexpr (kKind == Activation::kOther) sums[r][v] = spilled[r][v];
     }
   }
 }
 
-template <Activation::Kind kKind>
+template <Activation::Kind kKind, int kVectors>
 __attribute__((noinline)) void ShallowTiles(const PanelProduct& p) {
-  const int64_t tiles = (p.rows + kTileRows - 1) / kTileRows, depth = p.depth, b_step = p.b_step;
+  const int64_t tiles = (p.rows + kTileRows - 1) / kTileRows;
   const int64_t fetches =
       p.upcoming ? Least(p.upcoming_bytes / kCacheLine / tiles + 1, p.segments * p.depth / 2) : 0;
   PrefetchCursor cursor{reinterpret_cast<uintptr_t>(p.upcoming), kCacheLine};
@@ -45,28 +40,17 @@ __attribute__((noinline)) void ShallowTiles(const PanelProduct& p) {
     const int64_t first = Least(next, p.rows - kTileRows);  // The last tile may overlap the one before it.
 #pragma GCC unroll 1
     for (int64_t i = 0; i < fetches; ++i) cursor.Fetch();
-    Vec sums[kTileRows][kPanelVectors];
-    Clear(sums);
-    const float* b = p.b;
-    for (int64_t segment = 0; segment < p.segments; ++segment) {
-      const float* a[kTileRows];
-      RowStarts(p, first, p.segment_offsets[segment], a);
-      int64_t k = 0;
-      for (; k + 4 <= depth; k += 4) {
-        OL_UNROLL for (int i = 0; i < 4; ++i, b += b_step) Step<Storage::kFloat32>(a, k + i, b, sums);
-      }
-#pragma GCC unroll 1
-      for (; k < depth; ++k, b += b_step) Step<Storage::kFloat32>(a, k, b, sums);
-    }
+    Vec sums[kTileRows][kVectors];
+    SumTile<Storage::kFloat32>(p, first, sums, []() OL_LAMBDA {});
 
-    OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+    OL_UNROLL for (int v = 0; v < kVectors; ++v) {
       const Vec bias = p.bias ? Load(p.bias + v * kLanes) : Splat(-0.0f);
       OL_UNROLL for (int r = 0; r < kTileRows; ++r) sums[r][v] += bias;
     }
     if (p.addend) {
       const float* row = p.addend + first * p.addend_step;
       OL_UNROLL for (int r = 0; r < kTileRows; ++r, row += p.addend_step) {
-        OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) sums[r][v] += Load(row + v * kLanes);
+        OL_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] += Load(row + v * kLanes);
       }
     }
     Activate<kKind>(p.activation, sums);
@@ -74,17 +58,21 @@ __attribute__((noinline)) void ShallowTiles(const PanelProduct& p) {
     float* row = p.c + first * c_step;
     OL_UNROLL for (int r = 0; r < kTileRows; ++r, row += c_step) {
       if (first + r < next) continue;  // That row is done, and its addend may have been overwritten.
-      PrefetchForWriting<kPanelWidth>(row, kTileRows * c_step);  // for the next tile
-      OL_UNROLL for (int v = 0; v < kPanelVectors; ++v) Store(row + v * kLanes, sums[r][v]);
+      PrefetchForWriting<kVectors * kLanes>(row, kTileRows * c_step);  // for the next tile
+      OL_UNROLL for (int v = 0; v < kVectors; ++v) Store(row + v * kLanes, sums[r][v]);
     }
   }
 }
 
+template <int kVectors = kPanelVectors>
 OL_INLINE void MultiplyShallow(const PanelProduct& p) {
-  if (p.activation.kind == Activation::kIdentity) return ShallowTiles<Activation::kIdentity>(p);
-  if (p.activation.kind == Activation::kRelu) return ShallowTiles<Activation::kRelu>(p);
-  if (p.activation.kind == Activation::kClip) return ShallowTiles<Activation::kClip>(p);
-  ShallowTiles<Activation::kOther>(p);
+  if constexpr (kVectors > 1) {
+    if (p.columns < kVectors * kLanes) return MultiplyShallow<kVectors - 1>(p);
+  }
+  if (p.activation.kind == Activation::kIdentity) return ShallowTiles<Activation::kIdentity, kVectors>(p);
+  if (p.activation.kind == Activation::kRelu) return ShallowTiles<Activation::kRelu, kVectors>(p);
+  if (p.activation.kind == Activation::kClip) return ShallowTiles<Activation::kClip, kVectors>(p);
+  ShallowTiles<Activation::kOther, kVectors>(p);
 }
 
 }  // namespace onnx_light_cpu::OL_TARGET

@@ -62,6 +62,38 @@ OL_INLINE void Clear(Vec (&sums)[kRows][kVectors]) {
   }
 }
 
+// Eight sums must be in flight to hide the latency of an FMA, so a small tile sums several steps side by side.
+constexpr int ChainsFor(int sums) { return sums <= 2 ? 4 : sums <= 6 ? 2 : 1; }
+
+// Computes a tile's sums, and calls `fetch` after every kStepsPerPrefetch steps.
+template <Storage kStorage, int kRows, int kVectors, class Fetch>
+OL_INLINE void SumTile(const PanelProduct& p, int64_t first, Vec (&sums)[kRows][kVectors], const Fetch& fetch) {
+  constexpr int kChains = ChainsFor(kRows * kVectors);
+  Vec chains[kChains][kRows][kVectors];
+  OL_UNROLL for (int c = 0; c < kChains; ++c) Clear(chains[c]);
+  const float* b = p.b;
+  const int64_t b_step = p.b_step, depth = p.depth;
+  for (int64_t segment = 0; segment < p.segments; ++segment) {
+    const float* a[kRows];
+    RowStarts(p, first, p.segment_offsets[segment], a);
+    int64_t k = 0;
+    for (; k + 4 <= depth; k += 4) {
+      OL_UNROLL for (int i = 0; i < 4; ++i, b += b_step) {
+        Step<kStorage>(a, k + i, b, chains[i % kChains]);
+        if (i % kStepsPerPrefetch == 0) fetch();
+      }
+    }
+#pragma GCC unroll 1
+    for (; k < depth; ++k, b += b_step) Step<kStorage>(a, k, b, chains[0]);
+  }
+  OL_UNROLL for (int r = 0; r < kRows; ++r) {
+    OL_UNROLL for (int v = 0; v < kVectors; ++v) {
+      sums[r][v] = chains[0][r][v];
+      OL_UNROLL for (int c = 1; c < kChains; ++c) sums[r][v] += chains[c][r][v];
+    }
+  }
+}
+
 template <int kRows, int kVectors>
 OL_INLINE void PrefetchResult(const PanelProduct& p, int64_t first) {
   const float* row = p.c + first * p.c_step;
@@ -116,6 +148,19 @@ OL_INLINE float* Spill(const Vec (&sums)[kRows][kVectors], Vec (&spilled)[kRows]
   return reinterpret_cast<float*>(spilled);
 }
 
+// Applies an activation that only a loop over memory can compute.
+template <int kRows, int kVectors>
+OL_INLINE void ActivateInMemory(const Activation& activation, Vec (&sums)[kRows][kVectors]) {
+  alignas(Vec) float values[kRows * kVectors * kLanes];
+  OL_UNROLL for (int r = 0; r < kRows; ++r) {
+    OL_UNROLL for (int v = 0; v < kVectors; ++v) Store(values + (r * kVectors + v) * kLanes, sums[r][v]);
+  }
+  activation.Apply(values, values, kRows * kVectors * kLanes);
+  OL_UNROLL for (int r = 0; r < kRows; ++r) {
+    OL_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = Load(values + (r * kVectors + v) * kLanes);
+  }
+}
+
 // The epilogue of whole vectors: it scales the sums, adds the bias and the addend, applies the activation and
 // stores the result. Row r of the sums is row rows[r] of the product.
 template <int kRows, int kVectors, class Rows>
@@ -147,10 +192,7 @@ OL_INLINE void FinishWhole(const PanelProduct& p, const Rows rows, Vec (&sums)[k
     const float* slopes = p.activation.slopes;
     each([&](Vec& sum, int, int j) OL_LAMBDA { sum = sum < 0.0f ? sum * Load(slopes + j) : sum; });
   } else if (p.activation.kind != Activation::kIdentity) {
-    Vec spilled[kRows][kPanelVectors];
-    float* values = Spill(sums, spilled);
-    p.activation.Apply(values, values, kRows * kPanelVectors * kLanes);
-    each([&](Vec& sum, int r, int j) OL_LAMBDA { sum = spilled[r][j / kLanes]; });
+    ActivateInMemory(p.activation, sums);
   }
   each([&](Vec& sum, int r, int j) OL_LAMBDA { Store(c + rows[r] * c_step + j, sum); });
 }
