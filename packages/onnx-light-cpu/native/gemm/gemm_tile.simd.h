@@ -62,12 +62,14 @@ OL_INLINE void Clear(Vec (&sums)[kRows][kVectors]) {
   }
 }
 
-// Eight sums must be in flight to hide the latency of an FMA, so a small tile sums several steps side by side.
+// Eight sums must be in flight to hide the latency of an FMA, so a small tile sums several steps side by
+// side.
 constexpr int ChainsFor(int sums) { return sums <= 2 ? 4 : sums <= 6 ? 2 : 1; }
 
 // Computes a tile's sums, and calls `fetch` after every kStepsPerPrefetch steps.
 template <Storage kStorage, int kRows, int kVectors, class Fetch>
-OL_INLINE void SumTile(const PanelProduct& p, int64_t first, Vec (&sums)[kRows][kVectors], const Fetch& fetch) {
+OL_INLINE void SumTile(const PanelProduct& p, int64_t first, Vec (&sums)[kRows][kVectors],
+                       const Fetch& fetch) {
   constexpr int kChains = ChainsFor(kRows * kVectors);
   Vec chains[kChains][kRows][kVectors];
   OL_UNROLL for (int c = 0; c < kChains; ++c) Clear(chains[c]);

@@ -1,5 +1,5 @@
 // A shallow convolution and the depthwise one after it, as in the stem and the blocks of a MobileNet. The
-// wide tensor between them exists only as one panel of channels of the few rows that a window covers.
+// wide tensor between them exists only as one slice of channels of the few rows that a window covers.
 //
 // The inputs and attributes are those of the depthwise convolution, but x is the first one's, whose weights
 // and bias are the fifth and sixth input. Its window and its activation have attributes that start with
@@ -20,26 +20,28 @@ constexpr int64_t kChunkPixels = 96;
 // many input rows for each of those.
 constexpr int64_t kLeastRowsPerSharedRow = 7;
 
-// One panel of channels of the expanded image, as far as a window needs it. It belongs to one thread.
+int64_t SliceWidth() { return std::min<int64_t>(Gemm().panel_columns, kWidestSlice); }
+
+// One slice of channels of the expanded image, as far as a window needs it. It belongs to one thread.
 class ExpandedRows {
  public:
   // `first` is the geometry of the first convolution, and `g` that of the depthwise one.
   ExpandedRows(KernelCall& call, const Geometry& first, const Geometry& g)
       : g_(g),
         source_row_step_(first.y.stride * first.x.padded() * first.channels),
-        panel_(Gemm().panel_columns),
+        slice_(SliceWidth()),
         ring_rows_(std::min(g.y.span(), g.y.input)),
         chunk_rows_(ChunkRows(first)),
         row_floats_(CheckedProduct(
-            std::max(g.x.padded(), (kExpandedGroupPixels - 1) * g.x.stride + g.x.span()), panel_)),
-        zeros_(call.Scratch<float>(CheckedProduct(ring_rows_ + 1, row_floats_) + kChunkPixels * panel_)),
+            std::max(g.x.padded(), (kExpandedGroupPixels - 1) * g.x.stride + g.x.span()), slice_)),
+        zeros_(call.Scratch<float>(CheckedProduct(ring_rows_ + 1, row_floats_) + kChunkPixels * slice_)),
         ring_(zeros_ + row_floats_),
         chunk_(ring_ + ring_rows_ * row_floats_),
         window_(call.Scratch<const float*>(g.y.kernel)) {}
 
   // `product` has the image as its A, and says how to expand it. No row from `end` on will be needed.
   void Begin(const PanelProduct& product, int64_t end) {
-    if (!is_cleared_) std::fill(zeros_, chunk_ + kChunkPixels * panel_, 0.0f);  // The padding stays 0.
+    if (!is_cleared_) std::fill(zeros_, chunk_ + kChunkPixels * slice_, 0.0f);  // The padding stays 0.
     is_cleared_ = true;
     product_ = product;
     image_ = product.a;
@@ -76,18 +78,18 @@ class ExpandedRows {
   }
 
   void Fill(int64_t row) {
-    float* to = Slot(row) + g_.x.before * panel_;
+    float* to = Slot(row) + g_.x.before * slice_;
     if (chunk_rows_ == 1) return Expand(row, 1, to);
     if (row >= chunk_end_) {
       chunk_start_ = row;
       chunk_end_ = std::min(end_, row + chunk_rows_);
       Expand(row, chunk_end_ - row, chunk_);
     }
-    std::copy_n(chunk_ + (row - chunk_start_) * g_.x.input * panel_, g_.x.input * panel_, to);
+    std::copy_n(chunk_ + (row - chunk_start_) * g_.x.input * slice_, g_.x.input * slice_, to);
   }
 
   alignas(kLineBytes) const Geometry& g_;
-  int64_t source_row_step_, panel_, ring_rows_, chunk_rows_, row_floats_;
+  int64_t source_row_step_, slice_, ring_rows_, chunk_rows_, row_floats_;
   float *zeros_, *ring_, *chunk_;
   const float** window_;
   bool is_cleared_ = false;
@@ -139,13 +141,13 @@ class ExpandedConv : public ConvBase {
     const PanelProduct expand = Expansion(call, first);
     ExpandedRows* rows = call.Scratch<ExpandedRows>(call.threads());
     for (int thread = 0; thread < call.threads(); ++thread) new (rows + thread) ExpandedRows(call, first, g);
-    const int64_t bands = Bands(g, image_floats, call.threads()), panels = expansion_.count();
+    const int64_t bands = Bands(g, image_floats, call.threads()), slices = CeilDiv(groups_, SliceWidth());
     const float* bias = FloatsOrNull(first_bias);
-    call.ParallelFor(g.batch * bands * panels, [&](int64_t task, int thread) {
-      const int64_t panel = task % panels, band = task / panels % bands, image = task / panels / bands;
+    call.ParallelFor(g.batch * bands * slices, [&](int64_t task, int thread) {
+      const int64_t slice = task % slices, band = task / slices % bands, image = task / slices / bands;
       const Band part{x + image * image_floats, images.y + image * g.output_pixels() * groups_,
                       g.y.output * band / bands, g.y.output * (band + 1) / bands};
-      Convolve(g, part, panel, expand, bias, result, rows[thread]);
+      Convolve(g, part, slice, expand, bias, result, rows[thread]);
     });
   }
 
@@ -171,7 +173,7 @@ class ExpandedConv : public ConvBase {
     return panels;
   }
 
-  // Returns the first convolution's product for one row of its outputs, without an image or a panel.
+  // Returns the first convolution's product for one row of its outputs, without an image or a slice.
   PanelProduct Expansion(KernelCall& call, const Geometry& first) const {
     const TapSegments segments(call, first, /*is_dense=*/true);
     PanelProduct expand{};
@@ -179,14 +181,15 @@ class ExpandedConv : public ConvBase {
     expand.segment_offsets = segments.offsets;
     expand.segments = segments.count;
     expand.depth = expansion_.depth / segments.count;
-    expand.b_step = expand.c_step = Gemm().panel_columns;
+    expand.b_step = Gemm().panel_columns;
+    expand.c_step = SliceWidth();
     expand.upcoming_bytes = expansion_.panel_step * sizeof(float);
     expand.alpha = 1;
     expand.activation = input_activation_;
     return expand;
   }
 
-  // Every panel reads its band of the input, which should therefore fit the cache. Beyond that, a band for
+  // Every slice reads its band of the input, which should therefore fit the cache. Beyond that, a band for
   // each thread lets it keep to the rows that it had in the step before.
   int64_t Bands(const Geometry& g, int64_t image_floats, int64_t threads) const {
     const int64_t bytes = image_floats * int64_t{sizeof(float)};
@@ -196,17 +199,18 @@ class ExpandedConv : public ConvBase {
                                g.y.output);
   }
 
-  void Convolve(const Geometry& g, const Band& band, int64_t panel, PanelProduct expand,
+  void Convolve(const Geometry& g, const Band& band, int64_t slice, PanelProduct expand,
                 const float* first_bias, const Product& result, ExpandedRows& rows) const {
-    const int64_t width = Gemm().panel_columns, column = panel * width, channels = expansion_.width(panel);
-    float biases[2][kWidestPanel] = {};
+    const int64_t width = SliceWidth(), column = slice * width, channels = std::min(width, groups_ - column);
+    const int64_t panel = column / Gemm().panel_columns, offset = column % Gemm().panel_columns;
+    float biases[2][kWidestSlice] = {};
     if (first_bias) std::copy_n(first_bias + column, channels, biases[0]);
     if (result.bias) std::copy_n(result.bias + column, channels, biases[1]);
 
     expand.columns = static_cast<int>(RoundUp(channels, Gemm().lanes));
     expand.a = band.x;
-    expand.b = expansion_.start(panel);
-    expand.upcoming = expand.b + expansion_.panel_step;
+    expand.b = expansion_.start(panel) + offset;
+    expand.upcoming = offset == 0 ? expand.b + expansion_.panel_step : nullptr;
     expand.bias = biases[0];
     rows.Begin(expand, std::min(g.y.input, g.y.origin(band.last_row - 1) + g.y.span()));
 
@@ -215,7 +219,7 @@ class ExpandedConv : public ConvBase {
     row.kernel_columns = g.x.kernel;
     row.stride = g.x.stride;
     row.dilation = g.x.dilation;
-    row.weights = taps_.start(panel);
+    row.weights = taps_.start(panel) + offset;
     row.bias = biases[1];
     row.activation = result.activation;
     row.pixels = g.x.output;
@@ -224,7 +228,7 @@ class ExpandedConv : public ConvBase {
     for (int64_t line = band.first_row; line < band.last_row; ++line) {
       row.inputs = rows.Window(line);
       row.y = band.y + line * g.x.output * groups_ + column;
-      // After the last row comes the first one of the next panel.
+      // After the last row comes the first one of the next slice.
       const bool is_last = line + 1 == band.last_row;
       row.upcoming = is_last ? (band.first_row - line) * g.x.output * groups_ + width : g.x.output * groups_;
       ExpandedConvLoops().depthwise_row(row);

@@ -6,6 +6,7 @@ namespace onnx_light_cpu::OL_TARGET {
 namespace {
 
 constexpr int kPixels = kExpandedGroupPixels;
+constexpr int kSliceWidth = kPanelWidth < kWidestSlice ? kPanelWidth : kWidestSlice;
 
 // Adds one row of the kernel, which is kAcross wide. Each input is read once for all the pixels that use it.
 template <int kAcross, int kStride>
@@ -14,7 +15,7 @@ OL_INLINE void AddSliding(const float* x, const float* weights, Vec (&sums)[kPix
   OL_UNROLL for (int k = 0; k < kAcross; ++k) factors[k] = Load(weights + k * kPanelWidth);
 #pragma GCC unroll 32
   for (int j = 0; j < (kPixels - 1) * kStride + kAcross; ++j) {
-    const Vec value = Load(x + j * kPanelWidth);
+    const Vec value = Load(x + j * kSliceWidth);
     OL_UNROLL for (int p = 0; p < kPixels; ++p) {
       const int k = j - p * kStride;
       if (k >= 0 && k < kAcross) Accumulate(sums[p], value, factors[k]);
@@ -23,10 +24,10 @@ OL_INLINE void AddSliding(const float* x, const float* weights, Vec (&sums)[kPix
 }
 
 OL_INLINE void AddAnyRow(const ExpandedRow& row, const float* x, const float* weights, Vec (&sums)[kPixels]) {
-  for (int64_t k = 0; k < row.kernel_columns; ++k, x += row.dilation * kPanelWidth) {
+  for (int64_t k = 0; k < row.kernel_columns; ++k, x += row.dilation * kSliceWidth) {
     const Vec factor = Load(weights + k * kPanelWidth);
     OL_UNROLL for (int p = 0; p < kPixels; ++p)
-        Accumulate(sums[p], Load(x + p * row.stride * kPanelWidth), factor);
+        Accumulate(sums[p], Load(x + p * row.stride * kSliceWidth), factor);
   }
 }
 
@@ -51,12 +52,12 @@ void ConvolveRow(const ExpandedRow& row) {
     // The last group overlaps the one before it, if there is one.
     const int64_t first = next > 0 ? Least(next, row.pixels - kPixels) : 0;
     float* y = row.y + first * y_step;
-    OL_UNROLL for (int p = 0; p < kPixels; ++p) PrefetchForWriting<kPanelWidth>(y, row.upcoming + p * y_step);
+    OL_UNROLL for (int p = 0; p < kPixels; ++p) PrefetchForWriting<kSliceWidth>(y, row.upcoming + p * y_step);
     for (int64_t c = 0; c < row.channels; c += kLanes) {
       Vec sums[kPixels];
       OL_UNROLL for (int p = 0; p < kPixels; ++p) sums[p] = Load(row.bias + c);
       for (int64_t i = 0; i < row.kernel_rows; ++i) {
-        const float* x = row.inputs[i] + first * row.stride * kPanelWidth + c;
+        const float* x = row.inputs[i] + first * row.stride * kSliceWidth + c;
         const float* weights = row.weights + i * row.kernel_columns * kPanelWidth + c;
         if constexpr (kAcross > 0) {
           AddSliding<kAcross, kStride>(x, weights, sums);
