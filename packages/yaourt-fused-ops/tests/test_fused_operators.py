@@ -65,7 +65,7 @@ def in_session(model, feeds, **options):
 
 
 WAYS = {
-    "reference": lambda model, feeds: ReferenceEvaluator(model, new_ops=ALL_OPS).run(None, feeds),
+    "reference": lambda model, feeds: ReferenceEvaluator(model, new_ops=list(ALL_OPS)).run(None, feeds),
     "session": in_session,
     "unoptimized": lambda model, feeds: in_session(model, feeds, optimize=False),
     "unfused": lambda model, feeds: in_onnxruntime(yaourt.unfuse(model), feeds),

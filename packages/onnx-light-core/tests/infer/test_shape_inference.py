@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.case.node import collect_testcases
 from operator_helpers import BUILT_IN
 from operator_samples import SAMPLES
 
@@ -82,7 +82,7 @@ def test_samples(op_type):
 def test_node_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = load_model_tests(kind="node")
+        cases = collect_testcases(None)
     checked = 0
     for case in cases:
         graph, (inputs, _) = case.model.graph, case.data_sets[0]

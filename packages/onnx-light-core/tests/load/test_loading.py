@@ -77,6 +77,8 @@ def test_text_formats(suffix, encoding, newline, tmp_path):
 @pytest.mark.parametrize("raw", [True, False])
 def test_initializers_of_every_type(raw):
     for code, dtype in numpy_dtypes().items():
+        if code not in TensorProto.DataType.values():  # An older onnx cannot write the newest types.
+            continue
         values = (
             np.array(["a\0", "é", ""], object) if dtype.kind == "O" else np.array([1, 1, 1]).astype(dtype)
         )

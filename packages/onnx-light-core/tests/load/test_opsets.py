@@ -161,7 +161,7 @@ def of_matrix(nodes, opsets):
 @pytest.mark.parametrize(
     ("nodes", "opsets"),
     [
-        ("y = Softmax(x)", {"": NEWEST + 1}),
+        ("y = Softmax(x)", {"": max(NEWEST, meanings.WRITTEN_FOR[""]) + 1}),
         ("y = Identity(x)", {"": 999}),
         ("y = ai.onnx.ml.Binarizer(x)", {"": 21, "ai.onnx.ml": 99}),
         ("y = com.microsoft.Gelu(x)", {"": 21, "com.microsoft": 2}),

@@ -44,6 +44,8 @@ def assert_same(got, wanted):
 
 @pytest.mark.parametrize("name", STANDARD)
 def test_the_table_agrees_with_onnx_and_gives_each_operator_a_kernel(name):
+    if not onnx.defs.has(name):
+        pytest.skip("this onnx lacks the operator")
     defaults = {key: a.default_value.f for key, a in onnx.defs.get_schema(name).attributes.items()}
     defaults.pop("approximate", None)
     assert STANDARD[name]["attributes"] == defaults

@@ -45,7 +45,7 @@ class Matrix:
         if self.attributes["accuracy_level"] == 4 and self.kind != "float":
             x = rounded(x, min(self.block, 32))
         weights = (self.codes - self.zeros.repeat(self.block, 1)) * self.scales.repeat(self.block, 1)
-        return np.float32(x @ np.float64(weights[:, : self.depth].T))
+        return (x @ weights[:, : self.depth].T.astype(np.float64)).astype(np.float32)
 
 
 def rounded(x, group):

@@ -28,14 +28,14 @@ def bfloat16(x):
 @pytest.mark.parametrize("form", ["plain", "transB", "before", "after"])
 def test_float16_weights_behind_a_cast(depth, columns, form):
     g = Graph()
-    x, w = g.input((1, depth), ["rows", depth]), np.float16(g.normal(depth, columns))
+    x, w = g.input((1, depth), ["rows", depth]), g.normal(depth, columns).astype(np.float16)
     if form == "transB":
         y = g("Gemm", x, g("Cast", w.T, to=1), transB=1)
     elif form == "before":
         y = g("MatMul", x, g("Cast", g("Transpose", w.T), to=1))
     else:
         y = g("MatMul", x, g("Transpose", g("Cast", w.T, to=1)) if form == "after" else g("Cast", w, to=1))
-    check_every_height(g, g.session(y), lambda x: x @ np.float64(w))
+    check_every_height(g, g.session(y), lambda x: x @ w.astype(np.float64))
 
 
 @pytest.mark.parametrize("rows", [1, 50])

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import gc
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+# Free-threaded Python has no young generation, so each collection there walks through the whole process.
+_HAS_YOUNG_GENERATION = "free-threading" not in sys.version
 
 _paused = False
 
@@ -21,7 +25,8 @@ def collector_paused() -> Iterator[None]:
     try:
         gc.disable()
         yield
-        gc.collect(0)  # The nodes that rewrites dropped or never used may hold weights.
+        if _HAS_YOUNG_GENERATION:
+            gc.collect(0)  # The nodes that rewrites dropped or never used may hold weights.
     finally:
         _resume_collector()
 

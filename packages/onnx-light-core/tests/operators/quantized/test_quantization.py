@@ -1,6 +1,7 @@
 """Rounding, saturation and packed formats."""
 
 import numpy as np
+import onnx
 import pytest
 from formulas import INF, F
 from model_builder import f32
@@ -22,6 +23,7 @@ def test_eight_bit_products_do_not_saturate(check):
     check("y = MatMulInteger (a, b)", {"a": a}, {"b": b}, y=a.astype(np.int32) @ b.astype(np.int32))
 
 
+@pytest.mark.skipif(not onnx.defs.has("DequantizePacked"), reason="this onnx lacks the operator")
 @pytest.mark.parametrize("name", gguf._FORMATS)
 def test_packed_formats_agree_with_onnx(name):
     from onnx.reference import ReferenceEvaluator

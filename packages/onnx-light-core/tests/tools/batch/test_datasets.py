@@ -102,12 +102,15 @@ def test_a_value_that_the_common_type_would_change_is_refused(write, first, seco
         scored()
 
 
+UUID = pa.uuid() if hasattr(pa, "uuid") else pa.binary(16)  # The type came with pyarrow 18.
+
+
 def test_carried_columns_keep_their_types_and_metadata(write):
     moment = datetime.datetime(2020, 1, 2, tzinfo=datetime.UTC)
     columns = {
         "price": pa.array([Decimal("12345678901234567890.12"), None]),
         "when": pa.array([moment, None], pa.timestamp("ns", "Asia/Tokyo")),
-        "key": pa.array([uuid.uuid4().bytes, None], pa.uuid()),
+        "key": pa.array([uuid.uuid4().bytes, None], UUID),
         "image": pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((2, 2, 3))),
         "a.b": pa.array([{"c": [1]}, None]),
         "pairs": pa.array([[("k", 1)], []], pa.map_(pa.string(), pa.int8())),

@@ -139,7 +139,8 @@ def test_columns_side_by_side_labels_and_maps():
     scores = [{"a": 1, "b": 2}, {"a": 3, "b": 0}]
     expected = {"id": [7, 8], "label": ["b", "a"], "scores": scores}
     assert {name: column.tolist() for name, column in predictor(batch).items()} == expected
-    assert predictor(pa.table(batch)).to_pydict(maps_as_pydicts="strict") == expected
+    pairs = [list(row.items()) for row in scores]
+    assert predictor(pa.table(batch)).to_pydict() == expected | {"scores": pairs}
 
 
 def identity(element, shape="N"):
