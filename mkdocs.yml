@@ -8,7 +8,6 @@ theme:
   highlightjs: false # It would be fetched from elsewhere.
 
 extra_css: [manual.css]
-markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
 
 plugins:
   - search

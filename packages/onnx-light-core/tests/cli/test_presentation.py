@@ -68,6 +68,23 @@ def test_every_line_fits_80_columns(arguments, capsys, narrow, tmp_path, monkeyp
     assert [line for line in lines if len(line) > 80] == []
 
 
+@pytest.mark.parametrize("name", ["explain", "profile", "compare"])
+def test_steps_deep_inside_branches_fit_80_columns(name, capsys, narrow, tmp_path):
+    nodes = "y0 = Softmax(x)"
+    for i in range(9):
+        nodes = f"""y{i + 1} = If(c) <then_branch = t{i} () => (y{i}) {{ {nodes} }},
+            else_branch = e{i} () => (z{i}) {{ z{i} = Neg(x) }}>"""
+    path = save(model(f"g (bool c, float[2] x) => (float[2] y9) {{ {nodes} }}"), tmp_path)
+    status, output, _ = command(capsys, name, path)
+    assert status == 0 and "0.t.0" in output
+    assert [line for line in output.splitlines() if len(line) > 80] == []
+
+
+def test_an_unknown_command_gets_the_nearest_one(capsys):
+    status, _, errors = command(capsys, "explian")
+    assert status == 2 and "Did you mean 'explain'?" in errors
+
+
 def test_explain_starts_with_its_summary_and_lists_a_layer_once(capsys, narrow, tmp_path):
     path = save(layers(12), tmp_path)
     _, folded, _ = command(capsys, "explain", path)

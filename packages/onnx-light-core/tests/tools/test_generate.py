@@ -271,3 +271,8 @@ def test_a_draw_is_the_inverse_of_the_running_sum(top_k, top_p):
     drawn = [draw_token(scores, scores.argmax(), 0.8, top_k, top_p, f) for f in (*middles, 0, 1 - 2**-53)]
     assert drawn[:-2] == likely.tolist()
     assert weights[drawn[-2:]].all()
+
+
+def test_the_prompt_may_follow_the_options(chat_model, capsys):
+    status, output, _ = command(capsys, "generate", chat_model, "--max-new-tokens", 2, "Hello")
+    assert (status, output) == (0, "Hi\n")

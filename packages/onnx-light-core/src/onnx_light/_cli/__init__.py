@@ -10,7 +10,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from .._base.errors import OnnxLightError
+from .._base.errors import OnnxLightError, suggest
 from . import display
 
 COMMANDS = {
@@ -50,6 +50,11 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
             module = importlib.import_module(f".{name.replace('-', '_')}", __name__)
             module.configure(command)
             command.set_defaults(main=module.main, parser=command)
+            if name == "generate":  # Its prompt is optional, and may still follow the options.
+                return command.parse_intermixed_args(argv[1:])
+    if argv and not argv[0].startswith("-") and argv[0] not in COMMANDS:
+        hint = suggest(argv[0], COMMANDS) or " `onnx-light` alone lists them."
+        parser.error(f"there is no command {argv[0]!r}.{hint}")
     return parser.parse_args(argv or ["--help"])
 
 

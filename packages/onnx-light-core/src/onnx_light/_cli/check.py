@@ -65,9 +65,10 @@ def _blocks(reports: Sequence[Report], verbose: bool) -> Iterator[Block]:
         lines = [*lines, *(f"(disputed) {line}" for line in report.disputed if verbose)]
         if lines:
             yield Table("", [report.name], ([line] for line in lines))
-        if report.firings:
-            rows = ((name, fired or "never") for name, fired in report.firings.items())
-            yield Table("", ["Rewrite", number("Fired")], rows)
+        if fired := [(name, times) for name, times in report.firings.items() if times]:
+            yield Table("", ["Rewrite", number("Fired")], fired)
+        if idle := [name for name, times in report.firings.items() if not times]:
+            yield f"These rewrites never fired: {', '.join(idle)}."
     statuses = [_status(report) for report in reports]
     yield (
         f"{statuses.count('ok')} ok, {statuses.count('MISMATCH')} with mismatches, "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -20,6 +21,11 @@ def numbered(steps: Sequence[Any], prefix: str = "") -> Iterator[tuple[str, Any]
         yield f"{prefix}{index}", step
         for name, body in step.subgraphs.items():
             yield from numbered(body, f"{prefix}{index}.{name}.")
+
+
+def place_cell(place: str) -> Name:
+    """Its short form has one letter for each subgraph's name, as in `4.t.0`."""
+    return Name(place, re.sub(r"([A-Za-z])\w*", r"\1", place))
 
 
 def kernel_cell(kernel: str) -> Name:
@@ -84,7 +90,7 @@ def step_blocks(steps: Sequence[Step], *, folded: bool = True) -> Iterator[Block
     runs = list(repeats(kinds))
     rows = [
         (
-            place,
+            place_cell(place),
             run.times,
             kernel_cell(step.kernel),
             "C++" if step.native else "Python",

@@ -55,6 +55,7 @@ class _TextColumn:
     def __init__(self, column: Column, cells: Sequence[object]) -> None:
         self.column, self._cells = column, [column.heading, *cells]
         self.is_essential = any(isinstance(cell, Name) and cell.is_essential for cell in cells)
+        self.may_shrink = not column.is_number or all(isinstance(cell, Name) for cell in cells)
         self.measure(is_short=False)
 
     def measure(self, *, is_short: bool) -> None:
@@ -90,9 +91,7 @@ def _fit(columns: list[_TextColumn], width: int) -> None:
         if excess() > 0:
             columns.remove(column)
     for _ in range(excess()):
-        squeezable = [
-            column for column in columns if column.width > _NARROWEST and not column.column.is_number
-        ]
+        squeezable = [column for column in columns if column.width > _NARROWEST and column.may_shrink]
         if not squeezable:
             return
         max(squeezable, key=lambda column: (not column.is_essential, column.width)).width -= 1

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..._plan.listing import nodes_cell, numbered
+from ..._plan.listing import nodes_cell, numbered, place_cell
 from ..._show.blocks import Block, Column, Name, Shown, Table, number
 from ..._show.words import some
 from ..inputs import GeneratedInput, about_generated
@@ -99,7 +99,7 @@ def _error(value: float | None) -> str | None:
 def _row(place: str, step: StepCheck) -> tuple[object, ...]:
     status = f"{step.status}, makes NaN" if step.makes_nan else step.status
     names = nodes_cell(step.nodes, step.name), Name(step.kernel, step.op_type)
-    return place, *names, _error(step.own_error), _error(step.inherited_error), status
+    return place_cell(place), *names, _error(step.own_error), _error(step.inherited_error), status
 
 
 def _worst(steps: dict[str, StepCheck]) -> list[str]:

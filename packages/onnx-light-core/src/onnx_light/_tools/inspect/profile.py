@@ -12,7 +12,7 @@ from typing import Any
 
 from ..._base.saving import check_target, writing
 from ..._plan.builder import Variant
-from ..._plan.listing import kernel_cell, nodes_cell, numbered
+from ..._plan.listing import kernel_cell, nodes_cell, numbered, place_cell
 from ..._plan.plan import Plan, Step
 from ..._plan.trace import event, step_name
 from ..._session.settings import positive_integer
@@ -97,7 +97,12 @@ class Profile(Shown):
             "Steps",
             [number("#"), "Nodes", "Kernel", *figures, number("Rate")],
             (
-                (place, nodes_cell(step.nodes, step.name), Name(step.kernel, step.op_type), *_figures(step))
+                (
+                    place_cell(place),
+                    nodes_cell(step.nodes, step.name),
+                    Name(step.kernel, step.op_type),
+                    *_figures(step),
+                )
                 for place, step in steps
             ),
         )
