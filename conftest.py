@@ -1,5 +1,6 @@
 """Settings that every test needs."""
 
+import importlib.util
 import os
 import signal
 import tempfile
@@ -14,6 +15,17 @@ os.environ.pop("COLUMNS", None)  # Tables would be cut to that width.
 
 # A process that a shell starts in the background ignores SIGINT, and some tests wait for that signal.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Skips a test that stops for want of RE2, where that is not installed, as on free-threaded Python."""
+    try:
+        return (yield)
+    except Exception as error:
+        if "needs the extra `regex`" in str(error) and not importlib.util.find_spec("re2"):
+            pytest.skip("it needs RE2")
+        raise
 
 
 @pytest.fixture(scope="session", autouse=True)

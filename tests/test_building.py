@@ -2,9 +2,11 @@
 
 import importlib.metadata
 import json
+import os
 import runpy
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,12 @@ import yaourt
 
 PACKAGES = Path(__file__).parents[1] / "packages"
 needs_cmake = pytest.mark.skipif(not shutil.which("cmake"), reason="it needs CMake")
+
+
+def test_the_check_of_a_wheel_passes_and_a_free_threaded_python_keeps_its_gil_off():
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHON_GIL"}
+    output = subprocess.check_output([sys.executable, PACKAGES.parent / "ci/smoke.py"], env=environment)
+    assert b"on onnx_light_cpu" in output
 
 
 def test_all_packages_have_the_version_of_the_core():

@@ -32,7 +32,8 @@ def parse(data: memoryview, suffix: str) -> tuple[ModelProto, dict[int, memoryvi
         light, weights = split_weights(data)
         return ModelProto.FromString(light), weights
     except (ValueError, IndexError, DecodeError) as error:
-        too_deep = "depth" in str(error).lower()
+        # Protobuf's compiled parser uses the first word, and the one in Python the second.
+        too_deep = any(word in str(error).lower() for word in ("depth", "nesting"))
     head = bytes(data[:_HEAD])
     if kind := lookalike(head):
         raise InvalidProtobuf(f"it is {kind}")

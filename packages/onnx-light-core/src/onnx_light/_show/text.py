@@ -39,15 +39,15 @@ def _length(text: str) -> int:
     return cell_len(text)
 
 
-def _ending(name: str, width: int) -> str:
+def ending(name: str, width: int) -> str:
     """Returns as much of the name's end as fits, since that is where names differ."""
     if _length(name) <= width:
         return name
     for places in _PLACES_TO_CUT:
         for place in re.finditer(places, name[-width:]):
-            ending = _CUT + name[-width:][place.start() :].lstrip(". ")
-            if _length(ending) <= width:
-                return ending
+            cut = _CUT + name[-width:][place.start() :].lstrip(". ")
+            if _length(cut) <= width:
+                return cut
     return _CUT
 
 
@@ -73,7 +73,7 @@ class _TextColumn:
         """Yields the lines of each cell, from the heading on."""
         for cell, text in zip(self._cells, self._texts, strict=True):
             if isinstance(cell, Name) or _length(text) <= self.width:
-                yield [_ending(text, self.width)]
+                yield [ending(text, self.width)]
             else:
                 yield wrapped(text, self.width).splitlines()
 

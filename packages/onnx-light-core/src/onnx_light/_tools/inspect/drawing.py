@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from ..._plan.listing import numbered
 from ..._plan.plan import Step
 from ..._show.html import escaped
+from ..._show.text import ending
 from ..._show.words import count, some
 
 # Black text reads well on all of these. The last is for the model's inputs and outputs.
@@ -98,8 +99,7 @@ def _line(source: _Box, target: _Box) -> str:
 
 
 def _label(text: str, x: float, y: float, weight: str = "normal") -> str:
-    if len(text) > _MOST_CHARACTERS:
-        text = "..." + text[3 - _MOST_CHARACTERS :]
+    text = ending(text, _MOST_CHARACTERS)
     return f'<text x="{x:.0f}" y="{y:.0f}" font-weight="{weight}">{escaped(text)}</text>'
 
 
