@@ -57,6 +57,7 @@ windows() {
 wine() {
   need wine wine
   export WINEPREFIX="$builds/wine-prefix" WINEDEBUG=-all
+  wineboot --init # Tests that start together would each try to make the prefix.
   flags=-O2 cross wine x86_64-windows-gnu Windows AMD64 -DCMAKE_CROSSCOMPILING_EMULATOR="$(type -P wine)"
   run_tests wine
 }
