@@ -1,3 +1,4 @@
+import onnx
 import pytest
 
 from onnx_light.testing import check_library
@@ -7,4 +8,8 @@ from onnx_light.testing import check_library
 def test_the_library_is_clean_under_check():
     reports = check_library("onnx_light_cpu")
     assert reports[-1].passed > 1000
-    assert [report.name for report in reports if ":ai.onnx:" in report.name and not report.passed] == []
+    unchecked = {r.name.rpartition(":")[2] for r in reports if ":ai.onnx:" in r.name and not r.passed}
+    # An older onnx has no cases for the operators that it lacks.
+    assert unchecked <= {
+        name for name in ("LinearAttention", "CausalConvWithState") if not onnx.defs.has(name)
+    }
