@@ -6,6 +6,9 @@ namespace onnx_light_cpu::OL_TARGET {
 namespace {
 
 constexpr int kHalfVectors = kPanelVectors / kPanelHalves;
+// A group makes one prefetch for each cache line in a row of the panel.
+constexpr int kLineFloats = kCacheLine / sizeof(float);
+constexpr int kFetchesPerGroup = (kPanelWidth + kLineFloats - 1) / kLineFloats;
 
 // Like Accumulate, the next four keep their places among each other. The compiler would reorder a tile until
 // it spills.
@@ -83,7 +86,9 @@ void AcceptedTile(const PanelProduct& p, const FastRows& source, const FastRow* 
                   PrefetchCursor& cursor) {
   OL_UNROLL for (int r = 0; r < kRows; ++r) {
     PrefetchForWriting<kPanelWidth>(p.c, rows[r].index * p.c_step);
-    if (p.addend && p.addend != p.c) __builtin_prefetch(p.addend + rows[r].index * p.addend_step);
+    if (!p.addend || p.addend == p.c) continue;
+    OL_UNROLL for (int j = 0; j < kPanelWidth; j += kLineFloats)
+        __builtin_prefetch(p.addend + rows[r].index * p.addend_step + j);
   }
   Vec sums[kRows][kPanelVectors];
   Clear(sums);
@@ -101,7 +106,7 @@ void AcceptedTile(const PanelProduct& p, const FastRows& source, const FastRow* 
     AddPair<1>(a, b, sums);
     AddPair<2>(a, b, sums);
     AddPair<3>(a, b, sums);
-    ahead.Fetch();
+    OL_UNROLL for (int i = 0; i < kFetchesPerGroup; ++i) ahead.Fetch();
     a += kInterleavedGroup;
     b += kFastGroupDepth * kPanelWidth;
   } while (b != end);
@@ -124,7 +129,7 @@ void RefusedTile(const PanelProduct& p, const FastRows& source, const FastRow* r
   for (int64_t group = 0, end = p.depth * kFastTileRows; group < end; group += kInterleavedGroup) {
     OL_UNROLL for (int i = 0; i < kFastGroupDepth; ++i, b += kPanelWidth)
         Step<Storage::kFloat32>(a, group + i, b, sums);
-    ahead.Fetch();
+    OL_UNROLL for (int i = 0; i < kFetchesPerGroup; ++i) ahead.Fetch();
   }
   cursor.address = ahead.address;
   FinishWhole(p, ListedRows{rows}, sums);
@@ -136,7 +141,7 @@ void Multiply(const PanelProduct& p, const FastRows& source) {
                                                     AcceptedTile<4>, AcceptedTile<5>};
   static constexpr Tile kRefused[kFastTileRows] = {RefusedTile<1>, RefusedTile<2>, RefusedTile<3>,
                                                    RefusedTile<4>, RefusedTile<5>};
-  PrefetchCursor cursor = CursorFor(p, source.tile_count * p.depth / kFastGroupDepth);
+  PrefetchCursor cursor = CursorFor(p, source.tile_count * p.depth / kFastGroupDepth * kFetchesPerGroup);
   for (const FastTile* tile = source.tiles; tile < source.tiles + source.tile_count; ++tile) {
     if (tile->accepted > 0) kAccepted[tile->accepted - 1](p, source, tile->rows, cursor);
   }
