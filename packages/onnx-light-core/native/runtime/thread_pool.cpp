@@ -69,11 +69,13 @@ std::atomic<int> usable_processors{0};  // It is 0 until it is first needed or s
 void RecordTasks(int threads, int64_t count, OlTask task, void* data) {
   TaskRecorder& own = *std::exchange(recorder, nullptr);  // The jobs of a task count as part of it.
   std::vector<double>& seconds = own.seconds.emplace_back(count);
+  // A task starts when the last one ends. Reading the clock would otherwise count as work that is not split.
+  auto start = std::chrono::steady_clock::now();
   for (int thread = 0; thread < threads; ++thread) {
     for (int64_t i = ShareStart(count, threads, thread); i < ShareStart(count, threads, thread + 1); ++i) {
-      const auto start = std::chrono::steady_clock::now();
       task(data, i, thread);
-      seconds[i] = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+      const auto end = std::chrono::steady_clock::now();
+      seconds[i] = std::chrono::duration<double>(end - std::exchange(start, end)).count();
     }
   }
   recorder = &own;

@@ -63,6 +63,12 @@ ProductSplit::ProductSplit(const ProductShape& shape, const Threading& threading
   // If the panels are too few to keep every thread busy, the blocks become lower, down to one tile.
   const int64_t least_tasks = std::min(tasks, CeilDiv(kLeastTasksPerThread * threads, shape.count));
   blocks_ = std::min(tiles_, std::max(blocks_, CeilDiv(least_tasks, shape.panels)));
+  // Blocks of one tile beside blocks of two would be too unequal.
+  if (blocks_ > 2 && 2 * blocks_ > tiles_) blocks_ = tiles_;
+
+  // With more threads than good blocks, each would read most of the weights if it kept to its rows.
+  keeps_to_panels_ =
+      shape.by_columns || (shape.count == 1 && threads > along_rows && shape.rows < shape.columns);
 
   groups_ = CeilDiv(tasks, blocks_);
   if (shape.by_columns) groups_ = shape.prepares_rows ? RoundUp(groups_, threads) : tasks;
@@ -72,8 +78,8 @@ ProductSplit::ProductSplit(const ProductShape& shape, const Threading& threading
 // A thread takes neighbouring parts, so their order decides whether it keeps to its rows or to its panels.
 ProductPart ProductSplit::Part(int64_t index) const {
   const int64_t all_blocks = shape_.count * blocks_;
-  const int64_t group = shape_.by_columns ? index / all_blocks : index % groups_;
-  const int64_t of_all = shape_.by_columns ? index % all_blocks : index / groups_, block = of_all % blocks_;
+  const int64_t group = keeps_to_panels_ ? index / all_blocks : index % groups_;
+  const int64_t of_all = keeps_to_panels_ ? index % all_blocks : index / groups_, block = of_all % blocks_;
   ProductPart part;
   part.product = of_all / blocks_;
   part.first_row = tiles_ * block / blocks_ * shape_.tile_rows;

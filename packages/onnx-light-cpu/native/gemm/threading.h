@@ -71,6 +71,7 @@ class ProductSplit {
   ProductShape shape_;
   int64_t tiles_, blocks_, groups_ = 1;
   bool serial_;
+  bool keeps_to_panels_ = false;
 };
 
 }  // namespace onnx_light_cpu
