@@ -17,6 +17,34 @@ OL_INLINE bool IsShallow(const PanelProduct& p) {
          p.storage == Storage::kFloat32 && has_simple_epilogue;
 }
 
+constexpr int kPointwiseSteps = 8;  // Networks round their numbers of channels to a multiple of this.
+
+// Says whether SumPointwiseTile can take the product, as it can that of most 1 x 1 convolutions.
+OL_INLINE bool IsPointwise(const PanelProduct& p) {
+  const bool is_a_matrix = p.segments == 1 && !p.row_starts;
+  return is_a_matrix && p.b_step == kPanelWidth && p.depth > 0 && p.depth % kPointwiseSteps == 0;
+}
+
+// Does what SumTile does, without its loops over segments and over the last few steps.
+template <int kVectors>
+OL_INLINE void SumPointwiseTile(const PanelProduct& p, int64_t first, Vec (&sums)[kTileRows][kVectors]) {
+  static_assert(ChainsFor(kTileRows * kVectors) == 1, "The terms must be added in SumTile's order.");
+  const float* a[kTileRows];
+  const float* row = p.a + first * p.a_step + p.segment_offsets[0];
+  OL_UNROLL for (int r = 0; r < kTileRows; ++r, row += p.a_step) {
+    KeepInRegister(row);
+    a[r] = row;
+  }
+  Clear(sums);
+  const float* b = p.b;
+  int64_t k = 0;
+  do {
+    OL_UNROLL for (int i = 0; i < kPointwiseSteps; ++i, b += kPanelWidth)
+        Step<Storage::kFloat32>(a, k + i, b, sums);
+    k += kPointwiseSteps;
+  } while (k < p.depth);
+}
+
 template <Activation::Kind kKind, int kVectors>
 OL_INLINE void Activate(const Activation& activation, Vec (&sums)[kTileRows][kVectors]) {
   if constexpr (kKind == Activation::kOther) ActivateInMemory(activation, sums);
@@ -29,7 +57,7 @@ OL_INLINE void Activate(const Activation& activation, Vec (&sums)[kTileRows][kVe
   }
 }
 
-template <Activation::Kind kKind, int kVectors>
+template <Activation::Kind kKind, int kVectors, bool kIsPointwise>
 __attribute__((noinline)) void ShallowTiles(const PanelProduct& p) {
   const int64_t tiles = (p.rows + kTileRows - 1) / kTileRows;
   const int64_t fetches =
@@ -41,7 +69,11 @@ __attribute__((noinline)) void ShallowTiles(const PanelProduct& p) {
 #pragma GCC unroll 1
     for (int64_t i = 0; i < fetches; ++i) cursor.Fetch();
     Vec sums[kTileRows][kVectors];
-    SumTile<Storage::kFloat32>(p, first, sums, []() OL_LAMBDA {});
+    if constexpr (kIsPointwise) {
+      SumPointwiseTile(p, first, sums);
+    } else {
+      SumTile<Storage::kFloat32>(p, first, sums, []() OL_LAMBDA {});
+    }
 
     OL_UNROLL for (int v = 0; v < kVectors; ++v) {
       const Vec bias = p.bias ? Load(p.bias + v * kLanes) : Splat(-0.0f);
@@ -64,15 +96,27 @@ __attribute__((noinline)) void ShallowTiles(const PanelProduct& p) {
   }
 }
 
+template <int kVectors, bool kIsPointwise>
+OL_INLINE void ShallowTilesByActivation(const PanelProduct& p) {
+  switch (p.activation.kind) {
+    case Activation::kIdentity:
+      return ShallowTiles<Activation::kIdentity, kVectors, kIsPointwise>(p);
+    case Activation::kRelu:
+      return ShallowTiles<Activation::kRelu, kVectors, kIsPointwise>(p);
+    case Activation::kClip:
+      return ShallowTiles<Activation::kClip, kVectors, kIsPointwise>(p);
+    default:
+      return ShallowTiles<Activation::kOther, kVectors, kIsPointwise>(p);
+  }
+}
+
 template <int kVectors = kPanelVectors>
 OL_INLINE void MultiplyShallow(const PanelProduct& p) {
   if constexpr (kVectors > 1) {
     if (p.columns < kVectors * kLanes) return MultiplyShallow<kVectors - 1>(p);
+    if (IsPointwise(p)) return ShallowTilesByActivation<kVectors, /*kIsPointwise=*/true>(p);
   }
-  if (p.activation.kind == Activation::kIdentity) return ShallowTiles<Activation::kIdentity, kVectors>(p);
-  if (p.activation.kind == Activation::kRelu) return ShallowTiles<Activation::kRelu, kVectors>(p);
-  if (p.activation.kind == Activation::kClip) return ShallowTiles<Activation::kClip, kVectors>(p);
-  ShallowTiles<Activation::kOther, kVectors>(p);
+  ShallowTilesByActivation<kVectors, /*kIsPointwise=*/false>(p);
 }
 
 }  // namespace onnx_light_cpu::OL_TARGET

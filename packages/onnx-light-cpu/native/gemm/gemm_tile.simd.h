@@ -15,6 +15,13 @@ constexpr int kPanelWidth = kPanelVectors * kLanes;
 static_assert(kPanelWidth <= kWidestPanel);
 constexpr int kStepsPerPrefetch = kLanes == 16 ? 1 : 2;
 
+// Makes the compiler step from one address to the next. Otherwise it works them all out before a loop, and
+// keeps them on the stack.
+template <class Address>
+OL_INLINE void KeepInRegister(Address& address) {
+  __asm__("" : "+r"(address));
+}
+
 template <int kRows>
 OL_INLINE void RowStarts(const PanelProduct& p, int64_t first, int64_t offset, const float* (&rows)[kRows]) {
   __asm__ volatile("" : "+r"(first));  // cheaper to work out for each segment than to keep on the stack
@@ -101,14 +108,14 @@ OL_INLINE void PrefetchResult(const PanelProduct& p, int64_t first) {
   const float* row = p.c + first * p.c_step;
   OL_UNROLL for (int r = 0; r < kRows; ++r, row += p.c_step) {
     PrefetchForWriting<kVectors * kLanes>(row, 0);
-    __asm__("" : "+r"(row));  // or the addresses are all kept, on the stack, for the epilogue
+    KeepInRegister(row);
   }
   if (!p.addend || p.addend == p.c) return;
   row = p.addend + first * p.addend_step;
   OL_UNROLL for (int r = 0; r < kRows; ++r, row += p.addend_step) {
     OL_UNROLL for (int j = 0; j < kVectors * kLanes; j += kCacheLine / sizeof(float))
         __builtin_prefetch(row + j);
-    __asm__("" : "+r"(row));
+    KeepInRegister(row);
   }
 }
 

@@ -25,6 +25,21 @@ TEST(Conv) {
   }
 }
 
+// Multiples of 8 channels have a loop of their own. The filters make panels of every width.
+TEST(ShallowPointwiseConv) {
+  for (const int64_t channels : {8, 12, 24, 128}) {
+    for (const int64_t filters : {24, 96, 112}) {
+      const Window w{channels, filters, 7, 11, 1, 1, 0};
+      const Tensor x = Random({2, channels, w.height, w.width}), weights = Random(w.weights());
+      Values y = w.Convolved(Read(x), Read(weights));
+      for (double& value : y) value = Relu(value);
+      const Tensor found =
+          Run("ChannelsLastConv", {ChannelsLast(x), Constant(weights)}, {{"activation", "Relu"}}, kCpu);
+      Close(ChannelsFirst(found), w.output(2, filters), y, 1e-5, 1e-5);
+    }
+  }
+}
+
 TEST(ExpandedConvEqualsItsTwoConvolutions) {
   for (const int64_t size : {5, 31}) {
     for (const int64_t stride : {1, 2}) {

@@ -8,18 +8,15 @@ namespace {
 constexpr int kPixels = kExpandedGroupPixels;
 constexpr int kSliceWidth = kPanelWidth < kWidestSlice ? kPanelWidth : kWidestSlice;
 
-// Adds one row of the kernel, which is kAcross wide. Each input is read once for all the pixels that use it.
+// Adds one row of the kernel, which is kAcross wide. A tap goes to all the pixels before the next tap does,
+// so that no multiply-add waits for the one just before it.
 template <int kAcross, int kStride>
 OL_INLINE void AddSliding(const float* x, const float* weights, Vec (&sums)[kPixels]) {
-  Vec factors[kAcross];
-  OL_UNROLL for (int k = 0; k < kAcross; ++k) factors[k] = Load(weights + k * kPanelWidth);
-#pragma GCC unroll 32
-  for (int j = 0; j < (kPixels - 1) * kStride + kAcross; ++j) {
-    const Vec value = Load(x + j * kSliceWidth);
-    OL_UNROLL for (int p = 0; p < kPixels; ++p) {
-      const int k = j - p * kStride;
-      if (k >= 0 && k < kAcross) Accumulate(sums[p], value, factors[k]);
-    }
+  KeepInRegister(x);
+  OL_UNROLL for (int k = 0; k < kAcross; ++k) {
+    const Vec factor = Load(weights + k * kPanelWidth);
+    OL_UNROLL for (int p = 0; p < kPixels; ++p)
+        Accumulate(sums[p], Load(x + (p * kStride + k) * kSliceWidth), factor);
   }
 }
 
@@ -52,7 +49,11 @@ void ConvolveRow(const ExpandedRow& row) {
     // The last group overlaps the one before it, if there is one.
     const int64_t first = next > 0 ? Least(next, row.pixels - kPixels) : 0;
     float* y = row.y + first * y_step;
-    OL_UNROLL for (int p = 0; p < kPixels; ++p) PrefetchForWriting<kSliceWidth>(y, row.upcoming + p * y_step);
+    int64_t upcoming = row.upcoming;
+    OL_UNROLL for (int p = 0; p < kPixels; ++p, upcoming += y_step) {
+      KeepInRegister(upcoming);
+      PrefetchForWriting<kSliceWidth>(y, upcoming);
+    }
     for (int64_t c = 0; c < row.channels; c += kLanes) {
       Vec sums[kPixels];
       OL_UNROLL for (int p = 0; p < kPixels; ++p) sums[p] = Load(row.bias + c);
@@ -66,12 +67,17 @@ void ConvolveRow(const ExpandedRow& row) {
         }
       }
       Activate(row.activation, sums);
+      float* pixel = y + c;
       if (row.pixels >= kPixels && c + kLanes <= row.channels) {
-        OL_UNROLL for (int p = 0; p < kPixels; ++p) Store(y + p * y_step + c, sums[p]);
+        OL_UNROLL for (int p = 0; p < kPixels; ++p, pixel += y_step) {
+          KeepInRegister(pixel);
+          Store(pixel, sums[p]);
+        }
         continue;
       }
-      OL_UNROLL for (int p = 0; p < kPixels; ++p) {
-        if (p < row.pixels) StoreUpTo(y + p * y_step + c, sums[p], row.channels - c);
+      OL_UNROLL for (int p = 0; p < kPixels; ++p, pixel += y_step) {
+        KeepInRegister(pixel);
+        if (p < row.pixels) StoreUpTo(pixel, sums[p], row.channels - c);
       }
     }
   }
