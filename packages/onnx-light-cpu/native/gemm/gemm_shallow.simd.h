@@ -30,11 +30,7 @@ template <int kVectors>
 OL_INLINE void SumPointwiseTile(const PanelProduct& p, int64_t first, Vec (&sums)[kTileRows][kVectors]) {
   static_assert(ChainsFor(kTileRows * kVectors) == 1, "The terms must be added in SumTile's order.");
   const float* a[kTileRows];
-  const float* row = p.a + first * p.a_step + p.segment_offsets[0];
-  OL_UNROLL for (int r = 0; r < kTileRows; ++r, row += p.a_step) {
-    KeepInRegister(row);
-    a[r] = row;
-  }
+  RowStarts(p, first, p.segment_offsets[0], a);
   Clear(sums);
   const float* b = p.b;
   int64_t k = 0;

@@ -5,6 +5,7 @@
 #include "gemm/prefetch.simd.h"
 #include "simd/bfloat16.h"
 #include "simd/half.h"
+#include "simd/keep_in_register.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 
@@ -14,13 +15,6 @@ constexpr int kTileRows = 6, kPanelVectors = kRegisters / 8;
 constexpr int kPanelWidth = kPanelVectors * kLanes;
 static_assert(kPanelWidth <= kWidestPanel);
 constexpr int kStepsPerPrefetch = kLanes == 16 ? 1 : 2;
-
-// Makes the compiler step from one address to the next. Otherwise it works them all out before a loop, and
-// keeps them on the stack.
-template <class Address>
-OL_INLINE void KeepInRegister(Address& address) {
-  __asm__("" : "+r"(address));
-}
 
 template <int kRows>
 OL_INLINE void RowStarts(const PanelProduct& p, int64_t first, int64_t offset, const float* (&rows)[kRows]) {

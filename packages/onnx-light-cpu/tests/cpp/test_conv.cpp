@@ -28,7 +28,7 @@ TEST(Conv) {
 // Multiples of 8 channels have a loop of their own. The filters make panels of every width.
 TEST(ShallowPointwiseConv) {
   for (const int64_t channels : {8, 12, 24, 128}) {
-    for (const int64_t filters : {24, 96, 112}) {
+    for (const int64_t filters : {24, 80, 96, 112}) {
       const Window w{channels, filters, 7, 11, 1, 1, 0};
       const Tensor x = Random({2, channels, w.height, w.width}), weights = Random(w.weights());
       Values y = w.Convolved(Read(x), Read(weights));

@@ -4,6 +4,7 @@
 #include "gemm/int8/int8.simd.h"
 #include "gemm/prefetch.simd.h"
 #include "simd/int8_vec.h"
+#include "simd/keep_in_register.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 
@@ -32,7 +33,7 @@ struct Int8Tile {
       : b(p.b.weights), totals(p.sums + first * kStripColumns) {
     OL_UNROLL for (int r = 0; r < kRows; ++r) {
       const uint8_t* row = p.a.data + (first + r) * p.a.step;
-      __asm__("" : "+r"(row));  // one index then serves all rows
+      KeepInRegister(row);  // One index then serves all rows.
       a[r] = row;
     }
   }

@@ -1,6 +1,7 @@
 #include "kernels/conv/depthwise.simd.h"
 
 #include "kernels/conv/window.simd.h"
+#include "simd/keep_in_register.h"
 
 namespace onnx_light_cpu::OL_TARGET {
 namespace {
@@ -27,7 +28,7 @@ void Slide(const WindowRun& run, const float* weights, const int64_t* weight_off
 #pragma GCC unroll 32
         for (int j = 0; j < (kPixels - 1) * kStride + kAcross; ++j, row += channels) {
           const Vec value = LoadUpTo(row, n);
-          __asm__("" : "+r"(row));  // or all the addresses are kept, on the stack
+          KeepInRegister(row);
           OL_UNROLL for (int p = 0; p < kPixels; ++p) {
             const int k = j - p * kStride;
             if (k >= 0 && k < kAcross) totals[p] = Fma(value, factors[k], totals[p]);
